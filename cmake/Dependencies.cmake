@@ -1,0 +1,18 @@
+# Everything comes from the system. scripts/install-dependencies lists the packages.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(absl REQUIRED)
+find_package(TBB REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy libhwy-contrib)
+pkg_check_modules(Stb REQUIRED IMPORTED_TARGET stb)
+pkg_check_modules(Grpc REQUIRED IMPORTED_TARGET grpc++)
+find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+
+find_file(TENSORD_LABEL_FONT DejaVuSans.ttf PATHS /usr/share/fonts
+  PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts TTF REQUIRED)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/strings/str_cat.h>
+
+#define TD_RETURN_IF_ERROR(expression)                                            \
+  do {                                                                            \
+    if (absl::Status td_status = (expression); !td_status.ok()) return td_status; \
+  } while (false)
+
+#define TD_JOIN_TOKENS(a, b) a##b
+#define TD_JOIN(a, b) TD_JOIN_TOKENS(a, b)
+
+// Declares or assigns `target` from an absl::StatusOr, or returns its error.
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define TD_ASSIGN_OR_RETURN(target, expression)                                         \
+  auto TD_JOIN(td_result, __LINE__) = (expression);                                     \
+  if (!TD_JOIN(td_result, __LINE__).ok()) return TD_JOIN(td_result, __LINE__).status(); \
+  target = *std::move(TD_JOIN(td_result, __LINE__))
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace tensord {
+
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+// Puts "context: " before the message of an error.
+absl::Status InContext(const std::string& context, const absl::Status& status);
+
+// Quotes untrusted text for a message: control characters are escaped and long text is cut.
+std::string Quoted(std::string_view text);
+
+}  // namespace tensord

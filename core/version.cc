@@ -1,0 +1,7 @@
+#include "tensord/core/version.h"
+
+namespace tensord {
+
+const char* const kVersion = TENSORD_VERSION;
+
+}  // namespace tensord

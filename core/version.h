@@ -1,0 +1,7 @@
+#pragma once
+
+namespace tensord {
+
+extern const char* const kVersion;
+
+}  // namespace tensord
