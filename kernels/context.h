@@ -1,0 +1,119 @@
+// What a kernel gets from its caller: a stream, memory, and the boundary between steps.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include "tensord/core/status.h"
+#include "tensord/kernels/portable.h"
+
+struct CUstream_st;
+
+namespace tensord::kernels {
+
+enum class Backend { kCpu, kCuda };
+
+// Guard calls to CUDA code with `if constexpr (kCudaBuilt)`, so that a CPU-only build links.
+inline constexpr bool kCudaBuilt = TENSORD_WITH_CUDA;
+
+inline constexpr int kMaxImages = 65535;
+
+// What a step tells the host. The device writes it; read it after Context::FinishStep.
+struct StepReport {
+  uint32_t fault;       // Nonzero if the data held a bad value; each kernel has its own codes.
+  uint32_t unfinished;  // Nonzero if another step is needed.
+  uint32_t candidates[kMaxImages];
+};
+
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+  virtual void Free(void* data, int64_t bytes) = 0;
+};
+
+struct BufferDeleter {
+  Allocator* allocator = nullptr;
+  int64_t bytes = 0;
+
+  void operator()(void* data) const { allocator->Free(data, bytes); }
+};
+
+// Device memory. It is released in stream order, so it may be dropped while work that was queued
+// on the same stream still uses it.
+using Buffer = std::unique_ptr<void, BufferDeleter>;
+
+class Context {
+ public:
+  static constexpr int64_t kAlignment = 256;
+  static constexpr int64_t kZeroedBytes = 8192;
+
+  virtual ~Context() = default;
+
+  virtual Backend backend() const = 0;
+  // Null on the CPU.
+  virtual CUstream_st* stream() const = 0;
+
+  // Aligned to kAlignment, with arbitrary contents. Thread-safe.
+  virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
+  // Queues a copy from host memory, which the caller may reuse as soon as this returns.
+  virtual absl::Status Upload(void* destination, const void* source, int64_t bytes) = 0;
+
+  // kZeroedBytes of device memory that hold zeros, and that a kernel must leave so. They save
+  // short kernels a launch to clear their counters. Null on the CPU.
+  virtual void* zeroed() = 0;
+  virtual StepReport& report() = 0;
+
+  // An error once the caller has cancelled or its deadline has passed. Thread-safe.
+  virtual absl::Status CheckInterrupt() const = 0;
+  // Waits for the queued work, then checks for an interrupt.
+  virtual absl::Status FinishStep() = 0;
+};
+
+// Several temporary arrays in one allocation, which lasts as long as this object.
+class Scratch {
+ public:
+  // Allocate() will point `array` at `count` elements.
+  template <typename T>
+  Scratch& Add(T*& array, int64_t count) {
+    arrays_.push_back({&array, bytes_, [](void* slot, void* data) {
+                         *static_cast<T**>(slot) = static_cast<T*>(data);
+                       }});
+    bytes_ += RoundUp(count * static_cast<int64_t>(sizeof(T)), Context::kAlignment);
+    return *this;
+  }
+
+  absl::Status Allocate(Context& context) {
+    TD_ASSIGN_OR_RETURN(buffer_, context.Allocate(bytes_));
+    for (const Array& array : arrays_) {
+      array.assign(array.slot, static_cast<char*>(buffer_.get()) + array.offset);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Array {
+    void* slot;
+    int64_t offset;
+    void (*assign)(void* slot, void* data);
+  };
+
+  absl::InlinedVector<Array, 16> arrays_;
+  int64_t bytes_ = 0;
+  Buffer buffer_;
+};
+
+// Makes `values`, one for all or one each, readable by kernels for as long as `storage` lives.
+template <typename T>
+absl::StatusOr<Lookup<T>> MakeLookup(Context& context, const std::vector<T>& values,
+                                     Buffer& storage) {
+  if (values.size() <= 1) return Lookup<T>{.common = values.empty() ? T{} : values[0]};
+  const auto bytes = static_cast<int64_t>(values.size() * sizeof(T));
+  TD_ASSIGN_OR_RETURN(storage, context.Allocate(bytes));
+  TD_RETURN_IF_ERROR(context.Upload(storage.get(), values.data(), bytes));
+  return Lookup<T>{.table = static_cast<const T*>(storage.get())};
+}
+
+}  // namespace tensord::kernels

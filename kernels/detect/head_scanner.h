@@ -1,0 +1,72 @@
+// Makes candidates of a head's anchors, through its decoder. See suppress/scan.h.
+#pragma once
+
+#include "tensord/kernels/context.h"
+#include "tensord/kernels/detect/decoders.h"
+
+namespace tensord::kernels {
+
+// Whether `score` takes the place of `best` in a scan by rising class. A NaN is the largest value.
+TD_PORTABLE bool Outscores(float score, float best) { return !(score <= best) && !IsNan(best); }
+
+template <typename Decoder>
+struct HeadScanner {
+  Decoder decoder;
+  Lookup<float> min_score;  // As in Rule.
+
+  // True for a NaN score too, so that it gets counted.
+  TD_PORTABLE bool Passes(float score, int32_t label) const {
+    const float least = min_score[label];
+    return !(score < least) && !IsNan(least);
+  }
+
+  template <typename Sink>
+  TD_PORTABLE void Offer(const Candidates& candidates, int image, int32_t anchor, int32_t label,
+                         float score, Sink& sink) const {
+    if (!Passes(score, label)) return;
+    if (IsNan(score) || !decoder.Store(candidates, image, anchor, label)) return sink.Invalid();
+    if (Decoder::TooSmall(candidates.boxes[candidates.Slot(image, anchor, label)])) return;
+    sink.Add(MakeKey(score, anchor * candidates.labels + label));
+  }
+
+  template <typename Sink>
+  TD_PORTABLE void operator()(const Candidates& candidates, int image, int32_t item,
+                              Sink& sink) const {
+    if (Decoder::kFirstClass >= decoder.classes) return;
+    const int32_t anchor = decoder.AnchorAt(item);
+    const Row row = decoder.Open(image, anchor);
+    if (Decoder::Excludes(row, min_score.common)) return;
+    if (candidates.multi_label) {
+      for (int32_t label = Decoder::kFirstClass; label < decoder.classes; ++label) {
+        const float score = decoder.Score(row, label);
+        if (!(score < min_score.common)) Offer(candidates, image, anchor, label, score, sink);
+      }
+      return;
+    }
+    float best = -kInfinity;
+    int32_t best_label = Decoder::kFirstClass;
+    for (int32_t label = Decoder::kFirstClass; label < decoder.classes; ++label) {
+      const float score = decoder.Score(row, label);
+      if (Outscores(score, best)) {
+        best = score;
+        best_label = label;
+      }
+    }
+    Offer(candidates, image, anchor, best_label, best, sink);
+  }
+};
+
+// Scans that give the same candidates as RunScanner, for the layouts whose scores are stored as
+// they are. They read the scores with wide loads and do nothing else for those below the threshold.
+
+template <typename Decoder>
+void ScanPlanesCpu(const Candidates& candidates, const HeadScanner<Decoder>& scanner);
+template <typename Decoder>
+absl::Status ScanPlanesCuda(Context& context, const Candidates& candidates,
+                            const HeadScanner<Decoder>& scanner);
+
+void ScanRowsCpu(const Candidates& candidates, const HeadScanner<SsdDecoder>& scanner);
+absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
+                          const HeadScanner<SsdDecoder>& scanner);
+
+}  // namespace tensord::kernels

@@ -1,0 +1,62 @@
+// The scans with a thread per anchor.
+#include "tensord/kernels/detect/head_scanner.h"
+#include "tensord/kernels/suppress/scan.cuh"
+
+namespace tensord::kernels {
+namespace {
+
+// The block first reads its anchors' rows as one contiguous run, and marks those worth a thread.
+__global__ void __launch_bounds__(kScanThreads)
+    ScanRowsKernel(const __grid_constant__ Candidates candidates,
+                   const __grid_constant__ HeadScanner<SsdDecoder> scanner) {
+  __shared__ uint32_t marked[kScanThreads / kWarp];
+  LetNextKernelStart();
+  if (Lane() == 0) marked[WarpIndex()] = 0;
+  __syncthreads();
+  const SsdDecoder& decoder = scanner.decoder;
+  const int image = blockIdx.y;
+  const int32_t first_anchor = blockIdx.x * kScanThreads;
+  const int rows = Min(kScanThreads, candidates.anchors - first_anchor);
+  const uint32_t width = 4 + decoder.classes;
+  const uint32_t count = rows * width;
+  const int64_t first = decoder.Flat(image, first_anchor) * width;
+  constexpr int kLoads = 8;
+  for (uint32_t start = threadIdx.x; start < count; start += kLoads * kScanThreads) {
+    float values[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      values[i] = decoder.predictions[first + Min(start + i * kScanThreads, count - 1)];
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      if (values[i] < scanner.min_score.common) continue;
+      const uint32_t place = Min(start + i * kScanThreads, count - 1);
+      const uint32_t row = place / width;
+      if (place - row * width >= 4 + SsdDecoder::kFirstClass) {
+        atomicOr(&marked[row / kWarp], 1U << row % kWarp);
+      }
+    }
+  }
+  __syncthreads();
+  CudaSink sink = {candidates, image};
+  if ((marked[WarpIndex()] >> Lane() & 1) != 0) {
+    scanner(candidates, image, first_anchor + threadIdx.x, sink);
+  }
+}
+
+}  // namespace
+
+absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
+                          const HeadScanner<SsdDecoder>& scanner) {
+  if (candidates.anchors == 0) return absl::OkStatus();
+  const dim3 blocks(CeilDiv(candidates.anchors, kScanThreads), candidates.images);
+  ScanRowsKernel<<<blocks, kScanThreads, 0, context.stream()>>>(candidates, scanner);
+  return LaunchStatus();
+}
+
+TD_INSTANTIATE_SCANNER(HeadScanner<Yolov5Decoder>);
+TD_INSTANTIATE_SCANNER(HeadScanner<SqueezeDetDecoder>);
+TD_INSTANTIATE_SCANNER(HeadScanner<RcnnDecoder>);
+TD_INSTANTIATE_SCANNER(HeadScanner<DetrDecoder>);
+
+}  // namespace tensord::kernels

@@ -1,0 +1,111 @@
+#include "tensord/kernels/nms/nms.h"
+
+#include "tensord/kernels/arguments.h"
+#include "tensord/kernels/nms/box_scanner.h"
+#include "tensord/kernels/suppress/scan.h"
+
+namespace tensord::kernels {
+namespace {
+
+// The shape of `boxes` without its last axis.
+absl::StatusOr<Shape> LeadingShape(const TensorView& boxes, BoxFormat format) {
+  const TensorSpec& spec = boxes.spec;
+  if (spec.shape() == Shape{0}) return Shape{0};  // An empty list, as NumPy saves it.
+  const int values = BoxValues(format);
+  if (spec.rank() < 2 || spec.rank() > 3 || spec.dim(-1) != values) {
+    return WrongShape("boxes", absl::StrCat("[N, ", values, "] or [B, N, ", values, "]"), boxes);
+  }
+  return Shape(spec.shape().begin(), spec.shape().end() - 1);
+}
+
+// The number of scores that each box has.
+absl::StatusOr<int64_t> ScoresPerBox(const TensorView& scores, const Shape& leading) {
+  const TensorSpec& spec = scores.spec;
+  if (spec.shape() == leading) return 1;
+  if (leading.size() == 1) return WrongShape("scores", ShapeText(leading), scores);
+  if (spec.rank() == 3 && spec.dim(0) == leading[0] && spec.dim(1) > 0 &&
+      spec.dim(2) == leading[1]) {
+    return spec.dim(1);
+  }
+  return WrongShape("scores",
+                    absl::StrCat(ShapeText(leading), " or [", leading[0], ", C, ", leading[1], "]"),
+                    scores);
+}
+
+absl::Status FaultStatus(uint32_t fault, const NmsPlan& plan) {
+  switch (fault) {
+    case kCountOutOfRange:
+      return Invalid("counts: expected values from 0 to ", plan.boxes_per_entry,
+                     ", got one outside");
+    case kClassOutOfRange:
+      return Invalid("classes: expected ids that fit in 32 bits, got one that does not");
+    case kOffsetNotFinite:
+      return Invalid("tile_offsets: expected finite numbers, got NaN or an infinity");
+    default:
+      return absl::OkStatus();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inputs) {
+  TD_RETURN_IF_ERROR(CheckFloats("boxes", *inputs.boxes));
+  TD_RETURN_IF_ERROR(CheckFloats("scores", *inputs.scores));
+  TD_ASSIGN_OR_RETURN(const Shape leading, LeadingShape(*inputs.boxes, options.format));
+  TD_ASSIGN_OR_RETURN(const int64_t labels, ScoresPerBox(*inputs.scores, leading));
+  const int64_t entries = leading.size() == 2 ? leading[0] : 1;
+  if (inputs.classes != nullptr) {
+    if (inputs.scores->spec.rank() == 3) {
+      return Invalid("classes: expected none, since the scores are per class, got ",
+                     inputs.classes->spec.ToString());
+    }
+    TD_RETURN_IF_ERROR(CheckIntegers("classes", *inputs.classes));
+    TD_RETURN_IF_ERROR(CheckShape("classes", *inputs.classes, leading));
+  }
+  if (inputs.counts != nullptr) {
+    TD_RETURN_IF_ERROR(CheckIntegers("counts", *inputs.counts));
+    TD_RETURN_IF_ERROR(CheckShape("counts", *inputs.counts, {entries}));
+  }
+  const bool tiled = inputs.tile_offsets != nullptr;
+  if (tiled) TD_RETURN_IF_ERROR(CheckShape("tile_offsets", *inputs.tile_offsets, {entries, 2}));
+
+  NmsPlan plan = {.format = options.format};
+  TD_ASSIGN_OR_RETURN(plan.layout, tiled ? MakeLayout(1, entries * leading.back(), labels)
+                                         : MakeLayout(entries, leading.back(), labels));
+  plan.boxes_per_entry = static_cast<int32_t>(Min(leading.back(), kMaxCandidates));
+  plan.layout.multi_label = true;
+  plan.layout.rotated = options.format == BoxFormat::kCxcywha;
+  plan.layout.class_table = inputs.classes != nullptr;
+  TD_ASSIGN_OR_RETURN(plan.rule, MakeRule(options.suppress, plan.layout));
+  return plan;
+}
+
+absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,
+                 const Selection& outputs) {
+  StepReport& report = context.report();
+  BoxScanner scanner = {.boxes = AsFloats(inputs.boxes),
+                        .scores = AsFloats(inputs.scores),
+                        .classes = AsIntegers(inputs.classes),
+                        .counts = AsIntegers(inputs.counts),
+                        .format = plan.format,
+                        .boxes_per_entry = plan.boxes_per_entry,
+                        .min_score = plan.rule.min_score.common,
+                        .fault = &report.fault};
+  if (inputs.tile_offsets != nullptr) {
+    scanner.offsets = inputs.tile_offsets->data;
+    scanner.offset_type = inputs.tile_offsets->spec.dtype();
+  }
+  report.fault = 0;
+  const SuppressProblem problem = {
+      .layout = plan.layout,
+      .mostly_candidates = plan.layout.labels == 1 || scanner.min_score == -kInfinity,
+      .rule = plan.rule,
+      .writer = {outputs, plan.rule.max_detections}};
+  // Suppress finishes a step after every scan, so the report is up to date when it returns.
+  TD_RETURN_IF_ERROR(Suppress(context, problem, [&](const Candidates& candidates) {
+    return RunScanner(context, candidates, scanner);
+  }));
+  return FaultStatus(report.fault, plan);
+}
+
+}  // namespace tensord::kernels

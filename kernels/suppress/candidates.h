@@ -1,0 +1,79 @@
+// What a scan of a head, or of plain boxes, hands to suppression.
+#pragma once
+
+#include "tensord/kernels/boxes/rotated_box.h"
+
+namespace tensord::kernels {
+
+// A candidate's score and index (anchor * labels + label) in one integer. A better candidate has a
+// larger key: a higher score, then a lower anchor, then a lower label. No candidate's key is 0.
+using Key = uint64_t;
+
+TD_PORTABLE Key MakeKey(float score, uint32_t index) {
+  return Key{ToOrdered(score)} << 32 | ~index;
+}
+TD_PORTABLE float KeyScore(Key key) { return FromOrdered(static_cast<uint32_t>(key >> 32)); }
+TD_PORTABLE uint32_t KeyIndex(Key key) { return ~static_cast<uint32_t>(key); }
+
+// The most candidates that all the images of one call may be able to have.
+inline constexpr int64_t kMaxCandidates = (int64_t{1} << 31) - (int64_t{1} << 25);
+
+struct Tally {
+  uint32_t candidates;  // Found; those beyond the capacity were not stored.
+  uint32_t invalid;
+};
+
+struct CandidateLayout {
+  int32_t images = 0;
+  int32_t anchors = 0;
+  int32_t labels = 1;
+  bool multi_label = false;    // An anchor may be a candidate under every label.
+  bool box_per_label = false;  // Otherwise an anchor's labels share one box.
+  bool rotated = false;
+  bool class_table = false;  // Classes come from a table by anchor. Otherwise a label is a class.
+
+  TD_PORTABLE int32_t most_per_image() const { return multi_label ? anchors * labels : anchors; }
+  TD_PORTABLE int32_t boxes_per_image() const { return box_per_label ? anchors * labels : anchors; }
+};
+
+// The tables hold values only for the anchors that are candidates.
+struct Candidates : CandidateLayout {
+  int32_t capacity = 0;
+  Key* keys = nullptr;       // [images, capacity], in no order
+  Tally* tallies = nullptr;  // [images]
+  Box* boxes = nullptr;      // [images, boxes_per_image]; safely enclosing ones if rotated
+  RotatedBox* rotated_boxes = nullptr;
+  int32_t* classes = nullptr;
+
+  TD_PORTABLE Key* KeysOf(int image) const { return keys + int64_t{image} * capacity; }
+  TD_PORTABLE int32_t AnchorOf(Key key) const {
+    return static_cast<int32_t>(KeyIndex(key) / labels);
+  }
+
+  // The place of a candidate in the tables.
+  TD_PORTABLE int32_t Slot(int image, int32_t anchor, int32_t label) const {
+    return image * boxes_per_image() + (box_per_label ? anchor * labels + label : anchor);
+  }
+  TD_PORTABLE int32_t SlotOf(int image, Key key) const {
+    return image * boxes_per_image() +
+           (box_per_label ? static_cast<int32_t>(KeyIndex(key)) : AnchorOf(key));
+  }
+
+  TD_PORTABLE int32_t ClassOf(int image, Key key) const {
+    return class_table ? classes[SlotOf(image, key)] : static_cast<int32_t>(KeyIndex(key) % labels);
+  }
+
+  // Each returns false, and stores nothing, for a box that is not finite.
+  TD_PORTABLE bool Store(int32_t slot, const Box& box) const {
+    if (!IsFinite(box)) return false;
+    boxes[slot] = Ordered(box);
+    return true;
+  }
+  TD_PORTABLE bool Store(int32_t slot, const RotatedBox& box) const {
+    if (!Store(slot, SafelyEnclosing(box))) return false;
+    rotated_boxes[slot] = box;
+    return true;
+  }
+};
+
+}  // namespace tensord::kernels

@@ -1,0 +1,55 @@
+// The GPU's ways to suppress. SuppressCuda chooses among them.
+#pragma once
+
+#include "tensord/kernels/suppress/suppress.h"
+
+namespace tensord::kernels {
+
+// The most boxes able to suppress that one block holds.
+inline constexpr int kBlockSuppressors = 1024;
+
+// One block per image, for upright boxes, hard suppression and no cap per class. Sets the report's
+// `unfinished` if an image is too much for a block, or if `only_count` is set. Either way it
+// reports each image's candidates and returns the tallies to zero.
+absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& problem,
+                                    const Candidates& candidates, bool only_count);
+
+// The candidates in order, best first. Image i has the ranks from i * width on.
+struct Ranking {
+  static constexpr int kAlignment = 256;  // Of `width`.
+
+  int32_t width = 0;
+  int32_t total = 0;
+  Key* keys = nullptr;  // 0 for a rank that has no candidate.
+  Box* boxes = nullptr;
+  int32_t* groups = nullptr;
+  RotatedBox* rotated = nullptr;  // Null for upright boxes.
+};
+
+// Fills `ranking`, whose arrays `storage` owns, with at most `rule.max_candidates` per image.
+absl::Status RankCandidates(Context& context, const Candidates& candidates, const Rule& rule,
+                            Ranking& ranking, Scratch& storage);
+
+// Every hard method, at any size, on the whole GPU.
+absl::Status SuppressWithTree(Context& context, const SuppressProblem& problem,
+                              const Candidates& candidates, const Ranking& ranking);
+
+// Consumes the ranking's keys.
+absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
+                            const Candidates& candidates, const Ranking& ranking);
+
+// Applies the caps to the ranks whose bit is set in `kept`, and writes the result with `boxes`.
+absl::Status WriteKept(Context& context, const SuppressProblem& problem,
+                       const Candidates& candidates, const Ranking& ranking, uint32_t* kept,
+                       const Box* boxes);
+
+// Sorts `keys` into `sorted`, ascending. All their bits from `end_bit` on are 0, and keys that
+// differ only below `begin_bit` are already in order.
+absl::Status SortKeys(Context& context, uint64_t* keys, uint64_t* sorted, int32_t count,
+                      int begin_bit, int end_bit);
+
+// A kernel whose work depends on the data stops after about this many clock cycles, some 20 ms,
+// so that the host can check the deadline.
+inline constexpr int64_t kStepCycles = int64_t{1} << 25;
+
+}  // namespace tensord::kernels

@@ -1,0 +1,82 @@
+// Runs a scanner over every item of every image, on either back end.
+//
+// A scanner is a portable function object, called as scanner(candidates, image, item, sink). It
+// stores a candidate's box in the tables and calls sink.Add(key), or calls sink.Invalid().
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "tensord/kernels/for_each.h"
+#include "tensord/kernels/suppress/candidates.h"
+
+namespace tensord::kernels {
+
+// Collects one thread's candidates for one image, and appends them in bulk.
+class CpuSink {
+ public:
+  CpuSink(const Candidates& candidates, int image) : candidates_(candidates), image_(image) {}
+  CpuSink(const CpuSink&) = delete;
+  CpuSink& operator=(const CpuSink&) = delete;
+  ~CpuSink() { Flush(); }
+
+  void Add(Key key) {
+    pending_[count_++] = key;
+    if (count_ == pending_.size()) Flush();
+  }
+  void Invalid() { ++invalid_; }
+
+ private:
+  void Flush() {
+    Tally& tally = candidates_.tallies[image_];
+    std::atomic_ref(tally.invalid).fetch_add(std::exchange(invalid_, 0));
+    const uint32_t first = std::atomic_ref(tally.candidates).fetch_add(count_);
+    if (first + count_ <= static_cast<uint32_t>(candidates_.capacity)) {
+      std::copy_n(pending_.begin(), count_, candidates_.KeysOf(image_) + first);
+    }
+    count_ = 0;
+  }
+
+  const Candidates& candidates_;
+  const int image_;
+  std::array<Key, 256> pending_;
+  uint32_t count_ = 0;
+  uint32_t invalid_ = 0;
+};
+
+// Calls `run(image, begin, end, sink)` for pieces of at most `piece` anchors, on several threads.
+template <typename Run>
+void ScanPieces(const Candidates& candidates, int32_t piece, const Run& run) {
+  const int64_t pieces = CeilDiv(candidates.anchors, piece);
+  // Waking another thread costs more than scanning this many scores.
+  constexpr int64_t kScoresPerThread = 1 << 16;
+  const int64_t scores =
+      Max<int64_t>(int64_t{Min(piece, candidates.anchors)} * candidates.labels, 1);
+  ParallelRanges(candidates.images * pieces, CeilDiv(kScoresPerThread, scores),
+                 [&](int64_t first, int64_t last) {
+                   for (int64_t i = first; i < last; ++i) {
+                     const auto image = static_cast<int>(i / pieces);
+                     const auto begin = static_cast<int32_t>(i % pieces * piece);
+                     CpuSink sink(candidates, image);
+                     run(image, begin, Min(begin + piece, candidates.anchors), sink);
+                   }
+                 });
+}
+
+// Defined in scan.cuh. A family's .cu file instantiates it for its own scanners.
+template <typename Scanner>
+absl::Status RunScannerCuda(Context& context, const Candidates& candidates, const Scanner& scanner);
+
+template <typename Scanner>
+absl::Status RunScanner(Context& context, const Candidates& candidates, const Scanner& scanner) {
+  if constexpr (kCudaBuilt) {
+    if (context.backend() == Backend::kCuda) return RunScannerCuda(context, candidates, scanner);
+  }
+  ScanPieces(candidates, 2048, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+    for (int32_t item = begin; item < end; ++item) scanner(candidates, image, item, sink);
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace tensord::kernels

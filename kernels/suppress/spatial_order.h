@@ -1,0 +1,73 @@
+// An order of boxes in which those able to overlap lie close together. Both back ends pack their
+// search trees in this order. It affects only speed, never a result.
+#pragma once
+
+#include "tensord/kernels/boxes/box.h"
+
+namespace tensord::kernels {
+
+// Positions are measured in quantiles of this many sampled centres, so that far outliers and empty
+// regions cost no resolution.
+inline constexpr int kAxisSamples = 1024;
+
+inline constexpr int kAxisBits = 13;
+inline constexpr int kSizeBits = 5;
+inline constexpr int kPlaceBits = kSizeBits + 2 * kAxisBits;
+
+TD_PORTABLE float Middle(float low, float high) { return low * 0.5F + high * 0.5F; }
+
+// Which of `count` boxes is the sample with this number.
+TD_PORTABLE int64_t SampledBox(int sample, int64_t count) { return sample * count / kAxisSamples; }
+
+namespace spatial_internal {
+
+// The power of 4 at or below `length`, as an exponent of 2 from -16 to 46.
+TD_PORTABLE int SizeExponent(float length) {
+  const int exponent = static_cast<int>(std::bit_cast<uint32_t>(length) >> 23 & 0xFF) - 127;
+  return Clamp(exponent, -16, 46) & ~1;
+}
+
+// Snapping to a grid of about the box's size gives a pile of near-equal boxes few distinct places.
+TD_PORTABLE uint32_t Quantile(float low, float high, const float* samples) {
+  const auto cell =
+      std::bit_cast<float>(static_cast<uint32_t>(SizeExponent(high - low) + 127) << 23);
+  const float position = floorf(Middle(low, high) / cell) * cell;
+  int below = 0;
+  for (int step = kAxisSamples / 2; step > 0; step /= 2) {
+    below += samples[below + step] <= position ? step : 0;
+  }
+  constexpr int kSteps = (1 << kAxisBits) / kAxisSamples;
+  const float gap = samples[Min(below + 1, kAxisSamples - 1)] - samples[below];
+  const float part = gap > 0 ? (position - samples[below]) / gap * kSteps : 0.0F;
+  return below * kSteps + (part > 0 ? static_cast<int>(Min(part, kSteps - 1.0F)) : 0);
+}
+
+TD_PORTABLE uint32_t HilbertIndex(uint32_t x, uint32_t y) {
+  uint32_t index = 0;
+  for (int bit = kAxisBits - 1; bit >= 0; --bit) {
+    const uint32_t right = x >> bit & 1;
+    const uint32_t up = y >> bit & 1;
+    index = index << 2 | ((3 * right) ^ up);
+    const uint32_t lower = up - 1;  // All ones in the two quadrants that are turned.
+    const uint32_t change = ((x ^ y) ^ (0 - right)) & lower;
+    x ^= change;
+    y ^= change;
+  }
+  return index;
+}
+
+}  // namespace spatial_internal
+
+// kPlaceBits: the size class, then the position along a Hilbert curve. The samples are sorted.
+TD_PORTABLE uint32_t Place(const Box& box, const float* x_samples, const float* y_samples) {
+  namespace internal = spatial_internal;
+  const int size = internal::SizeExponent(Max(box.x2 - box.x1, box.y2 - box.y1)) / 2 + 8;
+  return static_cast<uint32_t>(size) << (2 * kAxisBits) |
+         internal::HilbertIndex(internal::Quantile(box.x1, box.x2, x_samples),
+                                internal::Quantile(box.y1, box.y2, y_samples));
+}
+
+// A tree skips a node only if its bound on the overlap falls short by more than rounding could.
+inline constexpr float kBoundSlack = 0.999F;
+
+}  // namespace tensord::kernels

@@ -1,0 +1,198 @@
+// Each kept box finds, through a BoxIndex, the remaining boxes that it drops or weakens.
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "tensord/kernels/for_each.h"
+#include "tensord/kernels/suppress/box_index_cpu.h"
+#include "tensord/kernels/suppress/suppress.h"
+
+namespace tensord::kernels {
+namespace {
+
+// One pass over the best `keys` of one image.
+class Pass {
+ public:
+  Pass(Context& context, const SuppressProblem& problem, const Candidates& candidates, int image,
+       std::span<const Key> keys)
+      : context_(context),
+        rule_(problem.rule),
+        writer_(problem.writer),
+        candidates_(candidates),
+        image_(image),
+        keys_(keys) {}
+
+  absl::Status Run() {
+    TD_RETURN_IF_ERROR(index_.Build(context_, candidates_, rule_, image_, keys_));
+    return rule_.soft() ? RunSoft() : RunHard();
+  }
+
+  // One survivor past the cap proves that the cap cut something.
+  bool full() const { return survivors_ > writer_.rows; }
+
+  void Finish() const {
+    for (int32_t row = survivors_; row < writer_.rows; ++row) writer_.Padding(image_, row);
+    writer_.Summary(rule_, image_, candidates_.tallies[image_], survivors_, class_capped_);
+  }
+
+ private:
+  int32_t size() const { return static_cast<int32_t>(keys_.size()); }
+
+  absl::Status RunHard() {
+    constexpr int kLookahead = 12;
+    for (int32_t rank = 0; rank < size() && !full(); ++rank) {
+      if (rank + kLookahead < size()) {
+        const int32_t ahead = index_.PositionOf(rank + kLookahead);
+        if (index_.Contains(ahead)) index_.Prefetch(ahead);
+      }
+      const int32_t position = index_.PositionOf(rank);
+      const bool kept = index_.Contains(position);
+      if (!kept && rule_.method != Suppression::kFast) continue;
+      index_.Remove(position);
+      Box box = index_.At(position).box;
+      if (rule_.method != Suppression::kNone) {
+        TD_RETURN_IF_ERROR(ForEachOverlapped(position, [&](int32_t other, float /*overlap*/) {
+          index_.Remove(other);
+          if (rule_.method == Suppression::kMerge) box = Enclosing(box, index_.At(other).box);
+        }));
+      }
+      if (kept) Keep(keys_[rank], box);
+    }
+    return absl::OkStatus();
+  }
+
+  // A tournament tree over the positions tracks the best key as scores change.
+  absl::Status RunSoft() {
+    const int64_t count = size();
+    if (count == 0) return absl::OkStatus();
+    Key* best = nullptr;
+    Scratch scratch;
+    TD_RETURN_IF_ERROR(scratch.Add(best, 2 * count).Allocate(context_));
+    for (int32_t i = 0; i < count; ++i) best[count + i] = keys_[index_.RankAt(i)];
+    for (int64_t i = count - 1; i > 0; --i) best[i] = Max(best[2 * i], best[2 * i + 1]);
+    const auto set = [&](int32_t position, Key key) {
+      if (key == 0) index_.Remove(position);
+      best[count + position] = key;
+      for (int64_t i = (count + position) / 2; i > 0; i /= 2) {
+        const Key winner = Max(best[2 * i], best[2 * i + 1]);
+        if (std::exchange(best[i], winner) == winner) break;
+      }
+    };
+    while (best[1] != 0 && !full()) {
+      int64_t node = 1;
+      while (node < count) node = 2 * node + (best[2 * node] == best[1] ? 0 : 1);
+      const auto position = static_cast<int32_t>(node - count);
+      Keep(best[1], index_.At(position).box);
+      set(position, 0);
+      TD_RETURN_IF_ERROR(ForEachOverlapped(position, [&](int32_t other, float overlap) {
+        const Key key = best[count + other];
+        set(other, rule_.Decay(key, candidates_.ClassOf(image_, key), overlap));
+      }));
+    }
+    return absl::OkStatus();
+  }
+
+  template <typename Visit>
+  absl::Status ForEachOverlapped(int32_t position, const Visit& visit) {
+    const BoxIndex::Entry query = index_.At(position);
+    unchecked_work_ += index_.Search(query, [&](int32_t other) {
+      const float overlap = candidates_.rotated
+                                ? rule_.Overlap(RotatedAt(position), RotatedAt(other))
+                                : rule_.Overlap(query.box, index_.At(other).box);
+      if (overlap >= rule_.min_overlap) visit(other, overlap);
+    });
+    constexpr int64_t kNodesBetweenChecks = 16384;
+    if (unchecked_work_ < kNodesBetweenChecks) return absl::OkStatus();
+    unchecked_work_ = 0;
+    return context_.CheckInterrupt();
+  }
+
+  const RotatedBox& RotatedAt(int32_t position) const {
+    return candidates_.rotated_boxes[candidates_.SlotOf(image_, keys_[index_.RankAt(position)])];
+  }
+
+  void Keep(Key key, const Box& box) {
+    if (rule_.max_per_class != kNoCap &&
+        kept_by_class_[candidates_.ClassOf(image_, key)]++ >= rule_.max_per_class) {
+      class_capped_ = true;
+      return;
+    }
+    if (survivors_ < writer_.rows) writer_.Row(candidates_, image_, survivors_, key, box);
+    ++survivors_;
+  }
+
+  Context& context_;
+  const Rule& rule_;
+  const SelectionWriter& writer_;
+  const Candidates& candidates_;
+  const int image_;
+  const std::span<const Key> keys_;
+  BoxIndex index_;
+  absl::flat_hash_map<int32_t, int32_t> kept_by_class_;
+  int32_t survivors_ = 0;
+  bool class_capped_ = false;
+  int64_t unchecked_work_ = 0;
+};
+
+absl::Status SuppressImage(Context& context, const SuppressProblem& problem,
+                           const Candidates& candidates, int image) {
+  const Rule& rule = problem.rule;
+  Key* const keys = candidates.KeysOf(image);
+  const int64_t found = candidates.tallies[image].candidates;
+  const int64_t eligible = Min<int64_t>(found, rule.max_candidates);
+  // Unless worse boxes alter better ones, a cap is usually reached among the best few.
+  const bool needs_all = rule.soft() || rule.method == Suppression::kMerge;
+  int64_t wanted = needs_all ? eligible : 6 * (int64_t{rule.max_detections} + 1);
+  for (int64_t sorted = 0;; wanted *= 8) {
+    const int64_t taken = Min(wanted, eligible);
+    if (taken < found) std::nth_element(keys + sorted, keys + taken, keys + found, std::greater());
+    SortDescending({keys + sorted, keys + taken});
+    sorted = taken;
+    Pass pass(context, problem, candidates, image, {keys, keys + taken});
+    TD_RETURN_IF_ERROR(pass.Run());
+    if (pass.full() || taken == eligible) {
+      pass.Finish();
+      return absl::OkStatus();
+    }
+  }
+}
+
+absl::Status SuppressImages(Context& context, const SuppressProblem& problem,
+                            const Candidates& candidates) {
+  std::mutex mutex;
+  absl::Status first_error;
+  ParallelRanges(candidates.images, 1, [&](int64_t begin, int64_t end) {
+    absl::Status status;
+    for (int64_t image = begin; image < end && status.ok(); ++image) {
+      if (image > 0) status = context.CheckInterrupt();
+      if (status.ok())
+        status = SuppressImage(context, problem, candidates, static_cast<int>(image));
+    }
+    const std::lock_guard lock(mutex);
+    first_error.Update(status);
+  });
+  return first_error;
+}
+
+}  // namespace
+
+absl::Status SuppressCpu(Context& context, const SuppressProblem& problem, Scan scan) {
+  const int images = problem.layout.images;
+  for (int32_t capacity = FirstCapacity(problem);;) {
+    Candidates candidates;
+    Scratch scratch;
+    AddCandidates(problem.layout, capacity, candidates, scratch);
+    TD_RETURN_IF_ERROR(scratch.Add(candidates.tallies, images).Allocate(context));
+    std::fill_n(candidates.tallies, images, Tally{});
+    TD_RETURN_IF_ERROR(scan(candidates));
+    for (int image = 0; image < images; ++image) {
+      capacity = Max(capacity, static_cast<int32_t>(candidates.tallies[image].candidates));
+    }
+    if (capacity == candidates.capacity) return SuppressImages(context, problem, candidates);
+    TD_RETURN_IF_ERROR(context.CheckInterrupt());
+  }
+}
+
+}  // namespace tensord::kernels

@@ -1,0 +1,85 @@
+#include <algorithm>
+
+#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/suppress/paths_cuda.h"
+
+namespace tensord::kernels {
+namespace {
+
+bool SuitsBlocks(const SuppressProblem& problem) {
+  const Rule& rule = problem.rule;
+  if (problem.layout.rotated || rule.soft() || rule.method == Suppression::kMerge ||
+      rule.max_per_class != kNoCap) {
+    return false;
+  }
+  return !problem.mostly_candidates || rule.max_detections <= kBlockSuppressors;
+}
+
+// The memory of one scan, with tallies that start at zero.
+class ScanMemory {
+ public:
+  // `borrow_tallies`: the work that follows returns the tallies to zero.
+  absl::Status Allocate(Context& context, const CandidateLayout& layout, int32_t capacity,
+                        bool borrow_tallies) {
+    AddCandidates(layout, capacity, candidates_, scratch_);
+    const size_t tally_bytes = layout.images * sizeof(Tally);
+    if (borrow_tallies && tally_bytes <= Context::kZeroedBytes) {
+      candidates_.tallies = static_cast<Tally*>(context.zeroed());
+      return scratch_.Allocate(context);
+    }
+    TD_RETURN_IF_ERROR(scratch_.Add(candidates_.tallies, layout.images).Allocate(context));
+    return CudaStatus(cudaMemsetAsync(candidates_.tallies, 0, tally_bytes, context.stream()));
+  }
+
+  const Candidates& candidates() const { return candidates_; }
+
+ private:
+  Candidates candidates_;
+  Scratch scratch_;
+};
+
+// Returns whether that finished the work. If not, `capacity` becomes what the fullest image needs.
+absl::StatusOr<bool> TryBlocks(Context& context, const SuppressProblem& problem, Scan scan,
+                               bool only_count, int32_t& capacity) {
+  StepReport& report = context.report();
+  report.unfinished = 0;
+  {
+    ScanMemory memory;
+    TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, true));
+    TD_RETURN_IF_ERROR(scan(memory.candidates()));
+    TD_RETURN_IF_ERROR(LaunchBlockSuppression(context, problem, memory.candidates(), only_count));
+  }  // Releasing the memory overlaps with the kernels.
+  TD_RETURN_IF_ERROR(context.FinishStep());
+  if (report.unfinished == 0) return true;
+  capacity = static_cast<int32_t>(
+      *std::max_element(report.candidates, report.candidates + problem.layout.images));
+  return false;
+}
+
+}  // namespace
+
+absl::Status SuppressCuda(Context& context, const SuppressProblem& problem, Scan scan) {
+  const bool suits_blocks = SuitsBlocks(problem);
+  int32_t capacity = FirstCapacity(problem);
+  if (suits_blocks || !problem.mostly_candidates) {
+    int32_t tried = 0;
+    do {
+      tried = capacity;
+      TD_ASSIGN_OR_RETURN(const bool done,
+                          TryBlocks(context, problem, scan, !suits_blocks, capacity));
+      if (done) return absl::OkStatus();
+    } while (suits_blocks && capacity > tried && problem.rule.max_detections <= kBlockSuppressors);
+  }
+
+  ScanMemory memory;
+  TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, false));
+  const Candidates& candidates = memory.candidates();
+  TD_RETURN_IF_ERROR(scan(candidates));
+  Ranking ranking;
+  Scratch storage;
+  TD_RETURN_IF_ERROR(RankCandidates(context, candidates, problem.rule, ranking, storage));
+  return problem.rule.soft() ? SuppressSoftly(context, problem, candidates, ranking)
+                             : SuppressWithTree(context, problem, candidates, ranking);
+}
+
+}  // namespace tensord::kernels

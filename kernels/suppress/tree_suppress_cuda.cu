@@ -1,0 +1,277 @@
+// Exact suppression on the whole GPU, in linear memory.
+//
+// A box's rivals are the better boxes that overlap it. It is dropped once a rival is kept, and kept
+// once all are dropped. First every box lists a few leaves that hold rivals. Then blocks of
+// consecutive ranks, started in order, poll those leaves and publish their own verdicts. Rivals
+// within a block are settled in shared memory, which keeps long chains fast. A box with more
+// rivals than its list holds searches again when the list runs out, and by then can skip whatever
+// has been dropped, which keeps piles fast.
+#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/suppress/box_tree.cuh"
+#include "tensord/kernels/suppress/pair_tests.cuh"
+
+namespace tensord::kernels {
+namespace {
+
+constexpr int kRanksPerBlock = Ranking::kAlignment;
+constexpr int kBlockWords = kRanksPerBlock / kWarp;
+constexpr int kListed = 8;
+constexpr int kFirstSearchLeaves = 96;  // Bounds the first kernel, which cannot be interrupted.
+
+struct alignas(8) LeafRivals {
+  int32_t leaf;
+  uint32_t boxes;
+};
+
+struct alignas(2) ListState {
+  uint8_t size;
+  bool complete;  // No rival is missing, other than dropped ones.
+};
+
+struct Control {
+  uint32_t next_block;
+  uint32_t stop;
+};
+
+struct Work {
+  BoxTree tree;
+  Rule rule;
+  LeafRivals* lists;  // [ranks, kListed]
+  ListState* list_states;
+  Control* control;
+  uint32_t* kept;  // A bit a rank.
+};
+
+__device__ int32_t BlockStart(int32_t rank) { return rank / kRanksPerBlock * kRanksPerBlock; }
+
+// One warp per box, in the tree's order so that neighbours share cached nodes.
+template <bool kRotated>
+__global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ Work work) {
+  const int32_t position = blockIdx.x * (256 / kWarp) + WarpIndex();
+  if (position == 0 && Lane() == 0) *work.control = {};
+  const LeafEntry own = work.tree.entries[position];
+  if (own.rank == kNoRank) return;
+  const int room = work.rule.method == Suppression::kFast ? 1 : kListed;
+  ListState state = {0, true};
+  LeafRivals listed = {};  // Lane i holds entry i.
+  int leaves = 0;
+  RivalSearch<kRotated>(work.tree, work.rule, own.rank, work.tree.boxes[position], own.group,
+                        BlockStart(own.rank))
+      .Run([](int, int32_t) { return kAllLanes; },
+           [&](int32_t leaf, uint32_t rivals) {
+             if (rivals != 0 && Lane() == state.size++) listed = {leaf, rivals};
+             state.complete = state.size < room && ++leaves < kFirstSearchLeaves;
+             return state.complete;
+           });
+  if (Lane() < state.size) work.lists[int64_t{own.rank} * kListed + Lane()] = listed;
+  if (Lane() == 0) work.list_states[own.rank] = state;
+}
+
+// Lists the undecided rivals of a box afresh, or returns true on meeting one that beats it. Once
+// the list is full, only subtrees with a kept box are worth entering.
+template <bool kRotated>
+__device__ bool SearchAgain(const Work& work, int32_t rank, const Box& box, int32_t group,
+                            ListState& state) {
+  const bool fast = work.rule.method == Suppression::kFast;
+  const auto uniform_state = [&](int level, int32_t node) {
+    return __shfl_sync(kAllLanes, work.tree.State(level, node), 0);
+  };
+  bool beaten = false;
+  state = {0, true};
+  RivalSearch<kRotated>(work.tree, work.rule, rank, box, group, BlockStart(rank))
+      .Run(
+          [&](int level, int32_t node) -> uint32_t {
+            if (fast) return kAllLanes;
+            const NodeState verdicts = uniform_state(level, node);
+            return state.complete ? ~(verdicts >> 32) : verdicts;
+          },
+          [&](int32_t leaf, uint32_t rivals) {
+            if (rivals == 0) return true;
+            const NodeState verdicts = uniform_state(0, leaf);
+            beaten = fast || (rivals & verdicts) != 0;
+            if ((rivals & ~(verdicts >> 32)) == 0) return !beaten;
+            if (state.size == kListed) {
+              state.complete = false;
+            } else {
+              if (Lane() == 0) work.lists[int64_t{rank} * kListed + state.size] = {leaf, rivals};
+              ++state.size;
+            }
+            return !beaten;
+          });
+  if (beaten) state.complete = false;
+  if (Lane() == 0) work.list_states[rank] = state;
+  __syncwarp();
+  return beaten;
+}
+
+// Clears the bits of `pending` whose listed rivals are all dropped. Returns whether one is kept.
+__device__ bool Poll(const Work& work, int32_t rank, uint32_t& pending) {
+  const LeafRivals* list = work.lists + int64_t{rank} * kListed;
+  uint32_t rivals[kListed];
+  NodeState verdicts[kListed];
+#pragma unroll
+  for (int i = 0; i < kListed; ++i) {
+    const bool wanted = (pending >> i & 1) != 0;
+    const LeafRivals listed = wanted ? list[i] : LeafRivals{};
+    rivals[i] = listed.boxes;
+    verdicts[i] = wanted ? work.tree.State(0, listed.leaf) : 0;
+  }
+  bool beaten = false;
+#pragma unroll
+  for (int i = 0; i < kListed; ++i) {
+    beaten |= (rivals[i] & verdicts[i]) != 0;
+    if ((rivals[i] & ~(verdicts[i] >> 32)) == 0) pending &= ~(1U << i);
+  }
+  return beaten;
+}
+
+struct Shared {
+  Box boxes[kRanksPerBlock];
+  alignas(16) int32_t groups[kRanksPerBlock];
+  uint32_t rivals[kBlockWords][kRanksPerBlock];
+  Verdicts verdicts[kBlockWords];
+  uint32_t block;
+};
+
+// Decides what can be decided within the block, and returns the verdicts of this thread's warp.
+// `beaten` and `waiting` tell how the thread's box stands against the earlier blocks.
+__device__ Verdicts SettleBlock(Shared& shared, bool beaten, bool waiting) {
+  const int warp = WarpIndex();
+  while (true) {
+    bool waits_here = false;
+    for (int word = 0; word < warp; ++word) {
+      const uint32_t rivals = shared.rivals[word][threadIdx.x];
+      beaten |= (rivals & shared.verdicts[word].kept) != 0;
+      waits_here |= (rivals & ~shared.verdicts[word].dropped) != 0;
+    }
+    const Verdicts before = shared.verdicts[warp];
+    const Verdicts after =
+        SettleWarp({before.kept, before.dropped | __ballot_sync(kAllLanes, beaten)},
+                   shared.rivals[warp][threadIdx.x], waiting || waits_here);
+    if (!__syncthreads_or(after.kept != before.kept || after.dropped != before.dropped))
+      return after;
+    if (Lane() == 0) shared.verdicts[warp] = after;
+    __syncthreads();
+  }
+}
+
+// A block waits only on blocks that took an earlier number, which are running or done, so the
+// waiting cannot deadlock. All progress is in global memory, so a later launch resumes it.
+template <bool kRotated>
+__global__ void __launch_bounds__(kRanksPerBlock)
+    Decide(const __grid_constant__ Work work, StepReport* report) {
+  __shared__ Shared shared;
+  const int64_t started = clock64();
+  const volatile uint32_t& stop = work.control->stop;
+  if (threadIdx.x == 0) shared.block = atomicAdd(&work.control->next_block, 1);
+  if (__syncthreads_or(threadIdx.x == 0 && stop != 0)) return;
+
+  const Ranking& ranking = work.tree.ranking;
+  const int32_t first_rank = shared.block * kRanksPerBlock;
+  const int32_t rank = first_rank + threadIdx.x;
+  const int warp = WarpIndex();
+  const int32_t position = work.tree.positions[rank];
+  const Box box = shared.boxes[threadIdx.x] = ranking.boxes[rank];
+  const int32_t group = shared.groups[threadIdx.x] = ranking.groups[rank];
+  const NodeState own_state = work.tree.State(0, position / kWarp) >> position % kWarp;
+  Verdicts verdicts = {__ballot_sync(kAllLanes, own_state & 1),
+                       __ballot_sync(kAllLanes, own_state >> 32 & 1)};
+  if (Lane() == 0) shared.verdicts[warp] = verdicts;
+  const auto undecided = [&] { return ((verdicts.kept | verdicts.dropped) >> Lane() & 1) == 0; };
+  ListState list = undecided() ? work.list_states[rank] : ListState{0, true};
+  __syncthreads();
+
+  const bool fast = work.rule.method == Suppression::kFast;
+  bool beaten = fast && list.size > 0;
+  for (int word = 0; word <= warp; ++word) {
+    const int first = word * kWarp;
+    uint32_t rivals = 0;
+    if (undecided()) {
+      rivals = FilterBits(
+          NearbyMask(work.rule, box, group, shared.boxes + first, shared.groups + first) &
+              (word == warp ? LanesBelow() : kAllLanes),
+          [&](int i) {
+            return Overlaps<kRotated>(work.rule, ranking, first_rank + first + i,
+                                      shared.boxes[first + i], rank, box);
+          });
+    }
+    shared.rivals[word][threadIdx.x] = rivals;
+    beaten |= fast && rivals != 0;
+  }
+
+  uint32_t pending = (1U << list.size) - 1;
+  while (true) {
+    const bool open = undecided();
+    if (open && pending != 0) beaten |= Poll(work, rank, pending);
+    verdicts = SettleBlock(shared, beaten, pending != 0 || !list.complete);
+    if (open && !undecided()) work.tree.Publish(position, (verdicts.kept >> Lane() & 1) != 0);
+    if (!__syncthreads_or(undecided())) break;
+
+    bool expired = false;
+    const auto check_time = [&] {
+      expired = __any_sync(kAllLanes, clock64() - started > kStepCycles);
+    };
+    for (uint32_t lanes = __ballot_sync(kAllLanes, undecided() && pending == 0 && !list.complete);
+         lanes != 0 && !expired; lanes &= lanes - 1, check_time()) {
+      const int lane = __ffs(lanes) - 1;
+      const int thread = warp * kWarp + lane;
+      ListState found;
+      const bool lost = SearchAgain<kRotated>(work, first_rank + thread, shared.boxes[thread],
+                                              shared.groups[thread], found);
+      if (Lane() == lane) {
+        beaten = lost;
+        list = found;
+        pending = (1U << found.size) - 1;
+      }
+    }
+    check_time();
+    // A box that just lost is published first: its search may have taken the whole step.
+    if (__syncthreads_or(expired || (threadIdx.x == 0 && stop != 0))) {
+      if (undecided() && beaten) work.tree.Publish(position, false);
+      if (threadIdx.x == 0) work.control->stop = report->unfinished = 1;
+      return;
+    }
+  }
+  if (Lane() == 0) work.kept[rank / kWarp] = verdicts.kept;
+}
+
+template <bool kRotated>
+absl::Status DecideAll(Context& context, const Work& work) {
+  const int32_t total = work.tree.ranking.total;
+  cudaStream_t stream = context.stream();
+  StepReport& report = context.report();
+  ListRivals<kRotated><<<total / (256 / kWarp), 256, 0, stream>>>(work);
+  while (true) {
+    report.unfinished = 0;
+    Decide<kRotated><<<total / kRanksPerBlock, kRanksPerBlock, 0, stream>>>(work, &report);
+    TD_RETURN_IF_ERROR(LaunchStatus());
+    TD_RETURN_IF_ERROR(context.FinishStep());
+    if (report.unfinished == 0) return absl::OkStatus();
+    TD_RETURN_IF_ERROR(CudaStatus(cudaMemsetAsync(work.control, 0, sizeof(Control), stream)));
+  }
+}
+
+}  // namespace
+
+absl::Status SuppressWithTree(Context& context, const SuppressProblem& problem,
+                              const Candidates& candidates, const Ranking& ranking) {
+  Work work = {.rule = problem.rule};
+  Scratch tree_storage;
+  TD_RETURN_IF_ERROR(
+      BuildBoxTree(context, candidates, problem.rule, ranking, work.tree, tree_storage));
+  const bool merges = problem.rule.method == Suppression::kMerge;
+  Box* boxes = ranking.boxes;
+  Scratch scratch;
+  scratch.Add(work.lists, int64_t{ranking.total} * kListed)
+      .Add(work.list_states, ranking.total)
+      .Add(work.control, 1)
+      .Add(work.kept, ranking.total / kWarp);
+  if (merges) scratch.Add(boxes, ranking.total);
+  TD_RETURN_IF_ERROR(scratch.Allocate(context));
+  TD_RETURN_IF_ERROR(candidates.rotated ? DecideAll<true>(context, work)
+                                        : DecideAll<false>(context, work));
+  if (merges) TD_RETURN_IF_ERROR(MergeDropped(context, problem.rule, work.tree, boxes));
+  return WriteKept(context, problem, candidates, ranking, work.kept, boxes);
+}
+
+}  // namespace tensord::kernels

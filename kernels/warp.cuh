@@ -1,0 +1,134 @@
+// Small cooperative routines for a warp or a block.
+#pragma once
+
+#include <cstdint>
+
+namespace tensord::kernels {
+
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = ~0U;
+
+__device__ inline int Lane() { return threadIdx.x % kWarp; }
+__device__ inline int WarpIndex() { return threadIdx.x / kWarp; }
+__device__ inline unsigned LanesBelow() { return (1U << Lane()) - 1; }
+
+// Every lane gets the result.
+template <typename T, typename Combine>
+__device__ T WarpReduce(T value, Combine combine) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+template <typename T>
+__device__ T WarpMin(T value) {
+  return WarpReduce(value, [](T a, T b) { return b < a ? b : a; });
+}
+
+template <typename T>
+__device__ T WarpMax(T value) {
+  return WarpReduce(value, [](T a, T b) { return a < b ? b : a; });
+}
+
+__device__ inline uint32_t WarpInclusiveSum(uint32_t value) {
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const uint32_t below = __shfl_up_sync(kAllLanes, value, distance);
+    if (Lane() >= distance) value += below;
+  }
+  return value;
+}
+
+// The routines below are for blocks of this size. They use `shared` after a barrier of their own.
+inline constexpr int kFullBlock = 1024;
+
+__device__ inline uint64_t BlockMax(uint64_t value, uint64_t (&shared)[kWarp]) {
+  value = WarpMax(value);
+  __syncthreads();
+  if (Lane() == 0) shared[WarpIndex()] = value;
+  __syncthreads();
+  return WarpMax(shared[Lane()]);
+}
+
+__device__ inline uint32_t BlockInclusiveSum(uint32_t value, uint32_t (&shared)[kWarp],
+                                             uint32_t& total) {
+  value = WarpInclusiveSum(value);
+  __syncthreads();
+  if (Lane() == kWarp - 1) shared[WarpIndex()] = value;
+  __syncthreads();
+  const uint32_t own = shared[Lane()];
+  const uint32_t sums = WarpInclusiveSum(own);
+  total = __shfl_sync(kAllLanes, sums, kWarp - 1);
+  return value + __shfl_sync(kAllLanes, sums - own, WarpIndex());
+}
+
+// Sorts one value per thread, ascending. Threads from `count` on must hold the largest value.
+// Each warp sorts its own by shuffles; then runs are merged by binary search, doubling each time.
+template <typename T>
+__device__ T BlockSort(T value, int count, T (&shared)[2][kFullBlock]) {
+  const int thread = threadIdx.x;
+  if (thread - Lane() < count) {
+#pragma unroll
+    for (int run = 2; run <= kWarp; run *= 2) {
+#pragma unroll
+      for (int distance = run / 2; distance > 0; distance /= 2) {
+        const T other = __shfl_xor_sync(kAllLanes, value, distance);
+        const bool takes_smaller = ((Lane() & distance) == 0) == ((Lane() & run) == 0);
+        if ((other < value) == takes_smaller) value = other;
+      }
+    }
+  }
+  if (count <= kWarp) return value;
+  const int size = 1 << (32 - __clz(count - 1));
+  int place = thread;
+  int side = 0;
+  __syncthreads();
+  for (int run = kWarp; run < size; run *= 2, side ^= 1) {
+    if (thread < size) shared[side][place] = value;
+    __syncthreads();
+    if (thread >= size) continue;
+    const T* sibling = shared[side] + ((place & -run) ^ run);
+    const bool after_equals = (place & run) != 0;
+    const auto precedes = [&](T other) { return after_equals ? other <= value : other < value; };
+    int before = 0;
+    for (int step = run / 2; step > 0; step /= 2) {
+      if (precedes(sibling[before + step - 1])) before += step;
+    }
+    before += precedes(sibling[before]);
+    place = (place & -(2 * run)) + (place & (run - 1)) + before;
+  }
+  shared[side][place] = value;
+  __syncthreads();
+  return shared[side][thread];
+}
+
+// Programmatic dependent launch, from sm_90 on: the next kernel's blocks become resident early
+// and wait there, which hides their launch latency.
+__device__ inline void LetNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+__device__ inline void AwaitPreviousKernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
+// Launches a kernel that calls AwaitPreviousKernel() before it touches global memory.
+template <auto Kernel, typename... Arguments>
+cudaError_t LaunchEarly(dim3 blocks, int threads, cudaStream_t stream,
+                        const Arguments&... arguments) {
+  // Code compiled for an older GPU does not wait, even when it runs on a newer one.
+  static const bool waits = [] {
+    cudaFuncAttributes compiled{};
+    return cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
+  }();
+  cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {blocks, dim3(threads), 0, stream, &early, waits ? 1U : 0U};
+  return cudaLaunchKernelEx(&config, Kernel, arguments...);
+}
+
+}  // namespace tensord::kernels
