@@ -1,0 +1,23 @@
+set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
+file(MAKE_DIRECTORY "${generated}")
+set(protos tensord/v1/tensor.proto tensord/v1/ops.proto tensord/v1/service.proto)
+list(TRANSFORM protos REPLACE "(.*)\\.proto" "${generated}/\\1.pb.cc" OUTPUT_VARIABLE messages)
+set(service "${generated}/tensord/v1/service.grpc.pb.cc")
+# Unlike the descriptors in generated code, these keep the comments.
+set(descriptors "${generated}/descriptors.pb")
+
+add_custom_command(
+  OUTPUT ${messages} "${service}" "${descriptors}"
+  COMMAND protobuf::protoc -I . --cpp_out=${generated} --grpc_out=${generated}
+    --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}
+    --descriptor_set_out=${descriptors} --include_source_info ${protos}
+  WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+  DEPENDS ${protos}
+  VERBATIM)
+
+tensord_library(proto SOURCES convert.cc ${messages} PUBLIC tensord::core protobuf::libprotobuf)
+target_include_directories(tensord_proto SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
+tensord_embed(tensord_proto tensord_descriptors "${descriptors}")
+
+tensord_library(service SOURCES "${service}" PUBLIC tensord::proto PkgConfig::Grpc)
+add_dependencies(tensord_service tensord_proto)

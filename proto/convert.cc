@@ -1,0 +1,54 @@
+#include "tensord/proto/convert.h"
+
+namespace tensord {
+namespace {
+
+template <typename Message>
+absl::StatusOr<TensorSpec> ReadSpec(const Message& message) {
+  if (message.dtype() == v1::D_TYPE_UNSPECIFIED || !v1::DType_IsValid(message.dtype())) {
+    return Invalid("dtype: expected a DType from 1 to ", v1::DType_MAX, ", got ", message.dtype());
+  }
+  return TensorSpec::Make(static_cast<DType>(message.dtype()),
+                          Shape(message.shape().begin(), message.shape().end()));
+}
+
+template <typename Message>
+Message WithSpec(const TensorSpec& spec) {
+  Message message;
+  message.set_dtype(static_cast<v1::DType>(spec.dtype()));
+  message.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
+  return message;
+}
+
+}  // namespace
+
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::TensorInfo& info) { return ReadSpec(info); }
+
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor) {
+  TD_ASSIGN_OR_RETURN(TensorSpec spec, ReadSpec(tensor));
+  TD_RETURN_IF_ERROR(CheckByteCount(spec, tensor.data().size()));
+  return spec;
+}
+
+absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor) {
+  TD_ASSIGN_OR_RETURN(TensorSpec spec, SpecFromProto(tensor));
+  return HostTensor{std::move(spec), std::move(*tensor.mutable_data())};
+}
+
+bool IsUtf8(const std::string& text) {
+  return google::protobuf::internal::IsStructurallyValidUTF8(text);
+}
+
+v1::TensorInfo ToProto(const std::string& name, const TensorSpec& spec) {
+  auto info = WithSpec<v1::TensorInfo>(spec);
+  info.set_name(name);
+  return info;
+}
+
+v1::Tensor ToProto(HostTensor tensor) {
+  auto message = WithSpec<v1::Tensor>(tensor.spec);
+  message.set_data(std::move(tensor.bytes));
+  return message;
+}
+
+}  // namespace tensord

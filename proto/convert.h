@@ -1,0 +1,26 @@
+// Between the core types and their messages.
+#pragma once
+
+#include "tensord/core/tensor.h"
+#include "tensord/v1/tensor.pb.h"
+
+namespace tensord {
+
+// The most data that one message carries. Protobuf's own limit is 2 GiB.
+inline constexpr int64_t kMaxInlineBytes = (int64_t{1} << 31) - (1 << 20);
+
+// The size of the chunks that Put and Get send.
+inline constexpr int64_t kChunkBytes = 1 << 20;
+
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::TensorInfo& info);
+// Also checks the length of the data.
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor);
+absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor);
+
+// A string field can hold nothing else.
+bool IsUtf8(const std::string& text);
+
+v1::TensorInfo ToProto(const std::string& name, const TensorSpec& spec);
+v1::Tensor ToProto(HostTensor tensor);
+
+}  // namespace tensord

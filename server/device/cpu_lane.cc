@@ -1,0 +1,51 @@
+#include "tensord/server/device/cpu_lane.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include <tbb/global_control.h>
+
+#include "tensord/server/device/device.h"
+
+namespace tensord::server {
+
+absl::Status CpuLane::Upload(void* destination, const void* source, int64_t bytes) {
+  CopyRuns(destination, {source, bytes});
+  return absl::OkStatus();
+}
+
+absl::Status CpuLane::Download(void* destination, const Runs& source) {
+  CopyRuns(destination, source);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<void*> CpuLane::AllocateRaw(int64_t bytes) {
+  // Large scratch is touched at random, once: huge pages spare it most faults and TLB misses.
+  constexpr int64_t kHugePage = 2 << 20;
+  const bool huge = bytes >= 2 * kHugePage;
+  void* data = nullptr;
+  if (posix_memalign(&data, huge ? kHugePage : kAlignment, bytes) != 0) {
+    return absl::ResourceExhaustedError("the host is out of memory");
+  }
+  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+  return data;
+}
+
+void CpuLane::FreeRaw(void* data) { std::free(data); }
+
+std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit) {
+  const size_t threads =
+      tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+  auto device = std::make_unique<Device>(
+      absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads"),
+      memory_limit.value_or(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2));
+  // More lanes than threads, so that long requests leave room for short ones.
+  for (size_t i = 0; i < threads + 4; ++i) {
+    device->AddLane(std::make_unique<CpuLane>(device->budget()));
+  }
+  return device;
+}
+
+}  // namespace tensord::server

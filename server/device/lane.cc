@@ -1,0 +1,39 @@
+#include "tensord/server/device/lane.h"
+
+#include <cstring>
+
+namespace tensord::server {
+
+void CopyRuns(void* destination, const Runs& source) {
+  for (int64_t i = 0; i < source.count && source.bytes > 0; ++i) {
+    std::memcpy(static_cast<char*>(destination) + i * source.bytes,
+                static_cast<const char*>(source.first) + i * source.stride, source.bytes);
+  }
+}
+
+absl::StatusOr<kernels::Buffer> Lane::Allocate(int64_t bytes) {
+  bytes = kernels::RoundUp(std::max<int64_t>(bytes, 1), kAlignment);
+  TD_RETURN_IF_ERROR(budget_.Reserve(bytes));
+  const absl::StatusOr<void*> data = AllocateRaw(bytes);
+  if (!data.ok()) {
+    budget_.Release(bytes);
+    return InContext(absl::StrCat("allocating ", BytesText(bytes)), data.status());
+  }
+  return kernels::Buffer(*data, {this, bytes});
+}
+
+void Lane::Free(void* data, int64_t bytes) {
+  FreeRaw(data);
+  budget_.Release(bytes);
+}
+
+absl::Status Lane::CheckInterrupt() const {
+  return interrupt_ != nullptr && *interrupt_ ? (*interrupt_)() : absl::OkStatus();
+}
+
+absl::Status Lane::FinishStep() {
+  TD_RETURN_IF_ERROR(Wait());
+  return CheckInterrupt();
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "tensord/kernels/context.h"
+#include "tensord/server/device/budget.h"
+
+namespace tensord::server {
+
+// Returns an error once a request is cancelled or past its deadline. It must be thread-safe. An
+// empty one never interrupts.
+using Interrupt = std::function<absl::Status()>;
+
+using Kernel = std::function<absl::Status(kernels::Context&)>;
+
+// `count` runs of `bytes` bytes, `stride` apart.
+struct Runs {
+  const void* first = nullptr;
+  int64_t bytes = 0;
+  int64_t count = 1;
+  int64_t stride = 0;
+};
+
+// Packs runs that the host can read.
+void CopyRuns(void* destination, const Runs& source);
+
+// A queue of work on a device, which one request uses at a time. Queued work runs in order, and is
+// complete only after Wait(). A buffer may outlive the lease, but not the lane.
+class Lane : public kernels::Context, private kernels::Allocator {
+ public:
+  explicit Lane(Budget& budget) : budget_(budget) {}
+
+  absl::StatusOr<kernels::Buffer> Allocate(int64_t bytes) final;
+  absl::Status CheckInterrupt() const final;
+  absl::Status FinishStep() final;
+
+  // `kernel` must stay alive until Wait().
+  virtual absl::Status Launch(const Kernel& kernel) { return kernel(*this); }
+  // Queues a copy that packs `source` into host memory.
+  virtual absl::Status Download(void* destination, const Runs& source) = 0;
+  virtual absl::Status Wait() = 0;
+  // Waits, and undoes whatever work that stopped half-way has left in the lane.
+  virtual void Recover() { Wait().IgnoreError(); }
+
+  // Host memory that kernels can write, so that small results need no copy. It may be empty.
+  virtual std::span<char> staging() { return {}; }
+
+  // Called on the thread that leased the lane.
+  virtual void Begin(const Interrupt& interrupt) { interrupt_ = &interrupt; }
+
+ protected:
+  virtual absl::StatusOr<void*> AllocateRaw(int64_t bytes) = 0;
+  virtual void FreeRaw(void* data) = 0;
+
+ private:
+  void Free(void* data, int64_t bytes) final;
+
+  Budget& budget_;
+  const Interrupt* interrupt_ = nullptr;
+};
+
+}  // namespace tensord::server

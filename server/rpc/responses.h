@@ -1,0 +1,14 @@
+// Turns what the executor fetched into the responses of the named RPCs.
+#pragma once
+
+#include "tensord/server/runtime/executor.h"
+#include "tensord/v1/service.pb.h"
+
+namespace tensord::server {
+
+void AddResults(Outcome& outcome, v1::DetectResponse& response);
+void AddResults(Outcome& outcome, v1::NmsResponse& response);
+void AddResults(Outcome& outcome, v1::DecodeBoxesResponse& response);
+void AddResults(Outcome& outcome, v1::RunResponse& response);
+
+}  // namespace tensord::server

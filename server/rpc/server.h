@@ -1,0 +1,28 @@
+#pragma once
+
+#include "tensord/server/device/device.h"
+
+namespace tensord::server {
+
+struct ServerOptions {
+  // HOST:PORT, where port 0 picks a free one, or unix:PATH.
+  std::string listen = "127.0.0.1:50051";
+  // Needed to listen beyond loopback, since anyone who can connect can use every tensor.
+  bool allow_unauthenticated = false;
+};
+
+// A running gRPC server with its store, and the standard health and reflection services.
+// Destroying it lets the requests in flight finish, for a few seconds at most.
+class Server {
+ public:
+  // `device` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Device& device,
+                                                       const ServerOptions& options);
+
+  virtual ~Server() = default;
+
+  // What a client connects to.
+  virtual const std::string& address() const = 0;
+};
+
+}  // namespace tensord::server

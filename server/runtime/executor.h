@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+
+#include "tensord/server/device/device.h"
+#include "tensord/server/runtime/program.h"
+
+namespace tensord::server {
+
+struct Fetched {
+  std::string name;
+  HostTensor tensor;  // Padded rows are cut to the longest count.
+};
+
+struct Outcome {
+  // Null if nothing was fetched under that name.
+  HostTensor* Find(std::string_view name);
+
+  std::vector<Fetched> fetched;
+  std::vector<NamedSpec> stored;
+  std::chrono::nanoseconds queue_time{};
+  std::chrono::nanoseconds copy_time{};
+  std::chrono::nanoseconds compute_time{};
+};
+
+// Runs the steps on one lane, then publishes all their stored outputs at once. After a failure or
+// an interrupt nothing is published and no work is left on the device. Thread-safe.
+absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const Step> steps,
+                                const Interrupt& interrupt = {});
+
+}  // namespace tensord::server
