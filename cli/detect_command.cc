@@ -1,0 +1,108 @@
+#include <iostream>
+
+#include "tensord/cli/command.h"
+#include "tensord/cli/detect_report.h"
+#include "tensord/cli/draw.h"
+#include "tensord/cli/op_flags.h"
+#include "tensord/formats/file.h"
+
+namespace tensord::cli {
+namespace {
+
+// The photo gives the image size if the flags do not, and must agree with it if they do.
+absl::Status MatchImageSize(const formats::Picture& photo, v1::DetectOp& op) {
+  if (op.has_tile_offsets()) return absl::OkStatus();  // The image size is then a tile's.
+  if (op.image_size().empty()) {
+    v1::Size& size = *op.add_image_size();
+    size.set_width(photo.width);
+    size.set_height(photo.height);
+  }
+  const v1::Size& size = op.image_size(0);
+  if (size.width() == photo.width && size.height() == photo.height) return absl::OkStatus();
+  return Invalid("--draw: expected a photo of ", size.width(), "x", size.height(),
+                 ", as --image-size says, got one of ", photo.width, "x", photo.height);
+}
+
+class Detect final : public Command {
+ public:
+  explicit Detect(CLI::App& parent)
+      : Command(parent, "detect", "Turn a detector's raw head into detections"),
+        flags_(app(), *v1::DetectOp::descriptor()) {
+    CLI::Option* json = app().add_flag("--json", json_, "Print JSON");
+    CLI::Option* coco = app().add_flag("--coco", coco_, "Print COCO results JSON")->excludes(json);
+    const auto add_ids = [&](const char* name, std::vector<int64_t>& ids, const char* help) {
+      app().add_option(name, ids, help)->delimiter(',')->allow_extra_args(false)->needs(coco);
+    };
+    add_ids("--image-ids", image_ids_, "COCO's id of each image. Default: 0,1,...");
+    add_ids("--category-ids", category_ids_, "COCO's id of each class. Default: 0,1,...");
+    app().add_option("--labels", labels_path_, "A text file with one class name a line");
+    CLI::Option* draw = app().add_option("--draw", photo_path_, "The source photo: PNG or JPEG");
+    draw->needs(app().add_option("-o,--output", picture_path_, "The PNG to draw")->needs(draw));
+    app()
+        .add_option("--store-as", store_as_, "Store the results as NAME.boxes and so on")
+        ->excludes(json, coco, draw);
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    v1::DetectRequest request;
+    request.set_store_as(store_as_);
+    TD_RETURN_IF_ERROR(flags_.Fill(*request.mutable_op()));
+    Labels labels;
+    if (!labels_path_.empty()) {
+      TD_ASSIGN_OR_RETURN(labels, Labels::Read(labels_path_));
+    }
+    std::optional<formats::Picture> photo;
+    if (!photo_path_.empty()) {
+      if (!formats::HasExtension(picture_path_, ".png")) {
+        return Invalid("-o: expected a path that ends in .png, got ", Quoted(picture_path_));
+      }
+      TD_ASSIGN_OR_RETURN(photo, formats::ReadPicture(photo_path_));
+      TD_RETURN_IF_ERROR(MatchImageSize(*photo, *request.mutable_op()));
+    }
+
+    TD_ASSIGN_OR_RETURN(const auto response, remote.client.Detect(request, remote.options));
+    if (photo) {
+      if (response.images_size() != 1) {
+        return Invalid("--draw: expected the head of one image, got ", response.images_size());
+      }
+      DrawDetections(response.images(0), labels, *photo);
+      TD_RETURN_IF_ERROR(formats::WritePng(picture_path_, *photo));
+    }
+    for (const v1::TensorInfo& stored : response.stored()) std::cout << stored.name() << "\n";
+    return Print({request.op(), response, labels});
+  }
+
+ private:
+  absl::Status Print(const DetectReport& report) const {
+    if (!coco_) {
+      std::cout << (json_ ? report.AsJson() : report.Table());
+      return absl::OkStatus();
+    }
+    TD_ASSIGN_OR_RETURN(const std::string text, report.AsCoco(image_ids_, category_ids_));
+    std::cout << text;
+    // COCO's format has no place for this.
+    for (int i = 0; i < report.response.images_size(); ++i) {
+      if (report.response.images(i).truncated())
+        std::cerr << "image " << i << " was cut by a cap\n";
+    }
+    return absl::OkStatus();
+  }
+
+  OpFlags flags_;
+  bool json_ = false;
+  bool coco_ = false;
+  std::vector<int64_t> image_ids_;
+  std::vector<int64_t> category_ids_;
+  std::string labels_path_;
+  std::string photo_path_;
+  std::string picture_path_;
+  std::string store_as_;
+};
+
+}  // namespace
+
+void AddDetectCommand(CLI::App& app, Commands& commands) {
+  commands.push_back(std::make_unique<Detect>(app));
+}
+
+}  // namespace tensord::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tensord/cli/labels.h"
+#include "tensord/formats/picture.h"
+#include "tensord/v1/service.pb.h"
+
+namespace tensord::cli {
+
+// Draws labelled boxes, with their masks and keypoints. Coordinates are the picture's pixels.
+void DrawDetections(const v1::Detections& detections, const Labels& labels,
+                    formats::Picture& picture);
+
+}  // namespace tensord::cli

@@ -1,0 +1,69 @@
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+#include <absl/time/time.h>
+
+#include "tensord/cli/command.h"
+#include "tensord/core/heap.h"
+#include "tensord/core/version.h"
+
+namespace tensord::cli {
+namespace {
+
+absl::Status RunChosen(const Commands& commands, const std::string& address,
+                       const std::string& timeout) {
+  Remote remote = {address, Client(address)};
+  if (!timeout.empty()) {
+    TD_ASSIGN_OR_RETURN(remote.options.timeout, ParseDuration("--timeout", timeout));
+  }
+  for (const auto& command : commands) {
+    if (command->chosen()) TD_RETURN_IF_ERROR(command->Run(remote));
+  }
+  return std::cout.flush() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "standard output");
+}
+
+int Main(int argc, char** argv) {
+  KeepFreedHeapMemory();
+  CLI::App app("The command line of tensord.", "tensorctl");
+  app.set_version_flag("--version", kVersion);
+  app.require_subcommand(1)->fallthrough();
+  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
+    return absl::StrCat("INVALID_ARGUMENT: ", error.what(), "\nRun with --help for the usage.\n");
+  });
+  std::string address = kDefaultAddress;
+  std::string timeout;
+  app.add_option("--server", address, "HOST:PORT or unix:PATH")
+      ->envname("TENSORD_ADDRESS")
+      ->capture_default_str();
+  app.add_option("--timeout", timeout, "The deadline of each call, such as 500ms. Default: none");
+  Commands commands;
+  AddStoreCommands(app, commands);
+  AddDetectCommand(app, commands);
+  AddOpCommands(app, commands);
+  AddBenchCommands(app, commands);
+  CLI11_PARSE(app, argc, argv);
+
+  absl::Status status;
+  try {
+    status = RunChosen(commands, address, timeout);
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("tensorctl is out of memory");
+  }
+  if (!status.ok()) std::cerr << status << "\n";
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::chrono::nanoseconds> ParseDuration(const char* flag, const std::string& text) {
+  absl::Duration duration;
+  if (!absl::ParseDuration(text, &duration) || duration <= absl::ZeroDuration() ||
+      duration > absl::Hours(24 * 365)) {
+    return Invalid(flag, ": expected a duration such as 2s or 500ms, got ", Quoted(text));
+  }
+  return absl::ToChronoNanoseconds(duration);
+}
+
+}  // namespace tensord::cli
+
+int main(int argc, char** argv) { return tensord::cli::Main(argc, argv); }

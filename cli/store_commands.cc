@@ -1,0 +1,167 @@
+// status, ls, rm, print, put and get.
+#include <iostream>
+
+#include <absl/strings/str_format.h>
+
+#include "tensord/cli/command.h"
+#include "tensord/cli/json.h"
+#include "tensord/cli/print_tensor.h"
+#include "tensord/cli/progress_bar.h"
+#include "tensord/formats/file.h"
+#include "tensord/formats/npy.h"
+#include "tensord/proto/convert.h"
+
+namespace tensord::cli {
+namespace {
+
+class Status final : public Command {
+ public:
+  explicit Status(CLI::App& parent) : Command(parent, "status", "Describe the server") {
+    app().add_flag("--json", json_, "Print JSON");
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    CallOptions options = remote.options;
+    options.timeout = options.timeout.value_or(std::chrono::seconds(5));
+    TD_ASSIGN_OR_RETURN(const v1::ServerInfoResponse info, remote.client.ServerInfo(options));
+    if (json_) {
+      std::cout << Json{{"version", info.version()},
+                        {"backend", info.backend()},
+                        {"device", info.device_name()},
+                        {"memory_used_bytes", info.memory_used_bytes()},
+                        {"memory_limit_bytes", info.memory_limit_bytes()},
+                        {"tensors", info.tensor_count()},
+                        {"boot_id", info.boot_id()}}
+                << "\n";
+      return absl::OkStatus();
+    }
+    std::cout << absl::StreamFormat(
+        "server   tensord %s at %s\nbackend  %s (%s)\nmemory   %s of %s\ntensors  %d\nboot id  "
+        "%s\n",
+        info.version(), remote.address, info.backend(), info.device_name(),
+        BytesText(info.memory_used_bytes()), BytesText(info.memory_limit_bytes()),
+        info.tensor_count(), info.boot_id());
+    return absl::OkStatus();
+  }
+
+ private:
+  bool json_ = false;
+};
+
+class List final : public Command {
+ public:
+  explicit List(CLI::App& parent) : Command(parent, "ls", "List the stored tensors") {
+    app().add_option("PREFIX", prefix_, "Only the names that start with this");
+    app().add_flag("--json", json_, "Print JSON");
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    TD_ASSIGN_OR_RETURN(const auto tensors, remote.client.List(prefix_, remote.options));
+    int width = 4;
+    for (const auto& info : tensors) width = std::max(width, static_cast<int>(info.name().size()));
+    Json listed = Json::array();
+    std::string table = absl::StrFormat("%-*s  %-5s %10s  SHAPE\n", width, "NAME", "TYPE", "SIZE");
+    for (const v1::TensorInfo& info : tensors) {
+      TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(info));
+      listed.push_back({{"name", info.name()},
+                        {"dtype", DTypeName(spec.dtype())},
+                        {"shape", spec.shape()},
+                        {"bytes", spec.bytes()}});
+      absl::StrAppendFormat(&table, "%-*s  %-5s %10s  %s\n", width, info.name(),
+                            DTypeName(spec.dtype()), BytesText(spec.bytes()),
+                            ShapeText(spec.shape()));
+    }
+    std::cout << (json_ ? Json{{"tensors", listed}}.dump() + "\n" : table);
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string prefix_;
+  bool json_ = false;
+};
+
+class Remove final : public Command {
+ public:
+  explicit Remove(CLI::App& parent) : Command(parent, "rm", "Delete stored tensors") {
+    app().add_option("NAME", names_, "The tensors")->required();
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    absl::Status first_error;
+    for (const std::string& name : names_)
+      first_error.Update(remote.client.Delete(name, remote.options));
+    return first_error;
+  }
+
+ private:
+  std::vector<std::string> names_;
+};
+
+class Print final : public Command {
+ public:
+  explicit Print(CLI::App& parent) : Command(parent, "print", "Show a stored tensor") {
+    app().add_option("NAME", name_, "The tensor")->required();
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    TD_ASSIGN_OR_RETURN(const std::string text, TensorText(remote, name_));
+    std::cout << text << "\n";
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string name_;
+};
+
+class Put final : public Command {
+ public:
+  explicit Put(CLI::App& parent) : Command(parent, "put", "Store a tensor from a file") {
+    app().add_option("NAME", name_, "Replaces any tensor of this name")->required();
+    app().add_option("FILE", path_, "A .npy file")->required();
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadNpy(path_));
+    ProgressBar bar;
+    return remote.client.Put(name_, tensor, bar.Watching(remote.options));
+  }
+
+ private:
+  std::string name_;
+  std::string path_;
+};
+
+class Get final : public Command {
+ public:
+  explicit Get(CLI::App& parent) : Command(parent, "get", "Write a stored tensor to a file") {
+    app().add_option("NAME", name_, "The tensor")->required();
+    app().add_option("-o,--output", path_, "A .npy file")->required();
+  }
+
+  absl::Status Run(const Remote& remote) override {
+    if (!formats::HasExtension(path_, ".npy")) {
+      return Invalid("-o: expected a path that ends in .npy, got ", Quoted(path_));
+    }
+    ProgressBar bar;
+    TD_ASSIGN_OR_RETURN(const HostTensor tensor,
+                        remote.client.Get(name_, bar.Watching(remote.options)));
+    return formats::WriteNpy(path_, tensor);
+  }
+
+ private:
+  std::string name_;
+  std::string path_;
+};
+
+}  // namespace
+
+void AddStoreCommands(CLI::App& app, Commands& commands) {
+  commands.push_back(std::make_unique<Status>(app));
+  commands.push_back(std::make_unique<List>(app));
+  commands.push_back(std::make_unique<Remove>(app));
+  commands.push_back(std::make_unique<Print>(app));
+  commands.push_back(std::make_unique<Put>(app));
+  commands.push_back(std::make_unique<Get>(app));
+}
+
+}  // namespace tensord::cli

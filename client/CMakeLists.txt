@@ -1,0 +1,3 @@
+tensord_library(client SOURCES client.cc detections.cc
+  PUBLIC tensord::proto
+  PRIVATE tensord::service)

@@ -1,0 +1,96 @@
+// The C++ client of tensord.
+//
+//   tensord::Client client("127.0.0.1:50051");
+//   tensord::v1::DetectRequest request;
+//   request.mutable_op()->set_head(tensord::v1::HEAD_YOLOV8);
+//   *request.mutable_op()->mutable_predictions() = tensord::Inline(std::move(head));
+//   absl::StatusOr<tensord::v1::DetectResponse> response = client.Detect(request);
+//
+// The requests and responses are the messages of tensord/v1/service.proto.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tensord/core/tensor.h"
+#include "tensord/v1/service.pb.h"
+
+namespace tensord {
+
+inline constexpr const char* kDefaultAddress = "127.0.0.1:50051";
+
+// Operands: a stored tensor, or one that is sent with the request.
+v1::Operand Stored(std::string name);
+v1::Operand Inline(HostTensor tensor);
+
+struct CallOptions {
+  // After this long the call fails with DEADLINE_EXCEEDED, and the server stops working on it.
+  std::optional<std::chrono::nanoseconds> timeout;
+  // For Put and Get: called on the calling thread after each chunk.
+  std::function<void(int64_t done_bytes, int64_t total_bytes)> progress;
+};
+
+// Thread-safe; the threads share one connection. An error has the server's code and message.
+class Client {
+ public:
+  template <typename Response>
+  using Future = std::future<absl::StatusOr<Response>>;
+
+  // HOST:PORT or unix:PATH. It connects at the first call, and again whenever it needs to.
+  explicit Client(const std::string& address = kDefaultAddress);
+  // Waits for the asynchronous calls in flight.
+  ~Client();
+  Client(Client&&) noexcept;
+  Client& operator=(Client&&) noexcept;
+
+  absl::StatusOr<v1::ServerInfoResponse> ServerInfo(const CallOptions& options = {}) const;
+
+  // These move tensors of any size, in chunks.
+  absl::Status Put(const std::string& name, const TensorSpec& spec, std::string_view bytes,
+                   const CallOptions& options = {}) const;
+  absl::Status Put(const std::string& name, const HostTensor& tensor,
+                   const CallOptions& options = {}) const;
+  absl::StatusOr<HostTensor> Get(const std::string& name, const CallOptions& options = {}) const;
+
+  // Some of a tensor's data. `spec` is that of the whole.
+  struct Parts {
+    TensorSpec spec;
+    std::string bytes;
+  };
+  absl::StatusOr<Parts> GetParts(const v1::GetRequest& request,
+                                 const CallOptions& options = {}) const;
+
+  absl::StatusOr<std::vector<v1::TensorInfo>> List(const std::string& prefix = "",
+                                                   const CallOptions& options = {}) const;
+  absl::StatusOr<TensorSpec> Stat(const std::string& name, const CallOptions& options = {}) const;
+  absl::Status Delete(const std::string& name, const CallOptions& options = {}) const;
+
+  // A request holds up to 2 GiB of inline tensors. Put larger ones first.
+  absl::StatusOr<v1::DetectResponse> Detect(const v1::DetectRequest& request,
+                                            const CallOptions& options = {}) const;
+  absl::StatusOr<v1::NmsResponse> Nms(const v1::NmsRequest& request,
+                                      const CallOptions& options = {}) const;
+  absl::StatusOr<v1::DecodeBoxesResponse> DecodeBoxes(const v1::DecodeBoxesRequest& request,
+                                                      const CallOptions& options = {}) const;
+  absl::StatusOr<v1::RunResponse> Run(const v1::RunRequest& request,
+                                      const CallOptions& options = {}) const;
+
+  // The same, without waiting. They use no thread of their own.
+  Future<v1::DetectResponse> DetectAsync(v1::DetectRequest request,
+                                         const CallOptions& options = {}) const;
+  Future<v1::NmsResponse> NmsAsync(v1::NmsRequest request, const CallOptions& options = {}) const;
+  Future<v1::DecodeBoxesResponse> DecodeBoxesAsync(v1::DecodeBoxesRequest request,
+                                                   const CallOptions& options = {}) const;
+  Future<v1::RunResponse> RunAsync(v1::RunRequest request, const CallOptions& options = {}) const;
+
+ private:
+  class Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace tensord

@@ -1,0 +1,16 @@
+// NumPy's .npy format, versions 1 to 3. NumPy has no bf16; ml_dtypes saves it as the type V2.
+#pragma once
+
+#include "tensord/core/tensor.h"
+
+namespace tensord::formats {
+
+// Big-endian and Fortran-order data are converted.
+absl::StatusOr<HostTensor> ParseNpy(std::string file);
+absl::StatusOr<HostTensor> ReadNpy(const std::string& path);
+
+// What comes before the data.
+std::string NpyHeader(const TensorSpec& spec);
+absl::Status WriteNpy(const std::string& path, const HostTensor& tensor);
+
+}  // namespace tensord::formats

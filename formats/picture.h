@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "tensord/core/status.h"
+
+namespace tensord::formats {
+
+using Rgb = std::array<uint8_t, 3>;
+
+struct Picture {
+  int width = 0;
+  int height = 0;
+  std::vector<Rgb> pixels;  // Line by line, from the top.
+};
+
+// PNG or JPEG. The pixels are as stored: an EXIF orientation is not applied.
+absl::StatusOr<Picture> ReadPicture(const std::string& path);
+absl::Status WritePng(const std::string& path, const Picture& picture);
+
+}  // namespace tensord::formats
