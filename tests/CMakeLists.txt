@@ -1,0 +1,27 @@
+find_package(GTest REQUIRED)
+
+# Test code is slow to optimise, and only the reference gains from it.
+function(tensord_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${arg_SOURCES})
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES LABELS ${name} TIMEOUT 900)
+endfunction()
+
+tensord_library(test_support
+  SOURCES support/op_test.cc support/random_heads.cc support/reference.cc support/scenes.cc
+  PUBLIC tensord::runtime GTest::gtest)
+
+tensord_test(kernels
+  SOURCES
+    kernels/box_ops_test.cc
+    kernels/detect_random_test.cc
+    kernels/detect_test.cc
+    kernels/nms_test.cc
+    kernels/portable_test.cc
+  LIBRARIES tensord::test_support)
+tensord_test(runtime SOURCES runtime/executor_test.cc LIBRARIES tensord::runtime)
+tensord_test(client SOURCES client/client_test.cc
+  LIBRARIES tensord::client tensord::rpc tensord::service)

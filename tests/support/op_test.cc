@@ -1,0 +1,129 @@
+#include "tensord/tests/support/op_test.h"
+
+#include <cmath>
+#include <cstdlib>
+
+#include "tensord/server/runtime/transfer.h"
+
+namespace tensord::test {
+namespace {
+
+using server::Device;
+using server::Lane;
+
+class GuardedLane final : public Lane {
+ public:
+  GuardedLane(server::Budget& budget, Lane& inner) : Lane(budget), inner_(inner) {}
+
+  kernels::Backend backend() const override { return inner_.backend(); }
+  CUstream_st* stream() const override { return inner_.stream(); }
+  void* zeroed() override { return inner_.zeroed(); }
+  kernels::StepReport& report() override { return inner_.report(); }
+  absl::Status Wait() override { return inner_.Wait(); }
+  void Recover() override { inner_.Recover(); }
+  absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
+    return inner_.Upload(destination, source, bytes);
+  }
+  absl::Status Download(void* destination, const server::Runs& source) override {
+    return inner_.Download(destination, source);
+  }
+
+ private:
+  static constexpr char kPoison = '\x7B';  // A huge float and a huge index.
+
+  absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
+    const std::string poison(bytes + 2 * kAlignment, kPoison);
+    TD_ASSIGN_OR_RETURN(kernels::Buffer buffer, inner_.Allocate(std::ssize(poison)));
+    TD_RETURN_IF_ERROR(inner_.Upload(buffer.get(), poison.data(), std::ssize(poison)));
+    void* data = static_cast<char*>(buffer.get()) + kAlignment;
+    const std::lock_guard lock(mutex_);
+    buffers_[data] = std::move(buffer);
+    return data;
+  }
+
+  void FreeRaw(void* data) override {
+    const std::lock_guard lock(mutex_);
+    const kernels::Buffer buffer = std::move(buffers_.extract(data).mapped());
+    std::string guards(2 * kAlignment, '\0');
+    ASSERT_OK(inner_.Download(
+        guards.data(), {buffer.get(), kAlignment, 2, buffer.get_deleter().bytes - kAlignment}));
+    ASSERT_OK(inner_.Wait());
+    EXPECT_EQ(guards.find_first_not_of(kPoison), std::string::npos) << "a write outside a buffer";
+  }
+
+  Lane& inner_;
+  std::mutex mutex_;
+  std::map<void*, kernels::Buffer> buffers_;
+};
+
+const absl::StatusOr<std::unique_ptr<Device>>& RealDevice(const std::string& backend) {
+  static auto* const opened = new std::map<std::string, absl::StatusOr<std::unique_ptr<Device>>>;
+  if (!opened->contains(backend)) opened->emplace(backend, server::OpenDevice(backend));
+  return opened->at(backend);
+}
+
+}  // namespace
+
+void OpTest::SetUp() {
+  const auto& real = RealDevice(GetParam());
+  if (absl::IsUnavailable(real.status()) && std::getenv("TENSORD_REQUIRE_GPU") == nullptr) {
+    GTEST_SKIP() << real.status();
+  }
+  ASSERT_OK(real);
+  static const server::Interrupt kNever;
+  inner_lane_ = (*real)->Acquire(kNever).value();
+  device_ = std::make_unique<Device>("guarded", (*real)->budget().limit());
+  device_->AddLane(std::make_unique<GuardedLane>(device_->budget(), *inner_lane_));
+}
+
+void OpTest::TearDown() {
+  if (device_ == nullptr) return;
+  EXPECT_EQ(device_->budget().used(), 0);
+}
+
+absl::StatusOr<Tensors> OpTest::Run(const std::string& op, const std::string& attributes,
+                                    const Tensors& inputs, const server::Interrupt& interrupt) {
+  auto holder = Parse<v1::Op>(absl::StrCat(op, " {", attributes, "}"));
+  google::protobuf::Message& message =
+      *v1::Op::GetReflection()->MutableMessage(&holder, v1::Op::descriptor()->FindFieldByName(op));
+  for (const auto& [name, tensor] : inputs) {
+    auto* operand = message.GetReflection()->MutableMessage(
+        &message, message.GetDescriptor()->FindFieldByName(name));
+    *dynamic_cast<v1::Operand&>(*operand).mutable_tensor() = ToProto(tensor);
+  }
+  server::Store store;
+  const server::Step step = {.op = &message, .all = server::Destination{.store = true}};
+  TD_ASSIGN_OR_RETURN(const auto outcome, Execute(*device_, store, {&step, 1}, interrupt));
+  Tensors outputs;
+  for (const auto& [name, spec] : outcome.stored) {
+    HostTensor& output = outputs[name] = Zeros(spec.dtype(), spec.shape());
+    TD_RETURN_IF_ERROR(ReadStored(*device_, *store.Find(name).value(), 0, output.bytes, {}));
+  }
+  return outputs;
+}
+
+testing::AssertionResult Matches(const HostTensor& actual, const HostTensor& expected,
+                                 double tolerance) {
+  const TensorSpec& spec = expected.spec;
+  if (actual.spec != spec) {
+    return testing::AssertionFailure()
+           << "expected " << spec.ToString() << ", got " << actual.spec.ToString();
+  }
+  for (int64_t i = 0; i < spec.elements(); ++i) {
+    const double got = NumberAt(actual.bytes.data(), spec.dtype(), i);
+    const double wanted = NumberAt(expected.bytes.data(), spec.dtype(), i);
+    if (got == wanted || std::abs(got - wanted) <= tolerance ||
+        (std::isnan(got) && std::isnan(wanted))) {
+      continue;
+    }
+    Shape at(spec.rank());
+    for (int64_t axis = spec.rank() - 1, rest = i; axis >= 0; rest /= spec.shape()[axis--]) {
+      at[axis] = rest % spec.shape()[axis];
+    }
+    return testing::AssertionFailure()
+           << "at " << ShapeText(at) << ": expected " << wanted << ", got " << got;
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace tensord::test
