@@ -14,6 +14,8 @@ import torch
 import torchvision
 from timing import Array, Row, Timer
 
+TABLES = ["heads", "dense", "hard", "methods"]
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
@@ -21,8 +23,8 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--tables",
         nargs="+",
-        choices=["heads", "dense", "hard"],
-        default=["heads", "dense", "hard"],
+        choices=TABLES,
+        default=TABLES,
     )
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--threads", type=int, default=1, help="on the CPU, for both sides (default: 1)")
@@ -59,9 +61,8 @@ def main() -> int:
     timer = Timer(options.op_timer, options.device, options.threads, options.seconds)
     checker = Timer(options.op_timer, "cpu", os.cpu_count() or 1, 0) if on_gpu else None
     hardware = torch.cuda.get_device_name() if on_gpu else f"the CPU, threads: {options.threads}"
-    print(
-        f"Microseconds on {hardware}; torchvision {torchvision.__version__}, OpenCV {cv2.__version__}"
-    )
+    print(f"Microseconds on {hardware}")
+    print(f"torchvision {torchvision.__version__}, OpenCV {cv2.__version__}")
 
     agrees = True
     if "heads" in options.tables:
@@ -78,9 +79,10 @@ def main() -> int:
         )
     if "dense" in options.tables:
         agrees &= print_table(dense.COLUMNS, dense.dense_rows(timer, checker, options.boxes))
-    if "hard" in options.tables:
-        columns = ["Scene", *(f"{count:,}" for count in options.boxes), "Answers"]
-        agrees &= print_table(columns, dense.hard_rows(timer, checker, options.boxes))
+    for table, cases in (("hard", dense.HARD_CASES), ("methods", dense.METHOD_CASES)):
+        if table in options.tables:
+            columns = ["Case", *(f"{count:,}" for count in options.boxes), "Answers"]
+            agrees &= print_table(columns, dense.case_rows(timer, checker, cases, options.boxes))
     for process in filter(None, (timer, checker)):
         process.close()
     return 0 if agrees else 1

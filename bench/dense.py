@@ -1,6 +1,7 @@
 """Suppression of many boxes: the usual scene, and the hard ones."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -51,22 +52,58 @@ def all_sizes(count: int) -> Scene:
     return scene_of(random.uniform(0, side, (count, 2)), sizes, random.random(count))
 
 
-HARD_SCENES: dict[str, Callable[[int], Scene]] = {
-    "One pile of identical boxes": identical,
-    "One pile of jittered boxes": lambda count: clusters(count, count),
-    "Piles of 1,000": lambda count: clusters(count, 1000),
-    "A chain: each overlaps the next": chain,
-    "A chain: each overlaps the next 100": partial(chain, width=900),
-    "Sizes from 1 px to the whole image": all_sizes,
-    "Equal scores": lambda count: clusters(count) | {"scores": np.ones(count, np.float32)},
-    "5,000 classes in one pile": lambda count: (
-        clusters(count, count) | {"classes": np.random.default_rng(0).integers(5000, size=count)}
+def equal_scores(count: int) -> Scene:
+    return clusters(count) | {"scores": np.ones(count, np.float32)}
+
+
+def many_classes(count: int) -> Scene:
+    return clusters(count, count) | {"classes": np.random.default_rng(0).integers(5000, size=count)}
+
+
+def rotated(count: int) -> Scene:
+    scene = clusters(count)
+    low, high = np.hsplit(scene["boxes"], 2)
+    angles = np.random.default_rng(0).normal(0.5, 0.1, (count, 1))
+    return scene | {"boxes": np.hstack([(low + high) / 2, high - low, angles]).astype(np.float32)}
+
+
+@dataclass
+class Case:
+    name: str
+    make: Callable[[int], Scene]
+    attributes: str = ""
+    most: int = 2**31
+
+
+HARD_CASES = [
+    Case("One pile of identical boxes", identical),
+    Case("One pile of jittered boxes", lambda count: clusters(count, count)),
+    Case("Piles of 1,000", partial(clusters, reports=1000)),
+    Case("A chain: each overlaps the next", chain),
+    Case("A chain: each overlaps the next 100", partial(chain, width=900)),
+    Case("Sizes from 1 px to the whole image", all_sizes),
+    Case("Equal scores", equal_scores),
+    Case("5,000 classes in one pile", many_classes),
+]
+METHOD_CASES = [
+    Case("Fast", clusters, "suppression: SUPPRESSION_FAST"),
+    Case(
+        "Merge, over the smaller box",
+        clusters,
+        "suppression: SUPPRESSION_MERGE overlap: OVERLAP_IOS",
     ),
-}
+    Case("Rotated", rotated, "box_format: BOX_FORMAT_CXCYWHA"),
+    Case(
+        "Soft, Gaussian",
+        clusters,
+        "suppression: SUPPRESSION_SOFT_GAUSSIAN score_threshold {value: 0.05}",
+        100_000,
+    ),
+]
 
 
-def run(timer: Timer, scene: Scene) -> tuple[Timed, Array]:
-    timed = timer.ours("nms", "", scene, OUTPUTS)
+def run(timer: Timer, scene: Scene, attributes: str = "") -> tuple[Timed, Array]:
+    timed = timer.ours("nms", attributes, scene, OUTPUTS)
     return timed, timed.outputs["indices"][0, : timed.outputs["counts"][0]]
 
 
@@ -94,14 +131,19 @@ def dense_rows(timer: Timer, other: Timer | None, counts: Sequence[int]) -> Iter
         yield Row(cells, agrees)
 
 
-def hard_rows(timer: Timer, other: Timer | None, counts: Sequence[int]) -> Iterator[Row]:
-    for name, make in HARD_SCENES.items():
-        cells, agrees = [name], True
+def case_rows(
+    timer: Timer, other: Timer | None, cases: Sequence[Case], counts: Sequence[int]
+) -> Iterator[Row]:
+    for case in cases:
+        cells, agrees = [case.name], True
         for count in counts:
-            scene = make(count)
-            ours, kept = run(timer, scene)
+            if count > case.most:
+                cells.append("not run")
+                continue
+            scene = case.make(count)
+            ours, kept = run(timer, scene, case.attributes)
             cells.append(f"{ours.median_us:,.0f}")
-            agrees &= other is None or np.array_equal(kept, run(other, scene)[1])
+            agrees &= other is None or np.array_equal(kept, run(other, scene, case.attributes)[1])
         verdict = (
             f"{'agree' if agrees else 'DIFFER'} with the CPU back end" if other else "not checked"
         )

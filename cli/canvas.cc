@@ -6,7 +6,6 @@
 
 #include <stb_truetype.h>
 
-// NOLINTNEXTLINE(readability-identifier-naming): CMake's tensord_embed names it.
 extern "C" const unsigned char tensord_font_begin[];
 
 namespace tensord::cli {

@@ -10,7 +10,6 @@
 #include "tensord/formats/file.h"
 #include "tensord/formats/npy.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming): CMake's tensord_embed names them.
 extern "C" const char tensord_descriptors_begin[], tensord_descriptors_end[];
 
 namespace tensord::cli {

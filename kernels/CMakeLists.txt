@@ -6,6 +6,7 @@ tensord_library(kernels
     detect/heads.cc
     detect/plan.cc
     detect/scan_cpu.cc
+    detect/scan_squeezedet_cpu.cc
     detect/score_filter_cpu.cc
     nms/nms.cc
     suppress/box_index_cpu.cc
@@ -21,6 +22,9 @@ target_compile_definitions(tensord_kernels PUBLIC TENSORD_WITH_CUDA=$<BOOL:${TEN
 target_compile_options(tensord_kernels PUBLIC
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
   $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --expt-relaxed-constexpr>)
+
+# Lets loops with comparisons vectorise. It changes no result.
+target_compile_options(tensord_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-trapping-math>)
 
 if(TENSORD_WITH_CUDA)
   target_sources(tensord_kernels PRIVATE

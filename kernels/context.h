@@ -48,13 +48,13 @@ using Buffer = std::unique_ptr<void, BufferDeleter>;
 class Context {
  public:
   static constexpr int64_t kAlignment = 256;
-  static constexpr int64_t kZeroedBytes = 8192;
+  static constexpr int64_t kZeroedBytes = 65536;
 
   virtual ~Context() = default;
 
   virtual Backend backend() const = 0;
-  // Null on the CPU.
-  virtual CUstream_st* stream() const = 0;
+  // Null on the CPU. Asking for it marks the context busy, so ask again after each FinishStep.
+  virtual CUstream_st* stream() = 0;
 
   // Aligned to kAlignment, with arbitrary contents. Thread-safe.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;

@@ -13,7 +13,7 @@
 #include <cuda_fp16.h>
 #define TD_PORTABLE __host__ __device__ __forceinline__
 #else
-#define TD_PORTABLE inline
+#define TD_PORTABLE __attribute__((always_inline)) inline
 #endif
 
 namespace tensord::kernels {
@@ -79,6 +79,8 @@ TD_PORTABLE float Exp(float x) {
   const uint32_t half = biased >> 1;
   return series * std::bit_cast<float>(half << 23) * std::bit_cast<float>((biased - half) << 23);
 }
+
+TD_PORTABLE float Sigmoid(float x) { return 1 / (1 + Exp(-x)); }
 
 // An f32, f16 or bf16 buffer, read as f32.
 struct Floats {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace tensord::kernels {
 
@@ -11,6 +12,14 @@ inline constexpr unsigned kAllLanes = ~0U;
 __device__ inline int Lane() { return threadIdx.x % kWarp; }
 __device__ inline int WarpIndex() { return threadIdx.x / kWarp; }
 __device__ inline unsigned LanesBelow() { return (1U << Lane()) - 1; }
+
+#if __CUDA_ARCH__ >= 800
+template <typename T>
+constexpr bool kReducesInOneStep = std::is_integral_v<T> && sizeof(T) == 4;
+#else
+template <typename T>
+constexpr bool kReducesInOneStep = false;
+#endif
 
 // Every lane gets the result.
 template <typename T, typename Combine>
@@ -23,12 +32,29 @@ __device__ T WarpReduce(T value, Combine combine) {
 
 template <typename T>
 __device__ T WarpMin(T value) {
-  return WarpReduce(value, [](T a, T b) { return b < a ? b : a; });
+  if constexpr (kReducesInOneStep<T>) {
+    return __reduce_min_sync(kAllLanes, value);
+  } else {
+    return WarpReduce(value, [](T a, T b) { return b < a ? b : a; });
+  }
 }
 
 template <typename T>
 __device__ T WarpMax(T value) {
-  return WarpReduce(value, [](T a, T b) { return a < b ? b : a; });
+  if constexpr (kReducesInOneStep<T>) {
+    return __reduce_max_sync(kAllLanes, value);
+  } else {
+    return WarpReduce(value, [](T a, T b) { return a < b ? b : a; });
+  }
+}
+
+template <typename T>
+__device__ T WarpSum(T value) {
+  if constexpr (kReducesInOneStep<T>) {
+    return __reduce_add_sync(kAllLanes, value);
+  } else {
+    return WarpReduce(value, [](T a, T b) { return a + b; });
+  }
 }
 
 __device__ inline uint32_t WarpInclusiveSum(uint32_t value) {
@@ -57,9 +83,8 @@ __device__ inline uint32_t BlockInclusiveSum(uint32_t value, uint32_t (&shared)[
   if (Lane() == kWarp - 1) shared[WarpIndex()] = value;
   __syncthreads();
   const uint32_t own = shared[Lane()];
-  const uint32_t sums = WarpInclusiveSum(own);
-  total = __shfl_sync(kAllLanes, sums, kWarp - 1);
-  return value + __shfl_sync(kAllLanes, sums - own, WarpIndex());
+  total = WarpSum(own);
+  return value + WarpSum(Lane() < WarpIndex() ? own : 0);
 }
 
 // Sorts one value per thread, ascending. Threads from `count` on must hold the largest value.
@@ -116,7 +141,7 @@ __device__ inline void AwaitPreviousKernel() {
 #endif
 }
 
-// Launches a kernel that calls AwaitPreviousKernel() before it touches global memory.
+// Launches a kernel that calls AwaitPreviousKernel() before it touches what that kernel does.
 template <auto Kernel, typename... Arguments>
 cudaError_t LaunchEarly(dim3 blocks, int threads, cudaStream_t stream,
                         const Arguments&... arguments) {

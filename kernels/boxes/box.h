@@ -56,7 +56,8 @@ TD_PORTABLE Quad FromCorners(const Box& box, BoxFormat format) {
 }
 
 TD_PORTABLE bool IsFinite(const Box& box) {
-  return IsFinite(box.x1) && IsFinite(box.y1) && IsFinite(box.x2) && IsFinite(box.y2);
+  // Zero times an infinity or a NaN is a NaN. This form has no branch.
+  return (box.x1 * 0 + box.y1 * 0) + (box.x2 * 0 + box.y2 * 0) == 0;
 }
 
 // Puts flipped corners in order. A NaN stays where it is.

@@ -29,8 +29,9 @@ struct BoxCoder {
   }
 
   TD_PORTABLE float Growth(float delta) const {
-    if (coding == Coding::kSqueezeDet && delta >= 1) return delta * 2.71828183F;
-    return Exp(Min(delta, max_size_delta));
+    const float clamped = Min(delta, max_size_delta);
+    const float exponential = Exp(clamped);
+    return coding == Coding::kSqueezeDet && clamped >= 1 ? clamped * 2.71828183F : exponential;
   }
 };
 

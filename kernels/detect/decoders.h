@@ -28,11 +28,14 @@ struct HeadData {
   int32_t anchors = 0;
   int32_t classes = 0;
   int32_t extras = 0;
-  int32_t cells = 0;
+  int32_t cells = 0;  // These two for SqueezeDet: H * W, and K.
+  int32_t shapes = 0;
   BoxCoder coder;
   Lookup<ImageMap> maps;  // For the heads that map boxes before suppression.
 
   static constexpr int32_t kFirstClass = 0;  // 1 skips a background class.
+  // The best class is the one with the largest stored value, so only its score is needed.
+  static constexpr bool kRanksByValue = true;
 
   // The order in which to visit anchors, so that neighbouring threads read neighbouring values.
   TD_PORTABLE static int32_t AnchorAt(int32_t item) { return item; }
@@ -102,6 +105,8 @@ struct YoloObbDecoder : YoloDecoder {
 
 // [B, A, 5+C]
 struct Yolov5Decoder : HeadData {
+  static constexpr bool kRanksByValue = false;
+
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
     const int64_t first = Flat(image, anchor) * (5 + classes);
     return {.first = first + 5, .confidence = predictions[first + 4]};
@@ -141,23 +146,19 @@ struct SsdDecoder : HeadData {
 
 // [B, K(C+5), H, W]: K * C logits, K confidences, then K * 4 deltas. An anchor is cell * K + k.
 struct SqueezeDetDecoder : HeadData {
-  TD_PORTABLE int32_t Shapes() const { return anchors / cells; }
-
-  TD_PORTABLE int32_t AnchorAt(int32_t item) const {
-    return item % cells * Shapes() + item / cells;
-  }
+  TD_PORTABLE int32_t AnchorAt(int32_t item) const { return item % cells * shapes + item / cells; }
 
   // The place of the anchor's first value in a group of channels that has `values` per anchor.
   TD_PORTABLE int64_t Place(int image, int32_t anchor, int32_t values_before,
                             int32_t values) const {
     return (Flat(image, 0) * (classes + 5) + int64_t{anchors} * values_before) +
-           int64_t{anchor % Shapes()} * values * cells + anchor / Shapes();
+           int64_t{anchor % shapes} * values * cells + anchor / shapes;
   }
 
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
     const float logit = predictions[Place(image, anchor, classes, 1)];
     Row row = WithSoftmax({Place(image, anchor, 0, classes), cells}, classes);
-    row.confidence = 1 / (1 + Exp(-logit));
+    row.confidence = Sigmoid(logit);
     return row;
   }
 

@@ -27,6 +27,14 @@ absl::Status ScanRows(Context& context, const Candidates& candidates,
   return absl::OkStatus();
 }
 
+absl::Status ScanSqueezeDet(Context& context, const Candidates& candidates,
+                            const HeadScanner<SqueezeDetDecoder>& scanner) {
+  if (context.backend() != Backend::kCpu || candidates.multi_label)
+    return RunScanner(context, candidates, scanner);
+  ScanSqueezeDetCpu(candidates, scanner);
+  return absl::OkStatus();
+}
+
 absl::Status ScanHead(Context& context, Head head, const HeadData& data, Lookup<float> min_score,
                       const Candidates& candidates) {
   switch (head) {
@@ -41,7 +49,7 @@ absl::Status ScanHead(Context& context, Head head, const HeadData& data, Lookup<
     case Head::kYolov5:
       return RunScanner(context, candidates, HeadScanner<Yolov5Decoder>{{data}, min_score});
     case Head::kSqueezeDet:
-      return RunScanner(context, candidates, HeadScanner<SqueezeDetDecoder>{{data}, min_score});
+      return ScanSqueezeDet(context, candidates, {{data}, min_score});
     case Head::kRcnn:
       return RunScanner(context, candidates, HeadScanner<RcnnDecoder>{{data}, min_score});
     case Head::kDetr:
@@ -58,6 +66,7 @@ HeadData DataOf(const DetectPlan& plan, const DetectInputs& inputs) {
           .classes = plan.layout.labels,
           .extras = static_cast<int32_t>(plan.shape.extras),
           .cells = static_cast<int32_t>(plan.shape.cells),
+          .shapes = static_cast<int32_t>(plan.shape.anchors / Max<int64_t>(plan.shape.cells, 1)),
           .coder = plan.coder};
 }
 

@@ -46,18 +46,19 @@ struct HeadScanner {
     float best = -kInfinity;
     int32_t best_label = Decoder::kFirstClass;
     for (int32_t label = Decoder::kFirstClass; label < decoder.classes; ++label) {
-      const float score = decoder.Score(row, label);
-      if (Outscores(score, best)) {
-        best = score;
+      const float value =
+          Decoder::kRanksByValue ? decoder.Value(row, label) : decoder.Score(row, label);
+      if (Outscores(value, best)) {
+        best = value;
         best_label = label;
       }
     }
-    Offer(candidates, image, anchor, best_label, best, sink);
+    Offer(candidates, image, anchor, best_label, decoder.Score(row, best_label), sink);
   }
 };
 
-// Scans that give the same candidates as RunScanner, for the layouts whose scores are stored as
-// they are. They read the scores with wide loads and do nothing else for those below the threshold.
+// Faster scans that give the same candidates as RunScanner. Those of planes and rows read the
+// scores with wide loads, and do nothing else for the ones below the threshold.
 
 template <typename Decoder>
 void ScanPlanesCpu(const Candidates& candidates, const HeadScanner<Decoder>& scanner);
@@ -68,5 +69,8 @@ absl::Status ScanPlanesCuda(Context& context, const Candidates& candidates,
 void ScanRowsCpu(const Candidates& candidates, const HeadScanner<SsdDecoder>& scanner);
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner);
+
+// For the best class only.
+void ScanSqueezeDetCpu(const Candidates& candidates, const HeadScanner<SqueezeDetDecoder>& scanner);
 
 }  // namespace tensord::kernels

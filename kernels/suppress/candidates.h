@@ -18,7 +18,8 @@ TD_PORTABLE uint32_t KeyIndex(Key key) { return ~static_cast<uint32_t>(key); }
 // The most candidates that all the images of one call may be able to have.
 inline constexpr int64_t kMaxCandidates = (int64_t{1} << 31) - (int64_t{1} << 25);
 
-struct Tally {
+// A cache line each, since atomic additions to one line queue up.
+struct alignas(128) Tally {
   uint32_t candidates;  // Found; those beyond the capacity were not stored.
   uint32_t invalid;
 };

@@ -47,15 +47,14 @@ __global__ void __launch_bounds__(kThreads)
 
 absl::Status MergeDropped(Context& context, const Rule& rule, const BoxTree& tree, Box* merged) {
   const int32_t total = tree.ranking.total;
-  cudaStream_t stream = context.stream();
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(merged, tree.ranking.boxes, total * sizeof(Box),
-                                                cudaMemcpyDeviceToDevice, stream)));
+                                                cudaMemcpyDeviceToDevice, context.stream())));
   // A step stays short even if each of its boxes has to look at all the others.
   const int64_t step = RoundUp((int64_t{1} << 36) / total, Ranking::kAlignment);
   for (int64_t first = 0; first < total; first += step) {
     if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
     const int64_t blocks = Min(step, total - first) / (kThreads / kWarp);
-    MergeKernel<<<blocks, kThreads, 0, stream>>>(tree, rule, first, merged);
+    MergeKernel<<<blocks, kThreads, 0, context.stream()>>>(tree, rule, first, merged);
     TD_RETURN_IF_ERROR(LaunchStatus());
   }
   return absl::OkStatus();

@@ -59,7 +59,7 @@ struct SelectionWriter {
   }
 
   // `survivors` may exceed the rows. `class_capped`: the cap per class removed one.
-  TD_PORTABLE void Summary(const Rule& rule, int image, Tally tally, int32_t survivors,
+  TD_PORTABLE void Summary(const Rule& rule, int image, const Tally& tally, int32_t survivors,
                            bool class_capped) const {
     out.counts[image] = Min(survivors, rows);
     out.invalid[image] = static_cast<int32_t>(tally.invalid);

@@ -43,12 +43,10 @@ absl::StatusOr<bool> TryBlocks(Context& context, const SuppressProblem& problem,
                                bool only_count, int32_t& capacity) {
   StepReport& report = context.report();
   report.unfinished = 0;
-  {
-    ScanMemory memory;
-    TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, true));
-    TD_RETURN_IF_ERROR(scan(memory.candidates()));
-    TD_RETURN_IF_ERROR(LaunchBlockSuppression(context, problem, memory.candidates(), only_count));
-  }  // Releasing the memory overlaps with the kernels.
+  ScanMemory memory;
+  TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, true));
+  TD_RETURN_IF_ERROR(scan(memory.candidates()));
+  TD_RETURN_IF_ERROR(LaunchBlockSuppression(context, problem, memory.candidates(), only_count));
   TD_RETURN_IF_ERROR(context.FinishStep());
   if (report.unfinished == 0) return true;
   capacity = static_cast<int32_t>(

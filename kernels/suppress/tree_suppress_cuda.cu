@@ -126,8 +126,7 @@ __device__ bool Poll(const Work& work, int32_t rank, uint32_t& pending) {
 }
 
 struct Shared {
-  Box boxes[kRanksPerBlock];
-  alignas(16) int32_t groups[kRanksPerBlock];
+  SharedBoxes<kRanksPerBlock> own;
   uint32_t rivals[kBlockWords][kRanksPerBlock];
   Verdicts verdicts[kBlockWords];
   uint32_t block;
@@ -139,8 +138,9 @@ __device__ Verdicts SettleBlock(Shared& shared, bool beaten, bool waiting) {
   const int warp = WarpIndex();
   while (true) {
     bool waits_here = false;
-    for (int word = 0; word < warp; ++word) {
-      const uint32_t rivals = shared.rivals[word][threadIdx.x];
+#pragma unroll
+    for (int word = 0; word < kBlockWords - 1; ++word) {
+      const uint32_t rivals = word < warp ? shared.rivals[word][threadIdx.x] : 0;
       beaten |= (rivals & shared.verdicts[word].kept) != 0;
       waits_here |= (rivals & ~shared.verdicts[word].dropped) != 0;
     }
@@ -171,8 +171,7 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   const int32_t rank = first_rank + threadIdx.x;
   const int warp = WarpIndex();
   const int32_t position = work.tree.positions[rank];
-  const Box box = shared.boxes[threadIdx.x] = ranking.boxes[rank];
-  const int32_t group = shared.groups[threadIdx.x] = ranking.groups[rank];
+  shared.own.Set(threadIdx.x, work.rule, ranking.boxes[rank], ranking.groups[rank]);
   const NodeState own_state = work.tree.State(0, position / kWarp) >> position % kWarp;
   Verdicts verdicts = {__ballot_sync(kAllLanes, own_state & 1),
                        __ballot_sync(kAllLanes, own_state >> 32 & 1)};
@@ -184,17 +183,14 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   const bool fast = work.rule.method == Suppression::kFast;
   bool beaten = fast && list.size > 0;
   for (int word = 0; word <= warp; ++word) {
-    const int first = word * kWarp;
-    uint32_t rivals = 0;
-    if (undecided()) {
-      rivals = FilterBits(
-          NearbyMask(work.rule, box, group, shared.boxes + first, shared.groups + first) &
-              (word == warp ? LanesBelow() : kAllLanes),
-          [&](int i) {
-            return Overlaps<kRotated>(work.rule, ranking, first_rank + first + i,
-                                      shared.boxes[first + i], rank, box);
-          });
-    }
+    const auto test = [&](int i) {
+      return Overlaps<kRotated>(work.rule, ranking, first_rank + i, shared.own.boxes[i], rank,
+                                shared.own.boxes[threadIdx.x]);
+    };
+    const uint32_t rivals =
+        undecided() ? FindRivals<kRotated>(work.rule, shared.own, threadIdx.x, shared.own, word,
+                                           word == warp ? LanesBelow() : kAllLanes, test)
+                    : 0;
     shared.rivals[word][threadIdx.x] = rivals;
     beaten |= fast && rivals != 0;
   }
@@ -216,8 +212,8 @@ __global__ void __launch_bounds__(kRanksPerBlock)
       const int lane = __ffs(lanes) - 1;
       const int thread = warp * kWarp + lane;
       ListState found;
-      const bool lost = SearchAgain<kRotated>(work, first_rank + thread, shared.boxes[thread],
-                                              shared.groups[thread], found);
+      const bool lost = SearchAgain<kRotated>(work, first_rank + thread, shared.own.boxes[thread],
+                                              shared.own.groups[thread], found);
       if (Lane() == lane) {
         beaten = lost;
         list = found;
@@ -238,16 +234,17 @@ __global__ void __launch_bounds__(kRanksPerBlock)
 template <bool kRotated>
 absl::Status DecideAll(Context& context, const Work& work) {
   const int32_t total = work.tree.ranking.total;
-  cudaStream_t stream = context.stream();
   StepReport& report = context.report();
-  ListRivals<kRotated><<<total / (256 / kWarp), 256, 0, stream>>>(work);
+  ListRivals<kRotated><<<total / (256 / kWarp), 256, 0, context.stream()>>>(work);
   while (true) {
     report.unfinished = 0;
-    Decide<kRotated><<<total / kRanksPerBlock, kRanksPerBlock, 0, stream>>>(work, &report);
+    Decide<kRotated>
+        <<<total / kRanksPerBlock, kRanksPerBlock, 0, context.stream()>>>(work, &report);
     TD_RETURN_IF_ERROR(LaunchStatus());
     TD_RETURN_IF_ERROR(context.FinishStep());
     if (report.unfinished == 0) return absl::OkStatus();
-    TD_RETURN_IF_ERROR(CudaStatus(cudaMemsetAsync(work.control, 0, sizeof(Control), stream)));
+    TD_RETURN_IF_ERROR(
+        CudaStatus(cudaMemsetAsync(work.control, 0, sizeof(Control), context.stream())));
   }
 }
 

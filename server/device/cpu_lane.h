@@ -10,7 +10,7 @@ class CpuLane : public Lane {
   using Lane::Lane;
 
   kernels::Backend backend() const override { return kernels::Backend::kCpu; }
-  CUstream_st* stream() const override { return nullptr; }
+  CUstream_st* stream() override { return nullptr; }
   void* zeroed() override { return nullptr; }
   kernels::StepReport& report() override { return report_; }
 

@@ -34,11 +34,14 @@ class CudaLane final : public Lane {
     TD_RETURN_IF_ERROR(CudaStatus(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)));
     TD_RETURN_IF_ERROR(CudaStatus(cudaHostAlloc(&host_, sizeof(HostMemory), cudaHostAllocMapped)));
     TD_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&zeroed_, kZeroedBytes)));
-    return CudaStatus(cudaMemsetAsync(zeroed_, 0, kZeroedBytes, stream_));
+    return CudaStatus(cudaMemsetAsync(zeroed_, 0, kZeroedBytes, stream()));
   }
 
   kernels::Backend backend() const override { return kernels::Backend::kCuda; }
-  CUstream_st* stream() const override { return stream_; }
+  CUstream_st* stream() override {
+    busy_ = true;
+    return stream_;
+  }
   void* zeroed() override { return zeroed_; }
   kernels::StepReport& report() override { return host().report; }
   std::span<char> staging() override { return host().staging; }
@@ -49,23 +52,26 @@ class CudaLane final : public Lane {
   }
 
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
-    return CudaStatus(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream_));
+    return CudaStatus(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream()));
   }
 
   absl::Status Download(void* destination, const Runs& source) override {
     if (source.count == 1 || source.bytes == source.stride) {
       return CudaStatus(cudaMemcpyAsync(destination, source.first, source.bytes * source.count,
-                                        cudaMemcpyDeviceToHost, stream_));
+                                        cudaMemcpyDeviceToHost, stream()));
     }
     return CudaStatus(cudaMemcpy2DAsync(destination, source.bytes, source.first, source.stride,
                                         source.bytes, source.count, cudaMemcpyDeviceToHost,
-                                        stream_));
+                                        stream()));
   }
 
-  absl::Status Wait() override { return CudaStatus(cudaStreamSynchronize(stream_)); }
+  // Even on an idle stream, synchronising takes a twentieth of a small request's time.
+  absl::Status Wait() override {
+    return busy_.exchange(false) ? CudaStatus(cudaStreamSynchronize(stream_)) : absl::OkStatus();
+  }
 
   void Recover() override {
-    CudaStatus(cudaMemsetAsync(zeroed_, 0, kZeroedBytes, stream_)).IgnoreError();
+    CudaStatus(cudaMemsetAsync(zeroed_, 0, kZeroedBytes, stream())).IgnoreError();
     Lane::Recover();
   }
 
@@ -74,7 +80,7 @@ class CudaLane final : public Lane {
 
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
     void* data = nullptr;
-    TD_RETURN_IF_ERROR(CudaStatus(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream_)));
+    TD_RETURN_IF_ERROR(CudaStatus(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream())));
     return data;
   }
 
@@ -87,6 +93,7 @@ class CudaLane final : public Lane {
   const int ordinal_;
   const Pool pool_;
   cudaStream_t stream_ = nullptr;
+  std::atomic<bool> busy_ = false;
   void* host_ = nullptr;
   void* zeroed_ = nullptr;
 };

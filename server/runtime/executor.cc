@@ -81,9 +81,10 @@ class Run {
     if (value.kind == OutputSpec::kOptionalRows && to.name.empty()) return absl::OkStatus();
     const auto bytes =
         static_cast<size_t>(kernels::RoundUp(value.view.spec.bytes(), Lane::kAlignment));
-    const bool only_for_host =
-        (to.fetch || value.counts_rows) && !to.store && value.last_step == value.first_step;
-    if (!only_for_host || bytes >= staging_.size()) return Allocate(value);
+    const bool stays_on_device = to.store || value.last_step != value.first_step;
+    // The host reads it, or it is discarded and too small to be worth an allocation.
+    const bool suits_staging = to.fetch || value.counts_rows || bytes <= Lane::kAlignment;
+    if (stays_on_device || !suits_staging || bytes >= staging_.size()) return Allocate(value);
     value.view.data = staging_.data();
     value.in_staging = true;
     staging_ = staging_.subspan(bytes);

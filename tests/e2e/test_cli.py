@@ -117,22 +117,37 @@ def test_bench_counts_requests_and_leaves_nothing(cpu_server, command):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (["detect", "absent", "--head=yolov8"], "NOT_FOUND: detect: predictions: no tensor is stored under the name 'absent'"),
+        (
+            ["detect", "absent", "--head=yolov8"],
+            "NOT_FOUND: detect: predictions: no tensor is stored under the name 'absent'",
+        ),
         (["detect", "absent.npy", "--head=yolov8"], "NOT_FOUND: 'absent.npy'"),
-        (["detect", "1.5", "--head=yolov8"], "INVALID_ARGUMENT: detect: yolov8: predictions: expected the shape"),
+        (
+            ["detect", "1.5", "--head=yolov8"],
+            "INVALID_ARGUMENT: detect: yolov8: predictions: expected the shape",
+        ),
         (FACE[:3], "INVALID_ARGUMENT: detect: ssd: anchors: expected a tensor, got none"),
         ([*FACE[:2], "--head=yolo"], "INVALID_ARGUMENT: --head: expected yolov8|yolov5|"),
-        ([*FACE, "--score-threshold=nan"], "INVALID_ARGUMENT: detect: ssd: score_threshold: expected a finite"),
-        ([*FACE, "--max-detections=many"], "INVALID_ARGUMENT: --max-detections: expected INTEGER|none, got 'many'"),
+        (
+            [*FACE, "--score-threshold=nan"],
+            "INVALID_ARGUMENT: detect: ssd: score_threshold: expected a finite",
+        ),
+        (
+            [*FACE, "--max-detections=many"],
+            "INVALID_ARGUMENT: --max-detections: expected INTEGER|none, got 'many'",
+        ),
         ([*FACE, "--image-size=512"], "INVALID_ARGUMENT: --image-size: expected WxH, got '512'"),
         ([*FACE, "--colour"], "INVALID_ARGUMENT: "),
         ([*FACE, "--draw", ASTRONAUT / "head.npy", "-o", "x.png"], "INVALID_ARGUMENT: "),
-        ([*FACE, "--image-size=9x9", "--draw", ASTRONAUT / "photo.jpg", "-o", "x.png"], "INVALID_ARGUMENT: --draw: expected a photo of 9x9"),
+        (
+            [*FACE, "--image-size=9x9", "--draw", ASTRONAUT / "photo.jpg", "-o", "x.png"],
+            "INVALID_ARGUMENT: --draw: expected a photo of 9x9",
+        ),
         (["bench", *FACE[:3]], "INVALID_ARGUMENT: detect: ssd: anchors"),
         (["bench", "ping", "--duration=2"], "INVALID_ARGUMENT: --duration"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
-)  # fmt: skip
+)
 def test_an_error_names_its_code_and_cause(cpu_server, command, message):
     assert cpu_server.error(*command).startswith(message)
 

@@ -56,9 +56,12 @@ Survivors Reference(const std::vector<DecodedAnchor>& anchors, const v1::DetectO
   for (const DecodedAnchor& anchor : anchors) {
     std::vector<Candidate> offered = anchor.by_class;
     if (!multi_label && !offered.empty()) {
+      const auto value = [&](const Candidate& c) {
+        return anchor.logits.empty() ? c.score : anchor.logits[c.class_id];
+      };
       offered = {*std::max_element(
-          offered.begin(), offered.end(), [](const Candidate& a, const Candidate& b) {
-            return !std::isnan(a.score) && (std::isnan(b.score) || a.score < b.score);
+          offered.begin(), offered.end(), [&](const Candidate& a, const Candidate& b) {
+            return !std::isnan(value(a)) && (std::isnan(value(b)) || value(a) < value(b));
           })};
     }
     const bool gated =

@@ -16,7 +16,7 @@ class GuardedLane final : public Lane {
   GuardedLane(server::Budget& budget, Lane& inner) : Lane(budget), inner_(inner) {}
 
   kernels::Backend backend() const override { return inner_.backend(); }
-  CUstream_st* stream() const override { return inner_.stream(); }
+  CUstream_st* stream() override { return inner_.stream(); }
   void* zeroed() override { return inner_.zeroed(); }
   kernels::StepReport& report() override { return inner_.report(); }
   absl::Status Wait() override { return inner_.Wait(); }

@@ -144,9 +144,12 @@ class Maker {
                     std::vector<float> scores = Softmax(table.Get(b, a, 0, classes_));
                     for (float& score : scores)
                       score *= 1 / (1 + Exp(-table.Get(b, a, classes_, 1)[0]));
-                    return Anchor(a, scores,
-                                  Apply(table.GetFour(b, a, classes_ + 1), anchors.GetFour(0, a),
-                                        [](float d) { return d >= 1 ? d * 2.7182817F : Exp(d); }));
+                    DecodedAnchor decoded =
+                        Anchor(a, scores,
+                               Apply(table.GetFour(b, a, classes_ + 1), anchors.GetFour(0, a),
+                                     [](float d) { return d >= 1 ? d * 2.7182817F : Exp(d); }));
+                    decoded.logits = table.Get(b, a, 0, classes_);
+                    return decoded;
                   });
   }
 
@@ -163,6 +166,7 @@ class Maker {
     return Decode(operands, [&](int b, int32_t a) {
       const Four p = proposals.GetFour(b, a);
       DecodedAnchor decoded = Anchor(a, Softmax(logits.Get(b, a, 0, classes_)), {});
+      decoded.logits = logits.Get(b, a, 0, classes_);
       for (Candidate& c : decoded.by_class) {
         const Four d = deltas.GetFour(b, a, 4 * c.class_id);
         c.box = Apply({d[0] / 10, d[1] / 10, d[2] / 5, d[3] / 5},
@@ -181,7 +185,9 @@ class Maker {
                   [&](int b, int32_t a) {
                     std::vector<float> scores = Softmax(logits.Get(b, a, 0, classes_ + 1));
                     scores.pop_back();
-                    return Anchor(a, scores, Corners(boxes.GetFour(b, a)));
+                    DecodedAnchor decoded = Anchor(a, scores, Corners(boxes.GetFour(b, a)));
+                    decoded.logits = logits.Get(b, a, 0, classes_);
+                    return decoded;
                   });
   }
 

@@ -15,7 +15,8 @@ struct HeadSize {
 
 struct DecodedAnchor {
   std::vector<Candidate> by_class;
-  float gate = INFINITY;  // This must pass the score threshold too.
+  std::vector<float> logits;  // If there are any, they choose the best class, by its id.
+  float gate = INFINITY;      // This must pass the score threshold too.
 };
 
 struct RandomHead {

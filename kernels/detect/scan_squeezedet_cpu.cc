@@ -1,0 +1,115 @@
+// SqueezeDet has no score threshold, so every anchor is decoded. This does for a run of cells, one
+// stage at a time and in loops that the compiler vectorises, what HeadScanner does for one anchor.
+#include "tensord/kernels/detect/head_scanner.h"
+#include "tensord/kernels/suppress/scan.h"
+
+// Highway compiles this file once for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tensord/kernels/detect/scan_squeezedet_cpu.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tensord::kernels::HWY_NAMESPACE {
+
+constexpr int kRun = 64;
+using Run = std::array<float, kRun>;
+
+// The values past `count` are 0.
+Run Read(const Floats& values, int64_t first, int64_t stride, int count) {
+  Run run{};
+  if (values.dtype == DType::kF32 && stride == 1) {
+    std::copy_n(static_cast<const float*>(values.data) + first, count, run.begin());
+  } else {
+    for (int i = 0; i < count; ++i) run[i] = values[first + i * stride];
+  }
+  return run;
+}
+
+// The anchors `first`, `first + K` and so on, which have one shape.
+void ScanRun(const Candidates& candidates, const HeadScanner<SqueezeDetDecoder>& scanner, int image,
+             int32_t first, int count, CpuSink& sink) {
+  const SqueezeDetDecoder& head = scanner.decoder;
+  const auto channel = [&](int32_t before, int32_t values, int64_t value) HWY_ATTR {
+    return Read(head.predictions, head.Place(image, first, before, values) + value * head.cells, 1,
+                count);
+  };
+  Run largest = channel(0, head.classes, 0);
+  std::array<int32_t, kRun> labels{};
+  for (int32_t label = 1; label < head.classes; ++label) {
+    const Run logits = channel(0, head.classes, label);
+    for (int i = 0; i < kRun; ++i) {
+      const bool better = Outscores(logits[i], largest[i]);
+      labels[i] = better ? label : labels[i];
+      largest[i] = better ? logits[i] : largest[i];
+    }
+  }
+  Run sums{};
+  for (int32_t label = 0; label < head.classes; ++label) {
+    const Run logits = channel(0, head.classes, label);
+    for (int i = 0; i < kRun; ++i) sums[i] += Exp(logits[i] - largest[i]);
+  }
+  Run scores = channel(head.classes, 1, 0);
+  for (int i = 0; i < kRun; ++i) scores[i] = 1 / sums[i] * Sigmoid(scores[i]);
+
+  std::array<Run, 4> deltas;
+  std::array<Run, 4> priors;
+  for (int value = 0; value < 4; ++value) {
+    deltas[value] = channel(head.classes + 1, 4, value);
+    priors[value] = Read(head.priors, int64_t{first} * 4 + value, int64_t{head.shapes} * 4, count);
+  }
+  const ImageMap map = head.maps[image];
+  std::array<Run, 4> edges;
+  std::array<int32_t, kRun> finite;
+  for (int i = 0; i < kRun; ++i) {
+    const Box box = BoxCoder().Decode({deltas[0][i], deltas[1][i], deltas[2][i], deltas[3][i]},
+                                      {priors[0][i], priors[1][i], priors[2][i], priors[3][i]});
+    const Box mapped = map(box);
+    finite[i] = static_cast<int32_t>(IsFinite(box));
+    edges[0][i] = mapped.x1;
+    edges[1][i] = mapped.y1;
+    edges[2][i] = mapped.x2;
+    edges[3][i] = mapped.y2;
+  }
+
+  for (int i = 0; i < count; ++i) {
+    if (!scanner.Passes(scores[i], labels[i])) continue;
+    const int32_t anchor = first + i * head.shapes;
+    if (!IsNan(scores[i]) && finite[i] != 0 &&
+        candidates.Store(candidates.Slot(image, anchor, 0),
+                         Box{edges[0][i], edges[1][i], edges[2][i], edges[3][i]})) {
+      sink.Add(MakeKey(scores[i], anchor * candidates.labels + labels[i]));
+    } else {
+      sink.Invalid();
+    }
+  }
+}
+
+// Items count through the cells of one shape, then of the next.
+void ScanItems(const Candidates& candidates, const HeadScanner<SqueezeDetDecoder>& scanner,
+               int image, int32_t begin, int32_t end, CpuSink& sink) {
+  const int32_t cells = scanner.decoder.cells;
+  for (int32_t item = begin; item < end;) {
+    const int count = Min(Min(kRun, end - item), cells - item % cells);
+    ScanRun(candidates, scanner, image, scanner.decoder.AnchorAt(item), count, sink);
+    item += count;
+  }
+}
+
+}  // namespace tensord::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensord::kernels {
+
+HWY_EXPORT(ScanItems);
+
+void ScanSqueezeDetCpu(const Candidates& candidates,
+                       const HeadScanner<SqueezeDetDecoder>& scanner) {
+  ScanPieces(candidates, 4096, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+    HWY_DYNAMIC_DISPATCH(ScanItems)(candidates, scanner, image, begin, end, sink);
+  });
+}
+
+}  // namespace tensord::kernels
+#endif  // HWY_ONCE

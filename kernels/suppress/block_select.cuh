@@ -1,0 +1,169 @@
+// One block takes the best of an image's remaining keys, in order. A histogram of the keys both
+// selects them and sorts them coarsely; each key then counts the better ones in its own bin.
+#pragma once
+
+#include "tensord/kernels/suppress/candidates.h"
+#include "tensord/kernels/warp.cuh"
+
+namespace tensord::kernels {
+
+class KeySelector {
+ public:
+  struct Shared {
+    Key by_bin[kFullBlock];
+    uint32_t starts[kFullBlock + 1];
+    union {
+      uint32_t filled[kFullBlock];
+      Key sorted[kFullBlock];
+    };
+    uint64_t wide_partials[kWarp];
+    uint32_t partials[2][kWarp];
+  };
+
+  // Every key's index is below `indices`.
+  __device__ KeySelector(const Key* keys, uint32_t count, uint32_t indices)
+      : keys_(keys), count_(count), indices_(indices) {}
+
+  // Gives each of the first `taken` threads one key, best first: at least one, and no more than
+  // needed to reach `wanted`, give or take a bin. Some keys must remain.
+  __device__ Key Next(Shared& shared, uint32_t wanted, uint32_t& taken) {
+    if (count_ <= kFullBlock / kHelpers) {
+      taken = count_;
+      SortFew(shared);
+    } else {
+      const Bins bins = Distribute(shared, wanted, taken);
+      if (threadIdx.x < taken) {
+        const Key key = shared.by_bin[threadIdx.x];
+        const uint32_t begin = shared.starts[bins.Of(key)];
+        const uint32_t end = shared.starts[bins.Of(key) + 1];
+        shared.sorted[begin + CountBetter(shared, key, begin, end, 1)] = key;
+      }
+    }
+    __syncthreads();
+    limit_ = shared.sorted[taken - 1];
+    return threadIdx.x < taken ? shared.sorted[threadIdx.x] : 0;
+  }
+
+ private:
+  static constexpr int kHelpers = 4;
+
+  __device__ static uint32_t CountBetter(const Shared& shared, Key key, uint32_t begin,
+                                         uint32_t end, int step) {
+    uint32_t better = 0;
+#pragma unroll 4
+    for (uint32_t i = begin; i < end; i += step) better += shared.by_bin[i] > key;
+    return better;
+  }
+
+  // So few keys sort faster without a histogram, with several threads counting for each.
+  __device__ void SortFew(Shared& shared) const {
+    if (threadIdx.x < count_) shared.by_bin[threadIdx.x] = keys_[threadIdx.x];
+    __syncthreads();
+    const uint32_t own = threadIdx.x / kHelpers;
+    const Key key = own < count_ ? shared.by_bin[own] : 0;
+    uint32_t place =
+        own < count_ ? CountBetter(shared, key, threadIdx.x % kHelpers, count_, kHelpers) : 0;
+    for (int distance = 1; distance < kHelpers; distance *= 2)
+      place += __shfl_xor_sync(kAllLanes, place, distance);
+    if (own < count_ && threadIdx.x % kHelpers == 0) shared.sorted[place] = key;
+  }
+
+  // One bin a thread, best first. Keys outside the range go to the bins at its ends.
+  struct Bins {
+    __device__ static Bins Spanning(Key low, Key high) {
+      return {high, Max(64 - __clzll(high - low) - BitsFor(kFullBlock), 0)};
+    }
+
+    __device__ uint32_t Of(Key key) const {
+      return key >= top ? 0 : Min<Key>((top - key) >> shift, kFullBlock - 1);
+    }
+
+    Key top;
+    int shift;
+  };
+
+  // Calls `visit` for each remaining key, with several loads in flight.
+  template <typename Visit>
+  __device__ void ForEachKey(Visit visit) const {
+    constexpr int kLoads = 6;
+    uint32_t first = threadIdx.x;
+    for (; first + (kLoads - 1) * kFullBlock < count_; first += kLoads * kFullBlock) {
+      Key loaded[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) loaded[i] = keys_[first + i * kFullBlock];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        if (loaded[i] < limit_) visit(loaded[i]);
+      }
+    }
+#pragma unroll 1
+    for (; first < count_; first += kFullBlock) {
+      if (keys_[first] < limit_) visit(keys_[first]);
+    }
+  }
+
+  // Spans the scores of an even sample of the keys.
+  __device__ Bins GuessBins(Shared& shared) const {
+    const Key sample = Min(keys_[uint64_t{threadIdx.x} * count_ / kFullBlock], limit_);
+    const uint32_t highest = WarpMax<uint32_t>(sample >> 32);
+    const uint32_t lowest = WarpMin<uint32_t>(sample >> 32);
+    if (Lane() == 0) {
+      shared.partials[0][WarpIndex()] = highest;
+      shared.partials[1][WarpIndex()] = lowest;
+    }
+    __syncthreads();
+    const Key high = Key{WarpMax(shared.partials[0][Lane()])} << 32 | ~0U;
+    return Bins::Spanning(Key{WarpMin(shared.partials[1][Lane()])} << 32 | ~indices_, high);
+  }
+
+  // Spans exactly the keys of one bin.
+  __device__ Bins SplitBin(Shared& shared, const Bins& bins, uint32_t bin) const {
+    Key high = 0;
+    Key low = ~Key{0};
+    ForEachKey([&](Key key) {
+      if (bins.Of(key) != bin) return;
+      high = Max(high, key);
+      low = Min(low, key);
+    });
+    high = BlockMax(high, shared.wide_partials);
+    return Bins::Spanning(~BlockMax(~low, shared.wide_partials), high);
+  }
+
+  // Fills `by_bin` and `starts` with as many whole bins as are wanted and fit.
+  __device__ Bins Distribute(Shared& shared, uint32_t wanted, uint32_t& taken) const {
+    shared.filled[threadIdx.x] = 0;
+    for (Bins bins = GuessBins(shared);;) {
+      ForEachKey([&](Key key) { atomicAdd(&shared.filled[bins.Of(key)], 1); });
+      __syncthreads();
+      const uint32_t own = shared.filled[threadIdx.x];
+      uint32_t total;
+      const uint32_t through = BlockInclusiveSum(own, shared.partials[0], total);
+      shared.filled[threadIdx.x] = 0;
+      shared.starts[threadIdx.x + 1] = through;
+      if (threadIdx.x == 0) shared.starts[0] = 0;
+      const uint32_t cut = __syncthreads_count(through <= kFullBlock && through - own < wanted);
+      taken = shared.starts[cut];
+      if (taken == 0) {
+        bins = SplitBin(shared, bins, cut);
+        continue;
+      }
+      // Most keys fail this cheaper form of `bin < cut`.
+      const Key span = cut < kFullBlock ? Key{cut} << bins.shift : bins.top;
+      const Key floor = bins.top - Min(span, bins.top);
+      ForEachKey([&](Key key) {
+        if (key <= floor) return;
+        const uint32_t bin = bins.Of(key);
+        shared.by_bin[shared.starts[bin] + atomicAdd(&shared.filled[bin], 1)] = key;
+      });
+      __syncthreads();
+      return bins;
+    }
+  }
+
+  const Key* const keys_;
+  const uint32_t count_;
+  const uint32_t indices_;
+  Key limit_ = ~Key{0};  // The keys from here up have been taken.
+};
+
+}  // namespace tensord::kernels
