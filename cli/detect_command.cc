@@ -5,6 +5,7 @@
 #include "tensord/cli/draw.h"
 #include "tensord/cli/op_flags.h"
 #include "tensord/formats/file.h"
+#include "tensord/proto/convert.h"
 
 namespace tensord::cli {
 namespace {
@@ -45,6 +46,7 @@ class Detect final : public Command {
 
   absl::Status Run(const Remote& remote) override {
     v1::DetectRequest request;
+    TD_RETURN_IF_ERROR(CheckUtf8(store_as_));
     request.set_store_as(store_as_);
     TD_RETURN_IF_ERROR(flags_.Fill(*request.mutable_op()));
     Labels labels;

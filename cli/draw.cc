@@ -1,5 +1,8 @@
 #include "tensord/cli/draw.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <absl/strings/str_format.h>
 
 #include "tensord/cli/canvas.h"
@@ -56,7 +59,7 @@ void DrawDetections(const v1::Detections& detections, const Labels& labels,
                     formats::Picture& picture) {
   Canvas canvas(picture);
   const double stroke = std::max(2.0, (picture.width + picture.height) / 700.0);
-  const std::vector<Detection> all = Unpack(detections);
+  std::vector<Detection> all = Unpack(detections);
   for (int i = 0; detections.has_masks() && i < std::ssize(all); ++i) {
     const Mask mask(detections.masks(), i, picture.width, picture.height);
     for (int y = 0; y < picture.height; ++y) {
@@ -66,16 +69,17 @@ void DrawDetections(const v1::Detections& detections, const Labels& labels,
     }
   }
   // The best is drawn last, on top.
-  for (auto detection = all.rbegin(); detection != all.rend(); ++detection) {
-    const std::array<Spot, 4> corners = Corners(*detection);
+  std::reverse(all.begin(), all.end());
+  for (const Detection& detection : all) {
+    const std::array<Spot, 4> corners = Corners(detection);
     for (int i = 0; i < 4; ++i)
-      canvas.Line(corners[i], corners[(i + 1) % 4], stroke, ColourOf(*detection));
-    DrawKeypoints(*detection, stroke, canvas);
+      canvas.Line(corners[i], corners[(i + 1) % 4], stroke, ColourOf(detection));
+    DrawKeypoints(detection, stroke, canvas);
     const Spot top =
         *std::min_element(corners.begin(), corners.end(), [](Spot a, Spot b) { return a.y < b.y; });
     canvas.Label({top.x - stroke / 2, top.y},
-                 absl::StrFormat("%s %.2f", labels.Of(detection->class_id), detection->score),
-                 static_cast<int>(8 * stroke), ColourOf(*detection));
+                 absl::StrFormat("%s %.2f", labels.Of(detection.class_id), detection.score),
+                 static_cast<int>(8 * stroke), ColourOf(detection));
   }
 }
 

@@ -65,6 +65,7 @@ class Nms final : public Command {
 
   absl::Status Run(const Remote& remote) override {
     v1::NmsRequest request;
+    TD_RETURN_IF_ERROR(CheckUtf8(store_as_));
     request.set_store_as(store_as_);
     TD_RETURN_IF_ERROR(flags_.Fill(*request.mutable_op()));
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Nms(request, remote.options));
@@ -119,6 +120,7 @@ class AnyOp final : public Command {
     TD_RETURN_IF_ERROR(
         flags_.Fill(*v1::Op::GetReflection()->MutableMessage(step.mutable_op(), &kind_)));
     for (const std::string& name : names_) {
+      TD_RETURN_IF_ERROR(CheckUtf8(name));
       v1::Output& output = *step.add_outputs();
       output.set_name(name);
       output.set_store(true);

@@ -9,6 +9,7 @@
 
 #include "tensord/formats/file.h"
 #include "tensord/formats/npy.h"
+#include "tensord/proto/convert.h"
 
 extern "C" const char tensord_descriptors_begin[], tensord_descriptors_end[];
 
@@ -89,6 +90,7 @@ absl::StatusOr<v1::Operand> ParseOperand(const std::string& text) {
     return Inline(
         {TensorSpec(), std::string(reinterpret_cast<const char*>(&number), sizeof(number))});
   }
+  TD_RETURN_IF_ERROR(CheckUtf8(text));
   return Stored(text);
 }
 

@@ -28,12 +28,6 @@ absl::Status CheckSize(const google::protobuf::Message& request) {
                                                    "; put the tensor, then use its name"));
 }
 
-// Protobuf refuses other text, with an error that does not say so.
-absl::Status CheckUtf8(const std::string& name) {
-  if (IsUtf8(name)) return absl::OkStatus();
-  return Invalid("name: expected UTF-8 text, got other bytes");
-}
-
 }  // namespace
 
 class Client::Connection {

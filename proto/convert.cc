@@ -39,6 +39,10 @@ bool IsUtf8(const std::string& text) {
   return google::protobuf::internal::IsStructurallyValidUTF8(text);
 }
 
+absl::Status CheckUtf8(const std::string& name) {
+  return IsUtf8(name) ? absl::OkStatus() : Invalid("name: expected UTF-8 text, got other bytes");
+}
+
 v1::TensorInfo ToProto(const std::string& name, const TensorSpec& spec) {
   auto info = WithSpec<v1::TensorInfo>(spec);
   info.set_name(name);

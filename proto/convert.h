@@ -19,6 +19,8 @@ absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor);
 
 // A string field can hold nothing else.
 bool IsUtf8(const std::string& text);
+// For names. Protobuf's own error does not say what is wrong.
+absl::Status CheckUtf8(const std::string& name);
 
 v1::TensorInfo ToProto(const std::string& name, const TensorSpec& spec);
 v1::Tensor ToProto(HostTensor tensor);

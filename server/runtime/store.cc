@@ -50,7 +50,7 @@ int64_t Store::size() const {
 
 void Store::Publish(std::vector<std::pair<std::string, TensorRef>> tensors) {
   const std::lock_guard lock(mutex_);
-  for (auto& [name, tensor] : tensors) tensors_[name].swap(tensor);
+  for (auto& entry : tensors) tensors_[std::move(entry.first)].swap(entry.second);
 }
 
 absl::Status Store::Remove(const std::string& name) {

@@ -137,6 +137,8 @@ def test_bench_counts_requests_and_leaves_nothing(cpu_server, command):
             "INVALID_ARGUMENT: --max-detections: expected INTEGER|none, got 'many'",
         ),
         ([*FACE, "--image-size=512"], "INVALID_ARGUMENT: --image-size: expected WxH, got '512'"),
+        ([*FACE, "--store-as=\udcff"], "INVALID_ARGUMENT: name: expected UTF-8"),
+        (["detect", "\udcff", "--head=yolov8"], "INVALID_ARGUMENT: name: expected UTF-8"),
         ([*FACE, "--colour"], "INVALID_ARGUMENT: "),
         ([*FACE, "--draw", ASTRONAUT / "head.npy", "-o", "x.png"], "INVALID_ARGUMENT: "),
         (

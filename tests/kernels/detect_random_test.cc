@@ -145,6 +145,14 @@ TEST_P(DetectRandomTest, EveryHeadsDefaultsAndOptions) {
   }
 }
 
+// Small enough for a race detector.
+TEST_P(DetectRandomTest, EveryPathOnSmallInputs) {
+  for (const v1::Head head : Heads()) {
+    ExpectReference(head, {2, 300, 12, DType::kF32, true}, "", "multi_label: false");
+    ExpectReference(head, {2, 300, 12, DType::kF16, true}, "", "multi_label: true");
+  }
+}
+
 TEST_P(DetectRandomTest, MoreCandidatesThanTheFirstAttemptHolds) {
   for (const char* cap : {"max_detections {value: 300}", "max_detections {}"}) {
     ExpectReference(v1::HEAD_YOLOV8, {2, 8452, 8},

@@ -65,8 +65,8 @@ TEST_P(DetectTest, RotatedBoxesScaleAndKeepTheirAngle) {
 TEST_P(DetectTest, MasksAreCroppedAndPacked) {
   // One coefficient; the prototype is positive in columns 1 to 8. The second anchor is no
   // candidate.
-  std::vector<float> protos;
-  for (int i = 0; i < 30; ++i) protos.push_back(i % 10 >= 1 && i % 10 <= 8 ? 1 : -3);
+  std::vector<float> protos(30);
+  for (int i = 0; i < 30; ++i) protos[i] = i % 10 >= 1 && i % 10 <= 8 ? 1 : -3;
   const Tensors inputs = {{"predictions", F32({1, 6, 2}, {60, 0, 10, 0, 80, 0, 20, 0, 1, 0, 2, 0})},
                           {"protos", F32({1, 1, 3, 10}, protos)}};
   const std::string attributes = "head: HEAD_YOLO_SEG input_size {width: 100 height: 30} ";

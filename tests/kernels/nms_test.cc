@@ -47,6 +47,25 @@ TEST_P(NmsTest, SizesAroundEveryBoundary) {
   }
 }
 
+// Small enough for a race detector.
+TEST_P(NmsTest, EveryPathOnSmallInputs) {
+  for (const Scene scene : {Scene::kClusters, Scene::kPiles, Scene::kChain, Scene::kWholeNumbers}) {
+    const Images large = {MakeScene(scene, 1500, 1)};
+    ExpectReference({MakeScene(scene, 200, 1)}, "");
+    ExpectReference(large, "");
+    ExpectReference(large, "max_detections {value: 1000}");
+    ExpectReference(large, "suppression: SUPPRESSION_FAST max_candidates {value: 600}");
+    ExpectReference(large, "suppression: SUPPRESSION_MERGE max_per_class {value: 9}");
+    ExpectReference(
+        large,
+        "suppression: SUPPRESSION_SOFT_LINEAR max_per_class {value: 9} max_detections {value: 5}");
+  }
+  // Two distinct scores put more keys in one bin than a round holds.
+  std::vector<Candidate> tied = MakeScene(Scene::kEqualScores, 2500, 1);
+  tied[0].score = 0;
+  ExpectReference({tied}, "max_detections {value: 1000}");
+}
+
 TEST_P(NmsTest, LargeSizesAroundTheSortAndTreeBoundary) {
   for (const int32_t count : {32767, 32768, 32769}) {
     ExpectReference({MakeScene(Scene::kClusters, count, 1)}, "iou_threshold: 0.2");
@@ -96,8 +115,8 @@ TEST_P(NmsTest, EveryOption) {
 TEST_P(NmsTest, SoftSuppression) {
   for (const char* attributes : {
            "suppression: SUPPRESSION_SOFT_LINEAR iou_threshold: 0.3",
-           "suppression: SUPPRESSION_SOFT_LINEAR score_threshold {value: 0.1} max_per_class "
-           "{value: 7}",
+           "suppression: SUPPRESSION_SOFT_LINEAR score_threshold {value: 0.1}",
+           "suppression: SUPPRESSION_SOFT_LINEAR max_per_class {value: 7}",
            "suppression: SUPPRESSION_SOFT_GAUSSIAN score_threshold {value: 0.05}",
            "suppression: SUPPRESSION_SOFT_GAUSSIAN sigma: 2 max_detections {value: 20}",
            "suppression: SUPPRESSION_SOFT_GAUSSIAN max_candidates {value: 50} class_agnostic: true",
