@@ -52,6 +52,13 @@ def all_sizes(count: int) -> Scene:
     return scene_of(random.uniform(0, side, (count, 2)), sizes, random.random(count))
 
 
+def mostly_large(count: int) -> Scene:
+    random = np.random.default_rng(0)
+    side = 48 * np.sqrt(count / 8)
+    centres, sizes = random.uniform(1, side, (2, count, 2))
+    return scene_of(centres, sizes, random.random(count))
+
+
 def equal_scores(count: int) -> Scene:
     return clusters(count) | {"scores": np.ones(count, np.float32)}
 
@@ -80,8 +87,9 @@ HARD_CASES = [
     Case("One pile of jittered boxes", lambda count: clusters(count, count)),
     Case("Piles of 1,000", partial(clusters, reports=1000)),
     Case("A chain: each overlaps the next", chain),
-    Case("A chain: each overlaps the next 100", partial(chain, width=900)),
-    Case("Sizes from 1 px to the whole image", all_sizes),
+    Case("A chain: each overlaps the next 1,000", partial(chain, width=9000)),
+    Case("Sizes from 1 px to the whole image, log-uniform", all_sizes),
+    Case("The same, uniform", mostly_large),
     Case("Equal scores", equal_scores),
     Case("5,000 classes in one pile", many_classes),
 ]

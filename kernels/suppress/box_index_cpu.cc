@@ -93,10 +93,11 @@ absl::Status OrderSpatially(Context& context, std::span<const BoxIndex::Entry> e
   const int rank_bits = BitsFor(count);
   ParallelRanges(count, kGrain, [&](int64_t begin, int64_t end) {
     for (int64_t rank = begin; rank < end; ++rank) {
-      const uint64_t group = static_cast<uint32_t>(entries[rank].group);
-      order[rank] = (group << kPlaceBits | Place(entries[rank].box, xs.data(), ys.data()))
-                        << rank_bits |
-                    rank;
+      // As many of the group's high bits as fit, in signed order.
+      const uint64_t group =
+          (static_cast<uint32_t>(entries[rank].group) ^ 0x80000000U) >> rank_bits;
+      const uint32_t place = Place(entries[rank].box, xs.data(), ys.data());
+      order[rank] = (group << kPlaceBits | place) << rank_bits | rank;
     }
   });
   SortDescending({order, entries.size()});
@@ -134,9 +135,10 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
     for (int64_t rank = begin; rank < end; ++rank) {
       const int32_t slot = candidates.SlotOf(image, keys[rank]);
       const Box box = candidates.boxes[slot];
+      const auto group = static_cast<uint32_t>(rule.Group(candidates.ClassOf(image, keys[rank])));
       entries[rank] = {
           box, candidates.rotated ? Area(candidates.rotated_boxes[slot]) : Area(box, rule.pixel),
-          rule.Group(candidates.ClassOf(image, keys[rank]))};
+          static_cast<int32_t>(group * kSpreadingFactor)};
     }
   });
   if (count > kUnorderedBoxes) {

@@ -26,7 +26,7 @@ class BoxIndex {
   struct Entry {
     Box box;
     float area;
-    int32_t group;
+    int32_t group;  // Times kSpreadingFactor.
   };
 
   // Indexes the candidates `keys` of one image. A candidate's rank is its place in `keys`.

@@ -31,7 +31,8 @@ struct BoxTree {
 
   Ranking ranking;
   int levels = 0;  // Level 0 is the leaves; the last is the root alone.
-  uint32_t tag_mask = 0;
+  int tag_bits = 0;
+  uint32_t tag_factor = 0;
   int32_t tags_per_image = 0;
   int32_t nodes[kMaxLevels] = {};
   NodeBounds* bounds[kMaxLevels] = {};  // Padded to whole parents. The root has none.
@@ -41,7 +42,8 @@ struct BoxTree {
   int32_t* positions = nullptr;  // By rank.
 
   __device__ uint32_t Tag(int32_t rank, int32_t group) const {
-    return (static_cast<uint32_t>(rank) / ranking.width * tags_per_image + group) & tag_mask;
+    const uint32_t id = static_cast<uint32_t>(rank) / ranking.width * tags_per_image + group;
+    return uint64_t{id * tag_factor} >> (32 - tag_bits);
   }
 
   __device__ float AreaOf(int32_t rank, const Box& box, const Rule& rule) const {

@@ -32,7 +32,7 @@ struct MakeSpatialKey {
   uint64_t* keys;
 
   __device__ void operator()(int64_t rank) const {
-    uint64_t order = ((uint64_t{tree.tag_mask} + 1) << kPlaceBits) - 1;
+    uint64_t order = (uint64_t{1} << (tree.tag_bits + kPlaceBits)) - 1;
     if (tree.ranking.keys[rank] != 0) {
       order = uint64_t{tree.Tag(rank, tree.ranking.groups[rank])} << kPlaceBits |
               Place(tree.ranking.boxes[rank], samples, samples + kAxisSamples);
@@ -111,13 +111,15 @@ absl::Status BuildBoxTree(Context& context, const Candidates& candidates, const 
                           const Ranking& ranking, BoxTree& tree, Scratch& storage) {
   const int32_t total = ranking.total;
   const int rank_bits = BitsFor(total);
-  constexpr int kAssumedClasses = 4099;  // For ids from a table. Odd, so that images differ.
+  constexpr int kAssumedClasses = 4099;  // For ids from a table.
   tree.ranking = ranking;
   tree.tags_per_image =
       rule.class_agnostic ? 1 : (candidates.class_table ? kAssumedClasses : candidates.labels);
   const int tag_bits = Min(BitsFor(int64_t{candidates.images} * tree.tags_per_image),
                            Min(16, 64 - kPlaceBits - rank_bits));
-  tree.tag_mask = (1U << tag_bits) - 1;
+  tree.tag_bits = tag_bits;
+  // Labels count from 0, so their low bits tell them apart best.
+  tree.tag_factor = candidates.class_table ? kSpreadingFactor : uint64_t{1} << (32 - tag_bits);
 
   const int64_t padded = RoundUp(total, kFullBlock);
   storage.Add(tree.boxes, padded).Add(tree.entries, padded).Add(tree.positions, total);

@@ -10,9 +10,10 @@ namespace tensord::kernels {
 // regions cost no resolution.
 inline constexpr int kAxisSamples = 1024;
 
-inline constexpr int kAxisBits = 13;
+inline constexpr int kAxisBits = 12;
 inline constexpr int kSizeBits = 5;
-inline constexpr int kPlaceBits = kSizeBits + 2 * kAxisBits;
+inline constexpr int kAspectBits = 3;
+inline constexpr int kPlaceBits = kSizeBits + kAspectBits + 2 * kAxisBits;
 
 TD_PORTABLE float Middle(float low, float high) { return low * 0.5F + high * 0.5F; }
 
@@ -25,6 +26,15 @@ namespace spatial_internal {
 TD_PORTABLE int SizeExponent(float length) {
   const int exponent = static_cast<int>(std::bit_cast<uint32_t>(length) >> 23 & 0xFF) - 127;
   return Clamp(exponent, -16, 46) & ~1;
+}
+
+// 3 for sides within a factor of 8 of each other, and one less or more for each further 4.
+TD_PORTABLE int AspectClass(float width, float height) {
+  // The bits of a positive float are close to its logarithm, in units of 2^-23.
+  const int32_t log_ratio =
+      std::bit_cast<int32_t>(fabsf(width)) - std::bit_cast<int32_t>(fabsf(height));
+  const int steps = Clamp(((Max(log_ratio, -log_ratio) >> 23) - 1) / 2, 0, 3);
+  return log_ratio < 0 ? 3 - steps : 3 + steps;
 }
 
 // Snapping to a grid of about the box's size gives a pile of near-equal boxes few distinct places.
@@ -58,14 +68,23 @@ TD_PORTABLE uint32_t HilbertIndex(uint32_t x, uint32_t y) {
 
 }  // namespace spatial_internal
 
-// kPlaceBits: the size class, then the position along a Hilbert curve. The samples are sorted.
+// kPlaceBits: the classes of size and aspect, then the position along a Hilbert curve. The samples
+// are sorted.
 TD_PORTABLE uint32_t Place(const Box& box, const float* x_samples, const float* y_samples) {
   namespace internal = spatial_internal;
-  const int size = internal::SizeExponent(Max(box.x2 - box.x1, box.y2 - box.y1)) / 2 + 8;
-  return static_cast<uint32_t>(size) << (2 * kAxisBits) |
+  const float width = box.x2 - box.x1;
+  const float height = box.y2 - box.y1;
+  const int size = internal::SizeExponent(Max(width, height)) / 2 + 8;
+  const auto shape =
+      static_cast<uint32_t>(size << kAspectBits | internal::AspectClass(width, height));
+  return shape << (2 * kAxisBits) |
          internal::HilbertIndex(internal::Quantile(box.x1, box.x2, x_samples),
                                 internal::Quantile(box.y1, box.y2, y_samples));
 }
+
+// Multiplying class ids by this spreads them evenly over the high bits, whatever their pattern. It
+// is odd, so different ids stay different.
+inline constexpr uint32_t kSpreadingFactor = 0x9E3779B1;
 
 // A tree skips a node only if its bound on the overlap falls short by more than rounding could.
 inline constexpr float kBoundSlack = 0.999F;

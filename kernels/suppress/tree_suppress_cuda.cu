@@ -4,8 +4,8 @@
 // once all are dropped. First every box lists a few leaves that hold rivals. Then blocks of
 // consecutive ranks, started in order, poll those leaves and publish their own verdicts. Rivals
 // within a block are settled in shared memory, which keeps long chains fast. A box with more
-// rivals than its list holds searches again when the list runs out, and by then can skip whatever
-// has been dropped, which keeps piles fast.
+// rivals than its list holds searches again when the list runs out, and by then can go straight
+// to the kept boxes, which keeps piles fast.
 #include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/suppress/box_tree.cuh"
 #include "tensord/kernels/suppress/pair_tests.cuh"
@@ -16,7 +16,8 @@ namespace {
 constexpr int kRanksPerBlock = Ranking::kAlignment;
 constexpr int kBlockWords = kRanksPerBlock / kWarp;
 constexpr int kListed = 8;
-constexpr int kFirstSearchLeaves = 96;  // Bounds the first kernel, which cannot be interrupted.
+constexpr int kSearchesBetweenVerdicts = 2;
+constexpr int kFirstSearchLeaves = 64;  // Bounds the first kernel, which cannot be interrupted.
 
 struct alignas(8) LeafRivals {
   int32_t leaf;
@@ -67,41 +68,40 @@ __global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ Work w
   if (Lane() == 0) work.list_states[own.rank] = state;
 }
 
-// Lists the undecided rivals of a box afresh, or returns true on meeting one that beats it. Once
-// the list is full, only subtrees with a kept box are worth entering.
+// Returns the position of a rival that beats the box. Failing that, it lists the undecided rivals
+// afresh and returns -1.
 template <bool kRotated>
-__device__ bool SearchAgain(const Work& work, int32_t rank, const Box& box, int32_t group,
-                            ListState& state) {
+__device__ int32_t SearchAgain(const Work& work, int32_t rank, const Box& box, int32_t group,
+                               ListState& state) {
   const bool fast = work.rule.method == Suppression::kFast;
-  const auto uniform_state = [&](int level, int32_t node) {
-    return __shfl_sync(kAllLanes, work.tree.State(level, node), 0);
+  const auto verdicts_in = [&](int level, int32_t node) -> NodeState {
+    return fast ? kAllLanes : __shfl_sync(kAllLanes, work.tree.State(level, node), 0);
   };
-  bool beaten = false;
+  const RivalSearch<kRotated> search(work.tree, work.rule, rank, box, group, BlockStart(rank));
+  int32_t winner = -1;
   state = {0, true};
-  RivalSearch<kRotated>(work.tree, work.rule, rank, box, group, BlockStart(rank))
-      .Run(
-          [&](int level, int32_t node) -> uint32_t {
-            if (fast) return kAllLanes;
-            const NodeState verdicts = uniform_state(level, node);
-            return state.complete ? ~(verdicts >> 32) : verdicts;
-          },
-          [&](int32_t leaf, uint32_t rivals) {
-            if (rivals == 0) return true;
-            const NodeState verdicts = uniform_state(0, leaf);
-            beaten = fast || (rivals & verdicts) != 0;
-            if ((rivals & ~(verdicts >> 32)) == 0) return !beaten;
-            if (state.size == kListed) {
-              state.complete = false;
-            } else {
-              if (Lane() == 0) work.lists[int64_t{rank} * kListed + state.size] = {leaf, rivals};
-              ++state.size;
-            }
-            return !beaten;
-          });
-  if (beaten) state.complete = false;
+  // Most such boxes are beaten, and few subtrees hold a kept box, so those are searched first.
+  for (int pass = 0; pass < (fast ? 1 : 2) && winner < 0; ++pass) {
+    search.Run(
+        [&](int level, int32_t node) -> uint32_t {
+          const NodeState verdicts = verdicts_in(level, node);
+          return pass == 0 ? verdicts : ~(verdicts >> 32);
+        },
+        [&](int32_t leaf, uint32_t rivals) {
+          if (rivals == 0) return true;
+          const NodeState verdicts = verdicts_in(0, leaf);
+          if (const uint32_t kept = rivals & verdicts; kept != 0) {
+            winner = leaf * kWarp + __ffs(kept) - 1;
+            return state.complete = false;
+          }
+          if (pass == 0 || (rivals & ~(verdicts >> 32)) == 0) return true;
+          if (Lane() == 0) work.lists[int64_t{rank} * kListed + state.size] = {leaf, rivals};
+          return state.complete = ++state.size < kListed;
+        });
+  }
   if (Lane() == 0) work.list_states[rank] = state;
   __syncwarp();
-  return beaten;
+  return winner;
 }
 
 // Clears the bits of `pending` whose listed rivals are all dropped. Returns whether one is kept.
@@ -203,24 +203,27 @@ __global__ void __launch_bounds__(kRanksPerBlock)
     if (open && !undecided()) work.tree.Publish(position, (verdicts.kept >> Lane() & 1) != 0);
     if (!__syncthreads_or(undecided())) break;
 
-    bool expired = false;
-    const auto check_time = [&] {
-      expired = __any_sync(kAllLanes, clock64() - started > kStepCycles);
-    };
-    for (uint32_t lanes = __ballot_sync(kAllLanes, undecided() && pending == 0 && !list.complete);
-         lanes != 0 && !expired; lanes &= lanes - 1, check_time()) {
-      const int lane = __ffs(lanes) - 1;
-      const int thread = warp * kWarp + lane;
+    // Only a few searches at a time, since the best boxes' verdicts often spare the others theirs.
+    for (int searches = 0; searches < kSearchesBetweenVerdicts; ++searches) {
+      const uint32_t lanes =
+          __ballot_sync(kAllLanes, undecided() && !beaten && pending == 0 && !list.complete);
+      if (lanes == 0) break;
+      const int thread = warp * kWarp + __ffs(lanes) - 1;
       ListState found;
-      const bool lost = SearchAgain<kRotated>(work, first_rank + thread, shared.own.boxes[thread],
-                                              shared.own.groups[thread], found);
-      if (Lane() == lane) {
-        beaten = lost;
+      const int32_t winner = SearchAgain<kRotated>(
+          work, first_rank + thread, shared.own.boxes[thread], shared.own.groups[thread], found);
+      if (threadIdx.x == thread) {
         list = found;
         pending = (1U << found.size) - 1;
       }
+      if (winner < 0 || !undecided()) continue;
+      // In a pile or a chain, the winner beats its neighbours too.
+      const LeafEntry entry = work.tree.entries[winner];
+      beaten |= entry.group == shared.own.groups[threadIdx.x] &&
+                Overlaps<kRotated>(work.rule, ranking, entry.rank, work.tree.boxes[winner], rank,
+                                   shared.own.boxes[threadIdx.x]);
     }
-    check_time();
+    const bool expired = clock64() - started > kStepCycles;
     // A box that just lost is published first: its search may have taken the whole step.
     if (__syncthreads_or(expired || (threadIdx.x == 0 && stop != 0))) {
       if (undecided() && beaten) work.tree.Publish(position, false);
