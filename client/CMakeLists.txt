@@ -1,3 +1,3 @@
 tensord_library(client SOURCES client.cc detections.cc
   PUBLIC tensord::proto
-  PRIVATE tensord::service)
+  PRIVATE tensord::service absl::base)

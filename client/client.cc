@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include <absl/base/internal/sysinfo.h>
 #include <grpcpp/grpcpp.h>
 
 #include "tensord/proto/convert.h"
@@ -33,6 +34,9 @@ absl::Status CheckSize(const google::protobuf::Message& request) {
 class Client::Connection {
  public:
   explicit Connection(const std::string& address) : address_(address) {
+    // Abseil's first contended mutex looks up the CPU's frequency, which can set errno. Inside gRPC
+    // 1.51's connect, that fails the call with "No such file or directory".
+    absl::base_internal::NominalCPUFrequency();
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
