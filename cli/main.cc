@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include <CLI/CLI.hpp>
+#include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
 #include "tensord/cli/command.h"
@@ -10,8 +11,23 @@
 namespace tensord::cli {
 namespace {
 
+std::string UsageError(const CLI::App* app, const CLI::Error& error) {
+  const CLI::App* deepest = app;
+  while (!deepest->get_subcommands().empty()) deepest = deepest->get_subcommands().front();
+  std::vector<std::string> choices;
+  for (const CLI::App* choice : deepest->get_subcommands({})) choices.push_back(choice->get_name());
+  std::string cause = error.what();
+  if (!choices.empty() && dynamic_cast<const CLI::RequiredError*>(&error) != nullptr) {
+    const std::vector<std::string> unused = app->remaining(true);
+    cause = absl::StrCat("expected one of ", absl::StrJoin(choices, ", "), ", got ",
+                         unused.empty() ? "none" : Quoted(unused[0]));
+  }
+  return absl::StrCat("INVALID_ARGUMENT: ", cause, "\nRun with --help for the usage.\n");
+}
+
 absl::Status RunChosen(const Commands& commands, const std::string& address,
                        const std::string& timeout) {
+  if (address.empty()) return Invalid("--server: expected HOST:PORT or unix:PATH, got nothing");
   Remote remote = {address, Client(address)};
   if (!timeout.empty()) {
     TD_ASSIGN_OR_RETURN(remote.options.timeout, ParseDuration("--timeout", timeout));
@@ -27,9 +43,7 @@ int Main(int argc, char** argv) {
   CLI::App app("The command line of tensord.", "tensorctl");
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(1)->fallthrough();
-  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
-    return absl::StrCat("INVALID_ARGUMENT: ", error.what(), "\nRun with --help for the usage.\n");
-  });
+  app.failure_message(UsageError);
   std::string address = kDefaultAddress;
   std::string timeout;
   app.add_option("--server", address, "HOST:PORT or unix:PATH")

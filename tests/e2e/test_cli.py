@@ -145,6 +145,7 @@ def test_bench_counts_requests_and_leaves_nothing(cpu_server, command):
             [*FACE, "--image-size=9x9", "--draw", ASTRONAUT / "photo.jpg", "-o", "x.png"],
             "INVALID_ARGUMENT: --draw: expected a photo of 9x9",
         ),
+        (["op", "sharpen"], "INVALID_ARGUMENT: expected one of detect, nms, decode_boxes"),
         (["bench", *FACE[:3]], "INVALID_ARGUMENT: detect: ssd: anchors"),
         (["bench", "ping", "--duration=2"], "INVALID_ARGUMENT: --duration"),
     ],
