@@ -1,7 +1,7 @@
 #include "tensord/kernels/suppress/box_index_cpu.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cstddef>
 #include <numeric>
 
 #include <hwy/contrib/sort/vqsort.h>
@@ -19,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tensord::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-uint32_t ReachableChildren(const BoxIndex::Node& node, const BoxIndex::Entry& query,
+uint32_t ReachableChildren(const BoxIndex::Node& node, bool leaf, const BoxIndex::Entry& query,
                            const Rule& rule) {
   const hn::CappedTag<float, 16> floats;
   const hn::RebindToSigned<decltype(floats)> ints;
@@ -27,10 +27,12 @@ uint32_t ReachableChildren(const BoxIndex::Node& node, const BoxIndex::Entry& qu
   const auto area = hn::Set(floats, query.area);
   const auto group = hn::Set(ints, query.group);
   const auto zero = hn::Zero(floats);
+  const float* max_area = leaf ? node.min_area : node.max_area;
+  const int32_t* max_group = leaf ? node.min_group : node.max_group;
   uint32_t reachable = 0;
   for (size_t i = 0; i < BoxIndex::kFanout; i += hn::Lanes(floats)) {
     auto skip = hn::RebindMask(floats, hn::Or(hn::Lt(group, hn::Load(ints, node.min_group + i)),
-                                              hn::Gt(group, hn::Load(ints, node.max_group + i))));
+                                              hn::Gt(group, hn::Load(ints, max_group + i))));
     if (rule.min_overlap > 0) {
       const auto width =
           hn::Add(hn::Sub(hn::Min(hn::Load(floats, node.x2 + i), hn::Set(floats, query.box.x2)),
@@ -41,7 +43,7 @@ uint32_t ReachableChildren(const BoxIndex::Node& node, const BoxIndex::Entry& qu
                           hn::Max(hn::Load(floats, node.y1 + i), hn::Set(floats, query.box.y1))),
                   pixel);
       const auto shared =
-          hn::Min(hn::Mul(width, height), hn::Min(area, hn::Load(floats, node.max_area + i)));
+          hn::Min(hn::Mul(width, height), hn::Min(area, hn::Load(floats, max_area + i)));
       const auto smallest = hn::Load(floats, node.min_area + i);
       const auto whole = rule.over_smaller
                              ? hn::Min(area, smallest)
@@ -53,9 +55,9 @@ uint32_t ReachableChildren(const BoxIndex::Node& node, const BoxIndex::Entry& qu
     }
     uint8_t bits[8] = {};
     hn::StoreMaskBits(floats, hn::Not(skip), bits);
-    uint16_t lanes = 0;
-    std::memcpy(&lanes, bits, sizeof(lanes));
-    reachable |= uint32_t{lanes} << i;
+    for (size_t byte = 0; byte * 8 < hn::Lanes(floats); ++byte) {
+      reachable |= uint32_t{bits[byte]} << (i + byte * 8);
+    }
   }
   return reachable;
 }
@@ -72,6 +74,7 @@ HWY_EXPORT(ReachableChildren);
 // Up to this many boxes, testing all of them costs less than putting them in spatial order.
 constexpr int32_t kUnorderedBoxes = 1024;
 constexpr int64_t kGrain = 16384;
+constexpr int kLookahead = 32;
 
 // Fills `ranks` with the ranks of `entries` in spatial order.
 absl::Status OrderSpatially(Context& context, std::span<const BoxIndex::Entry> entries,
@@ -133,6 +136,9 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
   TD_RETURN_IF_ERROR(temporary.Add(entries, count).Allocate(context));
   ParallelRanges(count, kGrain, [&](int64_t begin, int64_t end) {
     for (int64_t rank = begin; rank < end; ++rank) {
+      if (rank + kLookahead < end) {
+        __builtin_prefetch(&candidates.boxes[candidates.SlotOf(image, keys[rank + kLookahead])]);
+      }
       const int32_t slot = candidates.SlotOf(image, keys[rank]);
       const Box box = candidates.boxes[slot];
       const auto group = static_cast<uint32_t>(rule.Group(candidates.ClassOf(image, keys[rank])));
@@ -155,7 +161,10 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
   }
   ParallelRanges(count, kGrain, [&](int64_t begin, int64_t end) {
     for (int64_t position = begin; position < end; ++position) {
-      if (position + 16 < end) __builtin_prefetch(&entries[ranks_[position + 16]]);
+      if (position + kLookahead < end) {
+        __builtin_prefetch(&entries[ranks_[position + kLookahead]]);
+        __builtin_prefetch(&positions_[ranks_[position + kLookahead]], 1);
+      }
       const Entry& entry = entries[ranks_[position]];
       positions_[ranks_[position]] = static_cast<int32_t>(position);
       Node& leaf = nodes_[0][position / kFanout];
@@ -164,8 +173,8 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
       leaf.y1[i] = entry.box.y1;
       leaf.x2[i] = entry.box.x2;
       leaf.y2[i] = entry.box.y2;
-      leaf.min_area[i] = leaf.max_area[i] = entry.area;
-      leaf.min_group[i] = leaf.max_group[i] = entry.group;
+      leaf.min_area[i] = entry.area;
+      leaf.min_group[i] = entry.group;
     }
   });
   for (int level = 1; level < levels_; ++level) Summarise(level, sizes[level]);
@@ -189,9 +198,9 @@ void BoxIndex::Summarise(int level, int32_t children) {
     to.x2[i] = most(from.x2);
     to.y2[i] = most(from.y2);
     to.min_area[i] = least(from.min_area);
-    to.max_area[i] = most(from.max_area);
+    to.max_area[i] = most(level == 1 ? from.min_area : from.max_area);
     to.min_group[i] = least(from.min_group);
-    to.max_group[i] = most(from.max_group);
+    to.max_group[i] = most(level == 1 ? from.min_group : from.max_group);
   }
 }
 
@@ -209,13 +218,27 @@ void BoxIndex::Remove(int32_t position) {
   }
 }
 
-void BoxIndex::Prefetch(int32_t position) const {
-  const auto* leaf = reinterpret_cast<const char*>(&nodes_[0][position / kFanout]);
-  for (size_t line = 0; line < sizeof(Node); line += 64) __builtin_prefetch(leaf + line);
+void BoxIndex::PrefetchLeaf(int32_t leaf) const {
+  const auto* bytes = reinterpret_cast<const char*>(&nodes_[0][leaf]);
+  for (size_t line = 0; line < offsetof(Node, max_area); line += 64) {
+    __builtin_prefetch(bytes + line, 0, 2);
+  }
 }
 
-uint32_t BoxIndex::Reachable(const Node& node, const Entry& query) const {
-  return HWY_DYNAMIC_DISPATCH(ReachableChildren)(node, query, rule_);
+void BoxIndex::Prepare(int32_t position, Route& route) const {
+  route.size = 0;
+  int64_t examined = 0;
+  const auto add = [&](int32_t leaf) {
+    if (route.size == Route::kMaxLeaves) return false;
+    PrefetchLeaf(route.leaves[route.size++] = leaf);
+    return true;
+  };
+  const bool fits = levels_ > 1 && Descend(levels_ - 1, 0, 1, At(position), examined, add);
+  route.position = fits ? position : -1;
+}
+
+uint32_t BoxIndex::Reachable(int level, int32_t node, const Entry& query) const {
+  return HWY_DYNAMIC_DISPATCH(ReachableChildren)(nodes_[level][node], level == 0, query, rule_);
 }
 
 }  // namespace tensord::kernels

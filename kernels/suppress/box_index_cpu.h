@@ -16,11 +16,14 @@ class BoxIndex {
  public:
   static constexpr int kFanout = 32;
 
-  // Bounds on the boxes under each child. In a leaf, a child is one box.
+  // Bounds on the boxes under each child. In a leaf, a child is one box, and the last two arrays
+  // are unused.
   struct alignas(64) Node {
     float x1[kFanout], y1[kFanout], x2[kFanout], y2[kFanout];
-    float min_area[kFanout], max_area[kFanout];
-    int32_t min_group[kFanout], max_group[kFanout];
+    float min_area[kFanout];
+    int32_t min_group[kFanout];
+    float max_area[kFanout];
+    int32_t max_group[kFanout];
   };
 
   struct Entry {
@@ -43,39 +46,64 @@ class BoxIndex {
   }
   void Remove(int32_t position);
 
-  // Starts loading what a search around `position` will read first.
-  void Prefetch(int32_t position) const;
+  // The leaves that a search will read. Removing boxes never makes one wrong.
+  struct Route {
+    static constexpr int kMaxLeaves = 14;
+
+    int32_t position = -1;  // Of the query, or -1 if the leaves did not fit.
+    int32_t size = 0;
+    std::array<int32_t, kMaxLeaves> leaves;
+  };
+
+  // A large tree is not in the cache. The first of these starts loading a box. Once that has come,
+  // the second finds the route of a search around it, and starts loading its leaves.
+  void PrefetchBox(int32_t position) const { PrefetchLeaf(position / kFanout); }
+  void Prepare(int32_t position, Route& route) const;
 
   // Calls `visit(position)`, which may remove that box, for every remaining box of the query's
   // group whose overlap with it reaches the rule's minimum, and for a few whose overlap does not.
-  // Returns the number of nodes examined.
+  // `route` is used if it is the query's. Returns about the number of nodes examined.
   template <typename Visit>
-  int64_t Search(const Entry& query, const Visit& visit) const {
-    return Descend(levels_ - 1, 0, query, visit);
+  int64_t Search(int32_t position, const Route& route, const Visit& visit) const {
+    const Entry query = At(position);
+    const auto each_box = [&](int32_t box) {
+      visit(box);
+      return true;
+    };
+    int64_t examined = 1;
+    if (route.position != position) {
+      Descend(levels_ - 1, 0, 0, query, examined, each_box);
+      return examined;
+    }
+    for (int i = 0; i < route.size; ++i) Descend(0, route.leaves[i], 0, query, examined, each_box);
+    return examined;
   }
 
  private:
   static constexpr int kMaxLevels = 7;
 
+  // Visits the reachable children of the nodes at `last_level`, until `visit` returns false.
   template <typename Visit>
-  int64_t Descend(int level, int32_t node, const Entry& query, const Visit& visit) const {
+  bool Descend(int level, int32_t node, int last_level, const Entry& query, int64_t& examined,
+               const Visit& visit) const {
     const uint32_t remaining = remaining_[level][node];
-    if (remaining == 0) return 0;
-    int64_t examined = 1;
-    for (uint32_t children = remaining & Reachable(nodes_[level][node], query); children != 0;
+    if (remaining == 0) return true;
+    ++examined;
+    for (uint32_t children = remaining & Reachable(level, node, query); children != 0;
          children &= children - 1) {
       const int32_t child = node * kFanout + std::countr_zero(children);
-      if (level == 0) {
-        visit(child);
-      } else {
-        examined += Descend(level - 1, child, query, visit);
-      }
+      const bool go_on = level == last_level
+                             ? visit(child)
+                             : Descend(level - 1, child, last_level, query, examined, visit);
+      if (!go_on) return false;
     }
-    return examined;
+    return true;
   }
 
   // A bit for each child that the query may overlap enough.
-  uint32_t Reachable(const Node& node, const Entry& query) const;
+  uint32_t Reachable(int level, int32_t node, const Entry& query) const;
+
+  void PrefetchLeaf(int32_t leaf) const;
 
   void Summarise(int level, int32_t children);
 

@@ -38,25 +38,36 @@ class Pass {
   }
 
  private:
+  static constexpr int kRoutes = 8;
+  static constexpr int32_t kCachedBoxes = 1 << 15;
+
   int32_t size() const { return static_cast<int32_t>(keys_.size()); }
 
+  // Boxes come in order of score, so each search is in a different part of the tree.
+  void PrepareAfter(int32_t rank) {
+    constexpr int kNear = kRoutes - 1;
+    if (size() < kCachedBoxes || rank + 2 * kNear >= size()) return;
+    const int32_t far = index_.PositionOf(rank + 2 * kNear);
+    const int32_t near = index_.PositionOf(rank + kNear);
+    if (index_.Contains(far)) index_.PrefetchBox(far);
+    if (index_.Contains(near)) index_.Prepare(near, routes_[(rank + kNear) % kRoutes]);
+  }
+
   absl::Status RunHard() {
-    constexpr int kLookahead = 12;
     for (int32_t rank = 0; rank < size() && !full(); ++rank) {
-      if (rank + kLookahead < size()) {
-        const int32_t ahead = index_.PositionOf(rank + kLookahead);
-        if (index_.Contains(ahead)) index_.Prefetch(ahead);
-      }
+      PrepareAfter(rank);
       const int32_t position = index_.PositionOf(rank);
       const bool kept = index_.Contains(position);
       if (!kept && rule_.method != Suppression::kFast) continue;
       index_.Remove(position);
       Box box = index_.At(position).box;
       if (rule_.method != Suppression::kNone) {
-        TD_RETURN_IF_ERROR(ForEachOverlapped(position, [&](int32_t other, float /*overlap*/) {
-          index_.Remove(other);
-          if (rule_.method == Suppression::kMerge) box = Enclosing(box, index_.At(other).box);
-        }));
+        TD_RETURN_IF_ERROR(ForEachOverlapped(position, routes_[rank % kRoutes],
+                                             [&](int32_t other, float /*overlap*/) {
+                                               index_.Remove(other);
+                                               if (rule_.method == Suppression::kMerge)
+                                                 box = Enclosing(box, index_.At(other).box);
+                                             }));
       }
       if (kept) Keep(keys_[rank], box);
     }
@@ -86,7 +97,7 @@ class Pass {
       const auto position = static_cast<int32_t>(node - count);
       Keep(best[1], index_.At(position).box);
       set(position, 0);
-      TD_RETURN_IF_ERROR(ForEachOverlapped(position, [&](int32_t other, float overlap) {
+      TD_RETURN_IF_ERROR(ForEachOverlapped(position, {}, [&](int32_t other, float overlap) {
         const Key key = best[count + other];
         set(other, rule_.Decay(key, candidates_.ClassOf(image_, key), overlap));
       }));
@@ -95,12 +106,13 @@ class Pass {
   }
 
   template <typename Visit>
-  absl::Status ForEachOverlapped(int32_t position, const Visit& visit) {
-    const BoxIndex::Entry query = index_.At(position);
-    unchecked_work_ += index_.Search(query, [&](int32_t other) {
+  absl::Status ForEachOverlapped(int32_t position, const BoxIndex::Route& route,
+                                 const Visit& visit) {
+    const Box box = index_.At(position).box;
+    unchecked_work_ += index_.Search(position, route, [&](int32_t other) {
       const float overlap = candidates_.rotated
                                 ? rule_.Overlap(RotatedAt(position), RotatedAt(other))
-                                : rule_.Overlap(query.box, index_.At(other).box);
+                                : rule_.Overlap(box, index_.At(other).box);
       if (overlap >= rule_.min_overlap) visit(other, overlap);
     });
     constexpr int64_t kNodesBetweenChecks = 16384;
@@ -130,6 +142,7 @@ class Pass {
   const int image_;
   const std::span<const Key> keys_;
   BoxIndex index_;
+  std::array<BoxIndex::Route, kRoutes> routes_;
   absl::flat_hash_map<int32_t, int32_t> kept_by_class_;
   int32_t survivors_ = 0;
   bool class_capped_ = false;
