@@ -2,9 +2,16 @@
 //
 //   op_timer DEVICE THREADS
 //
-// Each line of standard input is a JSON job: {"inputs": {NAME: PATH}, "program": a RunRequest as
-// text, "seconds": S, "output_folder": PATH}. The inputs are stored, the program is run for about
-// that long, and its last outputs are saved as NAME.npy. The answer is a line of JSON too.
+// Each line of standard input is a JSON job, and is answered with a line of JSON. Programs are
+// RunRequests as text.
+//
+//   inputs         {NAME: PATH}, stored first
+//   setup          programs that run once
+//   programs       programs that run in turn, and are timed
+//   seconds        for about this long
+//   graphs         false keeps them from being replayed
+//   report         programs that run once after that
+//   output_folder  gets NAME.npy for each output of the last program that ran
 #include <algorithm>
 #include <iostream>
 
@@ -15,6 +22,7 @@
 #include "tensord/core/heap.h"
 #include "tensord/formats/npy.h"
 #include "tensord/server/runtime/executor.h"
+#include "tensord/server/runtime/registry.h"
 #include "tensord/server/runtime/transfer.h"
 
 namespace tensord::server {
@@ -23,61 +31,95 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Json = nlohmann::json;
 
-absl::Status StoreInputs(Device& device, Store& store, const Json& inputs) {
-  for (const auto& input : inputs.items()) {
-    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadNpy(input.value()));
-    TD_ASSIGN_OR_RETURN(Upload upload, Upload::Start(device, tensor.spec, {}));
-    TD_RETURN_IF_ERROR(upload.Append(tensor.bytes));
-    TD_ASSIGN_OR_RETURN(const TensorRef stored, std::move(upload).Finish());
-    store.Publish({{input.key(), stored}});
-  }
-  return absl::OkStatus();
-}
+class Job {
+ public:
+  explicit Job(Device& device) : device_(device), registry_(device) {}
 
-absl::Status SaveOutputs(Device& device, Store& store, Outcome outcome, const std::string& folder) {
-  for (const auto& [name, spec] : outcome.stored) {
-    HostTensor tensor = {spec, std::string(spec.bytes(), '\0')};
-    TD_ASSIGN_OR_RETURN(const TensorRef stored, store.Find(name));
-    TD_RETURN_IF_ERROR(ReadStored(device, *stored, 0, tensor.bytes, {}));
-    outcome.fetched.push_back({name, std::move(tensor)});
-  }
-  for (const auto& [name, tensor] : outcome.fetched) {
-    TD_RETURN_IF_ERROR(formats::WriteNpy(absl::StrCat(folder, "/", name, ".npy"), tensor));
-  }
-  return absl::OkStatus();
-}
+  absl::StatusOr<Json> Run(const Json& job) {
+    TD_RETURN_IF_ERROR(StoreInputs(job["inputs"]));
+    TD_RETURN_IF_ERROR(RunOnce(job["setup"]).status());
+    device_.budget().ResetPeak();
+    TD_ASSIGN_OR_RETURN(const std::vector<Call> calls, RunOnce(job["programs"]));
+    const int64_t scratch_bytes = device_.budget().peak() - device_.budget().used();
 
-absl::StatusOr<Json> RunJob(Device& device, const Json& job) {
-  Store store;
-  TD_RETURN_IF_ERROR(StoreInputs(device, store, job["inputs"]));
-  v1::RunRequest request;
-  if (!google::protobuf::TextFormat::ParseFromString(job["program"], &request)) {
-    return Invalid("program: expected a RunRequest as text");
+    std::vector<double> micros;
+    const auto end = Clock::now() + std::chrono::duration<double>(job["seconds"].get<double>());
+    do {
+      const auto start = Clock::now();
+      TD_RETURN_IF_ERROR(RunCall(calls[micros.size() % calls.size()]));
+      micros.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+    } while (Clock::now() < end || (micros.size() < 5 && job["seconds"] > 0));
+    std::sort(micros.begin(), micros.end());
+    const int replayed_steps = outcome_.replayed_steps;
+
+    TD_RETURN_IF_ERROR(RunOnce(job["report"]).status());
+    TD_RETURN_IF_ERROR(SaveOutputs(job["output_folder"]));
+    return Json{{"median_us", micros[micros.size() / 2]},
+                {"scratch_bytes", scratch_bytes},
+                {"replayed_steps", replayed_steps}};
   }
-  TD_ASSIGN_OR_RETURN(const std::vector<Step> steps, StepsOf(request));
 
-  device.budget().ResetPeak();
-  TD_ASSIGN_OR_RETURN(Outcome outcome, Execute(device, store, steps));
-  const int64_t scratch_bytes = device.budget().peak() - device.budget().used();
+ private:
+  absl::Status StoreInputs(const Json& inputs) {
+    for (const auto& input : inputs.items()) {
+      TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadNpy(input.value()));
+      TD_ASSIGN_OR_RETURN(Upload upload, Upload::Start(device_, tensor.spec, {}));
+      TD_RETURN_IF_ERROR(upload.Append(tensor.bytes));
+      TD_ASSIGN_OR_RETURN(const TensorRef stored, std::move(upload).Finish());
+      store_.Publish({{input.key(), stored}});
+    }
+    return absl::OkStatus();
+  }
 
-  std::vector<double> micros;
-  const auto end = Clock::now() + std::chrono::duration<double>(job["seconds"].get<double>());
-  do {
-    const auto start = Clock::now();
-    TD_ASSIGN_OR_RETURN(outcome, Execute(device, store, steps));
-    micros.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
-  } while (Clock::now() < end || (micros.size() < 5 && job["seconds"] > 0));
-  std::sort(micros.begin(), micros.end());
-  TD_RETURN_IF_ERROR(SaveOutputs(device, store, std::move(outcome), job["output_folder"]));
-  return Json{{"median_us", micros[micros.size() / 2]}, {"scratch_bytes", scratch_bytes}};
-}
+  absl::Status RunCall(const Call& call) {
+    TD_ASSIGN_OR_RETURN(outcome_, Execute(device_, store_, call.steps, {}, call.scope));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<Call>> RunOnce(const Json& programs) {
+    std::vector<Call> calls;
+    for (const Json& text : programs) {
+      if (!google::protobuf::TextFormat::ParseFromString(text, &requests_.emplace_back())) {
+        return Invalid("expected a RunRequest as text");
+      }
+      TD_ASSIGN_OR_RETURN(calls.emplace_back(), registry_.Prepare(requests_.back()));
+      TD_RETURN_IF_ERROR(RunCall(calls.back()));
+    }
+    return calls;
+  }
+
+  absl::Status SaveOutputs(const std::string& folder) {
+    for (const auto& [name, spec] : outcome_.stored) {
+      HostTensor tensor = {spec, std::string(spec.bytes(), '\0')};
+      TD_ASSIGN_OR_RETURN(const TensorRef stored, store_.Find(name));
+      TD_RETURN_IF_ERROR(ReadStored(device_, *stored, 0, tensor.bytes, {}));
+      outcome_.fetched.push_back({name, std::move(tensor)});
+    }
+    for (const auto& [name, tensor] : outcome_.fetched) {
+      TD_RETURN_IF_ERROR(formats::WriteNpy(absl::StrCat(folder, "/", name, ".npy"), tensor));
+    }
+    return absl::OkStatus();
+  }
+
+  Device& device_;
+  Store store_;
+  Registry registry_;
+  std::list<v1::RunRequest> requests_;
+  Outcome outcome_;
+};
 
 absl::Status Serve(const std::string& choice, int threads) {
   KeepFreedHeapMemory();
   const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, threads);
   TD_ASSIGN_OR_RETURN(const auto device, OpenDevice(choice));
+  std::unique_ptr<Device> plain;
   for (std::string line; std::getline(std::cin, line);) {
-    TD_ASSIGN_OR_RETURN(const Json answer, RunJob(*device, Json::parse(line)));
+    const Json job = Json::parse(line);
+    const bool graphs = job.value("graphs", true);
+    if (!graphs && plain == nullptr) {
+      TD_ASSIGN_OR_RETURN(plain, OpenDevice(choice, {.graphs = false}));
+    }
+    TD_ASSIGN_OR_RETURN(const Json answer, Job(graphs ? *device : *plain).Run(job));
     std::cout << answer << std::endl;
   }
   return absl::OkStatus();

@@ -7,9 +7,15 @@ add_executable(tensorctl
   labels.cc
   load.cc
   main.cc
+  number_format.cc
   op_commands.cc
   op_flags.cc
+  op_reference.cc
+  op_syntax.cc
   print_tensor.cc
+  program_commands.cc
+  program_flags.cc
+  save_tensor.cc
   store_commands.cc)
 target_link_libraries(tensorctl PRIVATE tensord::client tensord::formats CLI11::CLI11
   nlohmann_json::nlohmann_json absl::time PkgConfig::Stb)

@@ -7,6 +7,7 @@
 #include "tensord/cli/json.h"
 #include "tensord/cli/load.h"
 #include "tensord/cli/op_flags.h"
+#include "tensord/cli/program_flags.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -59,6 +60,20 @@ class Ping final : public Bench {
     return Measure(
         remote, [&](const Client& client) { return client.ServerInfo(remote.options).status(); });
   }
+};
+
+class ProgramBench final : public Bench {
+ public:
+  explicit ProgramBench(CLI::App& parent) : Bench(parent, "run", "Time a program"), flags_(app()) {}
+
+  absl::Status Run(const Remote& remote) override {
+    TD_ASSIGN_OR_RETURN(const v1::RunRequest request, flags_.Request());
+    return Measure(
+        remote, [&](const Client& client) { return client.Run(request, remote.options).status(); });
+  }
+
+ private:
+  ProgramFlags flags_;
 };
 
 // Stores tensors under names of its own, and deletes them in the end.
@@ -132,7 +147,7 @@ class OpBench final : public Bench {
       });
     }
     v1::RunRequest request;
-    *request.add_steps()->mutable_op() = std::move(op);
+    *request.mutable_program()->add_steps()->mutable_op() = std::move(op);
     return Measure(
         remote, [&](const Client& client) { return client.Run(request, remote.options).status(); });
   }
@@ -142,6 +157,7 @@ class OpBench final : public Bench {
                        Uploads& uploads) const {
     std::optional<bool> unbatched;  // The first operand tells: boxes without a batch have rank 2.
     for (const auto& [name, operand] : OperandsOf(op)) {
+      if (!operand->has_name() && !operand->has_tensor()) continue;
       const bool stored = transport_.empty() ? operand->has_name() : transport_ == "stored";
       TD_ASSIGN_OR_RETURN(HostTensor tensor,
                           operand->has_name() ? remote.client.Get(operand->name(), remote.options)
@@ -173,6 +189,7 @@ void AddBenchCommands(CLI::App& app, Commands& commands) {
   for (const char* name : {"detect", "nms"}) {
     commands.push_back(std::make_unique<OpBench>(bench, *ops.FindFieldByName(name), true));
   }
+  commands.push_back(std::make_unique<ProgramBench>(bench));
   CLI::App& op =
       *bench.add_subcommand("op", "Time any op; its outputs are discarded")->require_subcommand(1);
   for (int i = 0; i < ops.field_count(); ++i) {

@@ -38,6 +38,8 @@ using Commands = std::list<std::unique_ptr<Command>>;
 void AddStoreCommands(CLI::App& app, Commands& commands);
 void AddDetectCommand(CLI::App& app, Commands& commands);
 void AddOpCommands(CLI::App& app, Commands& commands);
+void AddProgramCommands(CLI::App& app, Commands& commands);
+void AddReferenceCommand(CLI::App& app, Commands& commands);
 void AddBenchCommands(CLI::App& app, Commands& commands);
 
 // "2s", "500ms" and the like, above zero.

@@ -54,7 +54,9 @@ int Main(int argc, char** argv) {
   AddStoreCommands(app, commands);
   AddDetectCommand(app, commands);
   AddOpCommands(app, commands);
+  AddProgramCommands(app, commands);
   AddBenchCommands(app, commands);
+  AddReferenceCommand(app, commands);
   CLI11_PARSE(app, argc, argv);
 
   absl::Status status;

@@ -3,10 +3,12 @@
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include "tensord/cli/command.h"
 #include "tensord/cli/json.h"
 #include "tensord/cli/op_flags.h"
+#include "tensord/cli/op_syntax.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -104,26 +106,29 @@ class Nms final : public Command {
 class AnyOp final : public Command {
  public:
   AnyOp(CLI::App& parent, const google::protobuf::FieldDescriptor& kind)
-      : Command(parent, kind.name(), OpSummary(*kind.message_type())),
+      : Command(parent, kind.name(), OpSummary(kind)),
         kind_(kind),
         flags_(app(), *kind.message_type()) {
     app()
-        .add_option("--out", names_, "Names to store the outputs under, in their order")
-        ->delimiter(',')
+        .add_option(
+            "--out", names_,
+            "Names to store the outputs under, in their order. An empty one skips an output")
+        ->type_name("NAME,...")
         ->allow_extra_args(false)
         ->required();
   }
 
   absl::Status Run(const Remote& remote) override {
     v1::RunRequest request;
-    v1::Step& step = *request.add_steps();
+    v1::Step& step = *request.mutable_program()->add_steps();
     TD_RETURN_IF_ERROR(
         flags_.Fill(*v1::Op::GetReflection()->MutableMessage(step.mutable_op(), &kind_)));
-    for (const std::string& name : names_) {
+    const std::vector<std::string> names = absl::StrSplit(absl::StrJoin(names_, ","), ',');
+    for (const std::string& name : names) {
       TD_RETURN_IF_ERROR(CheckUtf8(name));
       v1::Output& output = *step.add_outputs();
       output.set_name(name);
-      output.set_store(true);
+      output.set_store(!name.empty() || names.size() == 1);
     }
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Run(request, remote.options));
     for (const v1::TensorInfo& stored : response.stored()) {

@@ -1,97 +1,30 @@
 #include "tensord/cli/op_flags.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <google/protobuf/descriptor.pb.h>
 
-#include "tensord/formats/file.h"
-#include "tensord/formats/npy.h"
+#include "tensord/cli/op_syntax.h"
+#include "tensord/formats/tensor_file.h"
 #include "tensord/proto/convert.h"
-
-extern "C" const char tensord_descriptors_begin[], tensord_descriptors_end[];
 
 namespace tensord::cli {
 namespace {
 
 using google::protobuf::Descriptor;
-using google::protobuf::EnumValueDescriptor;
-using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+using google::protobuf::Reflection;
 
-// The same message, with its comments.
-const Descriptor& Commented(const Descriptor& message) {
-  static const auto* const pool = [] {
-    google::protobuf::FileDescriptorSet files;
-    files.ParseFromArray(tensord_descriptors_begin,
-                         static_cast<int>(tensord_descriptors_end - tensord_descriptors_begin));
-    auto* built = new google::protobuf::DescriptorPool;
-    for (const auto& file : files.file()) built->BuildFile(file);
-    return built;
-  }();
-  return *pool->FindMessageTypeByName(message.full_name());
-}
-
-template <typename Declaration>
-std::string CommentOn(const Declaration& declaration) {
-  google::protobuf::SourceLocation location;
-  declaration.GetSourceLocation(&location);
-  return absl::StrJoin(
-      absl::StrSplit(location.leading_comments, absl::ByAnyChar(" \n"), absl::SkipEmpty()), " ");
-}
-
-template <typename Type>
-bool Holds(const FieldDescriptor& field) {
-  return field.message_type() == Type::descriptor();
-}
-
-std::string Dashed(const std::string& name) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", "-"}});
-}
-
-bool IsPositional(const FieldDescriptor& field) {
-  return Holds<v1::Operand>(field) && !field.has_optional_keyword();
-}
-
-std::string FlagName(const FieldDescriptor& field) {
-  return IsPositional(field) ? absl::AsciiStrToUpper(field.name()) : "--" + Dashed(field.name());
-}
-
-// HEAD_YOLO_POSE is yolo-pose.
-std::string ChoiceName(const EnumValueDescriptor& value) {
-  const size_t prefix = value.type()->value(0)->name().rfind('_') + 1;
-  return Dashed(value.name().substr(prefix));
-}
-
-std::string Syntax(const FieldDescriptor& field) {
-  if (const auto* choices = field.enum_type()) {
-    std::vector<std::string> names;
-    for (int i = 1; i < choices->value_count(); ++i)
-      names.push_back(ChoiceName(*choices->value(i)));
-    return absl::StrJoin(names, "|");
+// Into an Operand or a Scalar.
+template <typename Holder>
+bool ParseNumber(const std::string& text, Holder& holder) {
+  if (int64_t integer = 0; absl::SimpleAtoi(text, &integer)) {
+    holder.set_integer(integer);
+    return true;
   }
-  if (Holds<v1::Operand>(field)) return "OPERAND";
-  if (Holds<v1::Size>(field)) return "WxH";
-  if (Holds<v1::Point>(field)) return "X,Y";
-  if (Holds<v1::Cap>(field)) return "INTEGER|none";
-  if (Holds<v1::Threshold>(field)) return "NUMBER|none";
-  return field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT ? "NUMBER" : "INTEGER";
-}
-
-// A number, a file with a known extension, or else a stored name.
-absl::StatusOr<v1::Operand> ParseOperand(const std::string& text) {
-  if (formats::HasExtension(text, ".npy")) {
-    TD_ASSIGN_OR_RETURN(HostTensor tensor, formats::ReadNpy(text));
-    return Inline(std::move(tensor));
-  }
-  if (float number = 0; absl::SimpleAtof(text, &number)) {
-    return Inline(
-        {TensorSpec(), std::string(reinterpret_cast<const char*>(&number), sizeof(number))});
-  }
-  TD_RETURN_IF_ERROR(CheckUtf8(text));
-  return Stored(text);
+  double number = 0;
+  if (!absl::SimpleAtod(text, &number)) return false;
+  holder.set_number(number);
+  return true;
 }
 
 bool ParseInto(const std::string& text, Message& message) {
@@ -115,6 +48,7 @@ bool ParseInto(const std::string& text, Message& message) {
     point->set_y(y);
     return valid;
   }
+  if (auto* scalar = dynamic_cast<v1::Scalar*>(&message)) return ParseNumber(text, *scalar);
   if (text == "none") return true;
   if (auto* cap = dynamic_cast<v1::Cap*>(&message)) {
     int64_t value = 0;
@@ -128,40 +62,53 @@ bool ParseInto(const std::string& text, Message& message) {
   return valid;
 }
 
+Message& NextMessage(const FieldDescriptor* field, Message& op) {
+  const Reflection& reflection = *op.GetReflection();
+  return field->is_repeated() ? *reflection.AddMessage(&op, field)
+                              : *reflection.MutableMessage(&op, field);
+}
+
 // Sets the field, or adds to it if it is repeated.
 bool ParseField(const std::string& text, const FieldDescriptor* field, Message& op) {
-  const google::protobuf::Reflection& reflection = *op.GetReflection();
-  const bool repeated = field->is_repeated();
-  if (field->message_type() != nullptr) {
-    return ParseInto(text, repeated ? *reflection.AddMessage(&op, field)
-                                    : *reflection.MutableMessage(&op, field));
-  }
-  if (const auto* choices = field->enum_type()) {
-    for (int i = 1; i < choices->value_count(); ++i) {
-      if (ChoiceName(*choices->value(i)) == text) reflection.SetEnum(&op, field, choices->value(i));
-    }
-    return reflection.GetEnumValue(op, field) != 0;
-  }
-  if (field->cpp_type() == FieldDescriptor::CPPTYPE_FLOAT) {
-    float value = 0;
-    if (!absl::SimpleAtof(text, &value)) return false;
-    repeated ? reflection.AddFloat(&op, field, value) : reflection.SetFloat(&op, field, value);
+  const Reflection& reflection = *op.GetReflection();
+  const auto parse = [&]<typename T>(bool (*read)(absl::string_view, T*), auto set, auto add) {
+    T value = 0;
+    if (!read(text, &value)) return false;
+    (reflection.*(field->is_repeated() ? add : set))(&op, field, value);
     return true;
+  };
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return ParseInto(text, NextMessage(field, op));
+    case FieldDescriptor::CPPTYPE_ENUM:
+      for (int i = 1; i < field->enum_type()->value_count(); ++i) {
+        const auto* choice = field->enum_type()->value(i);
+        if (Dashed(ChoiceName(*choice)) != Dashed(text)) continue;
+        reflection.SetEnum(&op, field, choice);
+        return true;
+      }
+      return false;
+    case FieldDescriptor::CPPTYPE_FLOAT:
+      return parse(absl::SimpleAtof, &Reflection::SetFloat, &Reflection::AddFloat);
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return parse(absl::SimpleAtod, &Reflection::SetDouble, &Reflection::AddDouble);
+    case FieldDescriptor::CPPTYPE_INT64:
+      return parse(absl::SimpleAtoi<int64_t>, &Reflection::SetInt64, &Reflection::AddInt64);
+    case FieldDescriptor::CPPTYPE_UINT64:
+      return parse(absl::SimpleAtoi<uint64_t>, &Reflection::SetUInt64, &Reflection::AddUInt64);
+    default:
+      return parse(absl::SimpleAtoi<int32_t>, &Reflection::SetInt32, &Reflection::AddInt32);
   }
-  int32_t value = 0;
-  if (!absl::SimpleAtoi(text, &value)) return false;
-  repeated ? reflection.AddInt32(&op, field, value) : reflection.SetInt32(&op, field, value);
-  return true;
 }
 
 absl::Status FillField(const std::string& text, const FieldDescriptor* field, Message& op) {
   if (Holds<v1::Operand>(*field)) {
-    auto& operand = dynamic_cast<v1::Operand&>(*op.GetReflection()->MutableMessage(&op, field));
-    TD_ASSIGN_OR_RETURN(operand, ParseOperand(text));
+    TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)), ParseOperand(text));
     return absl::OkStatus();
   }
   std::vector<std::string> items = {text};
   if (field->is_repeated() && !Holds<v1::Point>(*field)) items = absl::StrSplit(text, ',');
+  if (field->is_repeated() && text.empty()) items.clear();
   for (const std::string& item : items) {
     if (!ParseField(item, field, op)) {
       return Invalid(FlagName(*field), ": expected ", Syntax(*field), ", got ", Quoted(item));
@@ -172,16 +119,28 @@ absl::Status FillField(const std::string& text, const FieldDescriptor* field, Me
 
 }  // namespace
 
-std::string OpSummary(const Descriptor& op) { return CommentOn(Commented(op)); }
+absl::StatusOr<v1::Operand> ParseOperand(const std::string& text) {
+  if (formats::NamesTensorFile(text)) {
+    TD_ASSIGN_OR_RETURN(HostTensor tensor, formats::ReadTensorFile(text));
+    return Inline(std::move(tensor));
+  }
+  if (v1::Operand number; ParseNumber(text, number)) return number;
+  TD_RETURN_IF_ERROR(CheckUtf8(text));
+  return Stored(text);
+}
 
 std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(Message& op) {
+  const Reflection& reflection = *op.GetReflection();
   std::vector<const FieldDescriptor*> fields;
-  op.GetReflection()->ListFields(op, &fields);
+  reflection.ListFields(op, &fields);
   std::vector<std::pair<std::string, v1::Operand*>> operands;
   for (const FieldDescriptor* field : fields) {
     if (!Holds<v1::Operand>(*field)) continue;
-    operands.emplace_back(
-        field->name(), dynamic_cast<v1::Operand*>(op.GetReflection()->MutableMessage(&op, field)));
+    for (int i = 0; i < (field->is_repeated() ? reflection.FieldSize(op, field) : 1); ++i) {
+      Message* operand = field->is_repeated() ? reflection.MutableRepeatedMessage(&op, field, i)
+                                              : reflection.MutableMessage(&op, field);
+      operands.emplace_back(field->name(), dynamic_cast<v1::Operand*>(operand));
+    }
   }
   return operands;
 }
@@ -190,28 +149,45 @@ OpFlags::OpFlags(CLI::App& app, const Descriptor& op) : op_(op) {
   for (int i = 0; i < op.field_count(); ++i) {
     const FieldDescriptor& field = *op.field(i);
     const std::string name = FlagName(field);
-    const std::string help = CommentOn(*Commented(op).field(i));
+    const std::string help = FieldHelp(field);
     if (field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
       const std::string negation = field.has_presence() ? ",!--no-" + Dashed(field.name()) : "";
       app.add_flag_function(
           name + negation, [&on = switches_[i]](int64_t count) { on = count > 0; }, help);
       continue;
     }
+    const bool positional = IsPositional(field);
     std::vector<std::string>& texts = texts_[i];
     CLI::Option* option =
         field.is_repeated()
-            ? app.add_option(name, texts, help)->allow_extra_args(false)
+            ? app.add_option(name, texts, help)->allow_extra_args(positional)
             : app.add_option_function<std::string>(
                   name, [&texts](const std::string& text) { texts = {text}; }, help);
-    option->type_name(Syntax(field))->required(IsPositional(field));
+    option->type_name(Syntax(field))->required(positional && from_list_on_.empty());
+    if (positional && (field.is_repeated() || !from_list_on_.empty())) from_list_on_.push_back(i);
   }
+}
+
+absl::StatusOr<OpFlags::Texts> OpFlags::SharedOut() const {
+  Texts texts = texts_;
+  if (from_list_on_.empty()) return texts;
+  std::vector<std::string>& list = texts[from_list_on_[0]];
+  if (list.size() < from_list_on_.size()) {
+    return Invalid(FlagName(*op_.field(from_list_on_[list.size()])), " is required");
+  }
+  for (size_t i = from_list_on_.size() - 1; i > 0; --i) {
+    texts[from_list_on_[i]] = {list.back()};
+    list.pop_back();
+  }
+  return texts;
 }
 
 absl::Status OpFlags::Fill(Message& op) const {
   for (const auto& [index, on] : switches_) {
     if (on) op.GetReflection()->SetBool(&op, op_.field(index), *on);
   }
-  for (const auto& [index, texts] : texts_) {
+  TD_ASSIGN_OR_RETURN(const Texts all, SharedOut());
+  for (const auto& [index, texts] : all) {
     for (const std::string& text : texts) TD_RETURN_IF_ERROR(FillField(text, op_.field(index), op));
   }
   return absl::OkStatus();

@@ -1,4 +1,4 @@
-// An op's operands and flags, derived from its message and the comments in ops.proto.
+// An op's operands and flags, derived from its message.
 #pragma once
 
 #include <map>
@@ -9,8 +9,8 @@
 
 namespace tensord::cli {
 
-// The comment on the op's message.
-std::string OpSummary(const google::protobuf::Descriptor& op);
+// A number, a file with a known extension, or else a stored name.
+absl::StatusOr<v1::Operand> ParseOperand(const std::string& text);
 
 // The operands of an op's message that are set.
 std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(google::protobuf::Message& op);
@@ -23,9 +23,15 @@ class OpFlags {
   absl::Status Fill(google::protobuf::Message& op) const;
 
  private:
+  using Texts = std::map<int, std::vector<std::string>>;
+
+  // A list of operands takes all the words that are left, so those after it get its last.
+  absl::StatusOr<Texts> SharedOut() const;
+
   const google::protobuf::Descriptor& op_;
-  std::map<int, std::vector<std::string>> texts_;  // These two by field index.
+  Texts texts_;  // These two by field index.
   std::map<int, std::optional<bool>> switches_;
+  std::vector<int> from_list_on_;  // A list of operands, and the positional fields after it.
 };
 
 }  // namespace tensord::cli

@@ -7,8 +7,8 @@
 #include "tensord/cli/json.h"
 #include "tensord/cli/print_tensor.h"
 #include "tensord/cli/progress_bar.h"
-#include "tensord/formats/file.h"
-#include "tensord/formats/npy.h"
+#include "tensord/cli/save_tensor.h"
+#include "tensord/formats/tensor_file.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -101,27 +101,29 @@ class Print final : public Command {
  public:
   explicit Print(CLI::App& parent) : Command(parent, "print", "Show a stored tensor") {
     app().add_option("NAME", name_, "The tensor")->required();
+    options_.AddFlags(app());
   }
 
   absl::Status Run(const Remote& remote) override {
-    TD_ASSIGN_OR_RETURN(const std::string text, TensorText(remote, name_));
+    TD_ASSIGN_OR_RETURN(const std::string text, StoredTensorText(remote, name_, options_));
     std::cout << text << "\n";
     return absl::OkStatus();
   }
 
  private:
   std::string name_;
+  PrintOptions options_;
 };
 
 class Put final : public Command {
  public:
   explicit Put(CLI::App& parent) : Command(parent, "put", "Store a tensor from a file") {
     app().add_option("NAME", name_, "Replaces any tensor of this name")->required();
-    app().add_option("FILE", path_, "A .npy file")->required();
+    app().add_option("FILE", path_, "PATH.npy, PATH.gguf or PATH.gguf:TENSOR")->required();
   }
 
   absl::Status Run(const Remote& remote) override {
-    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadNpy(path_));
+    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadTensorFile(path_));
     ProgressBar bar;
     return remote.client.Put(name_, tensor, bar.Watching(remote.options));
   }
@@ -135,20 +137,26 @@ class Get final : public Command {
  public:
   explicit Get(CLI::App& parent) : Command(parent, "get", "Write a stored tensor to a file") {
     app().add_option("NAME", name_, "The tensor")->required();
-    app().add_option("-o,--output", path_, "A .npy file")->required();
+    app().add_option("-o,--output", path_, absl::StrCat("A file: ", kSavedExtensions))->required();
+    app().add_option("--format", options_.format, "For text: as for printf, such as %.3f");
+    app()
+        .add_option("--range", options_.range,
+                    "For PNG: the values of black and of full brightness")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name("LOW,HIGH");
   }
 
   absl::Status Run(const Remote& remote) override {
-    if (!formats::HasExtension(path_, ".npy")) {
-      return Invalid("-o: expected a path that ends in .npy, got ", Quoted(path_));
-    }
+    TD_RETURN_IF_ERROR(CheckSavedExtension("-o", path_));
     ProgressBar bar;
     TD_ASSIGN_OR_RETURN(const HostTensor tensor,
                         remote.client.Get(name_, bar.Watching(remote.options)));
-    return formats::WriteNpy(path_, tensor);
+    return SaveTensor(path_, name_, tensor, options_);
   }
 
  private:
+  SaveOptions options_;
   std::string name_;
   std::string path_;
 };

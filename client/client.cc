@@ -240,6 +240,11 @@ absl::StatusOr<v1::DecodeBoxesResponse> Client::DecodeBoxes(const v1::DecodeBoxe
   return connection_->Call(&Stub::DecodeBoxes, request, options);
 }
 
+absl::StatusOr<v1::SortResponse> Client::Sort(const v1::SortRequest& request,
+                                              const CallOptions& options) const {
+  return connection_->Call(&Stub::Sort, request, options);
+}
+
 absl::StatusOr<v1::RunResponse> Client::Run(const v1::RunRequest& request,
                                             const CallOptions& options) const {
   return connection_->Call(&Stub::Run, request, options);
@@ -260,9 +265,37 @@ Client::Future<v1::DecodeBoxesResponse> Client::DecodeBoxesAsync(v1::DecodeBoxes
   return connection_->Start(&Stub::async::DecodeBoxes, std::move(request), options);
 }
 
+Client::Future<v1::SortResponse> Client::SortAsync(v1::SortRequest request,
+                                                   const CallOptions& options) const {
+  return connection_->Start(&Stub::async::Sort, std::move(request), options);
+}
+
 Client::Future<v1::RunResponse> Client::RunAsync(v1::RunRequest request,
                                                  const CallOptions& options) const {
   return connection_->Start(&Stub::async::Run, std::move(request), options);
+}
+
+absl::Status Client::RegisterProgram(const std::string& name, v1::Program program,
+                                     const CallOptions& options) const {
+  TD_RETURN_IF_ERROR(CheckUtf8(name));
+  v1::RegisterProgramRequest request;
+  request.set_name(name);
+  *request.mutable_program() = std::move(program);
+  return connection_->Call(&Stub::RegisterProgram, request, options).status();
+}
+
+absl::StatusOr<std::vector<v1::ProgramInfo>> Client::ListPrograms(
+    const CallOptions& options) const {
+  TD_ASSIGN_OR_RETURN(const auto response,
+                      connection_->Call(&Stub::ListPrograms, v1::ListProgramsRequest(), options));
+  return std::vector(response.programs().begin(), response.programs().end());
+}
+
+absl::Status Client::UnregisterProgram(const std::string& name, const CallOptions& options) const {
+  TD_RETURN_IF_ERROR(CheckUtf8(name));
+  v1::UnregisterProgramRequest request;
+  request.set_name(name);
+  return connection_->Call(&Stub::UnregisterProgram, request, options).status();
 }
 
 }  // namespace tensord

@@ -77,6 +77,9 @@ class Client {
                                       const CallOptions& options = {}) const;
   absl::StatusOr<v1::DecodeBoxesResponse> DecodeBoxes(const v1::DecodeBoxesRequest& request,
                                                       const CallOptions& options = {}) const;
+  absl::StatusOr<v1::SortResponse> Sort(const v1::SortRequest& request,
+                                        const CallOptions& options = {}) const;
+  // client/program.h helps to build the request.
   absl::StatusOr<v1::RunResponse> Run(const v1::RunRequest& request,
                                       const CallOptions& options = {}) const;
 
@@ -86,7 +89,14 @@ class Client {
   Future<v1::NmsResponse> NmsAsync(v1::NmsRequest request, const CallOptions& options = {}) const;
   Future<v1::DecodeBoxesResponse> DecodeBoxesAsync(v1::DecodeBoxesRequest request,
                                                    const CallOptions& options = {}) const;
+  Future<v1::SortResponse> SortAsync(v1::SortRequest request,
+                                     const CallOptions& options = {}) const;
   Future<v1::RunResponse> RunAsync(v1::RunRequest request, const CallOptions& options = {}) const;
+
+  absl::Status RegisterProgram(const std::string& name, v1::Program program,
+                               const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<v1::ProgramInfo>> ListPrograms(const CallOptions& options = {}) const;
+  absl::Status UnregisterProgram(const std::string& name, const CallOptions& options = {}) const;
 
  private:
   class Connection;

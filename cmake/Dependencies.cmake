@@ -9,6 +9,7 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy libhwy-contrib)
+pkg_check_modules(OpenBlas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(Stb REQUIRED IMPORTED_TARGET stb)
 pkg_check_modules(Grpc REQUIRED IMPORTED_TARGET grpc++)
 find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)

@@ -39,6 +39,10 @@ absl::StatusOr<TensorSpec> TensorSpec::Make(DType dtype, Shape shape) {
     extent *= std::max<int64_t>(dim, 1);
     empty |= dim == 0;
   }
+  if (IsPacked(dtype) && (shape.empty() || shape.back() % BlockElements(dtype) != 0)) {
+    return Invalid("expected a last axis that is a multiple of ", BlockElements(dtype), " for ",
+                   DTypeName(dtype), ", got the shape ", ShapeText(shape));
+  }
   TensorSpec spec;
   spec.dtype_ = dtype;
   spec.shape_ = std::move(shape);

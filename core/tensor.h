@@ -35,7 +35,7 @@ class TensorSpec {
   // A negative axis counts from the last.
   int64_t dim(int axis) const { return shape_[axis < 0 ? axis + rank() : axis]; }
   int64_t elements() const { return elements_; }
-  int64_t bytes() const { return elements_ * ElementBytes(dtype_); }
+  int64_t bytes() const { return BytesOf(dtype_, elements_); }
 
   // "f32 [1, 84, 8400]"
   std::string ToString() const;

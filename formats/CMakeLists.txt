@@ -1,3 +1,3 @@
-tensord_library(formats SOURCES file.cc npy.cc picture.cc
-  PUBLIC tensord::core
+tensord_library(formats SOURCES file.cc gguf.cc npy.cc picture.cc program_file.cc tensor_file.cc
+  PUBLIC tensord::proto
   PRIVATE PkgConfig::Stb)

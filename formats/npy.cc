@@ -61,7 +61,7 @@ absl::StatusOr<Header> ParseHeader(const std::string& text) {
 }
 
 std::string FromFortranOrder(const TensorSpec& spec, const std::string& source) {
-  const int width = ElementBytes(spec.dtype());
+  const int width = BlockBytes(spec.dtype());
   Shape strides(spec.rank(), width);
   for (int axis = 1; axis < spec.rank(); ++axis)
     strides[axis] = strides[axis - 1] * spec.dim(axis - 1);
@@ -108,7 +108,7 @@ absl::StatusOr<HostTensor> ParseNpy(std::string file) {
     return Truncated(absl::StrCat("data for ", spec.ToString()).c_str(), spec.bytes(), file.size());
   }
   TD_RETURN_IF_ERROR(CheckByteCount(spec, file.size()));
-  const int width = ElementBytes(spec.dtype());
+  const int width = BlockBytes(spec.dtype());
   for (auto at = file.begin(); header.big_endian && at != file.end(); at += width) {
     std::reverse(at, at + width);
   }
@@ -126,7 +126,7 @@ std::string NpyHeader(const TensorSpec& spec) {
   const auto* type = std::find_if(std::begin(kTypes), std::end(kTypes),
                                   [&](const auto& entry) { return entry.second == spec.dtype(); });
   std::string text =
-      absl::StrCat("{'descr': '", ElementBytes(spec.dtype()) == 1 ? "|" : "<", type->first,
+      absl::StrCat("{'descr': '", BlockBytes(spec.dtype()) == 1 ? "|" : "<", type->first,
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(spec.shape(), ", "),
                    spec.rank() == 1 ? "," : "", "), }");
   // The data starts at a multiple of 64 bytes.
@@ -138,6 +138,10 @@ std::string NpyHeader(const TensorSpec& spec) {
 }
 
 absl::Status WriteNpy(const std::string& path, const HostTensor& tensor) {
+  if (IsPacked(tensor.spec.dtype())) {
+    return Invalid("a .npy file cannot hold ", DTypeName(tensor.spec.dtype()),
+                   "; dequantize it first, or write a .gguf file");
+  }
   return WriteFile(path, {NpyHeader(tensor.spec), tensor.bytes});
 }
 

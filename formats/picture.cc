@@ -26,12 +26,16 @@ absl::StatusOr<Picture> ReadPicture(const std::string& path) {
 }
 
 absl::Status WritePng(const std::string& path, const Picture& picture) {
+  return WritePng(path, picture.width, picture.height, sizeof(Rgb), picture.pixels.data());
+}
+
+absl::Status WritePng(const std::string& path, int width, int height, int channels,
+                      const void* pixels) {
   std::string png;
   const auto append = [](void* text, void* data, int size) {
     static_cast<std::string*>(text)->append(static_cast<const char*>(data), size);
   };
-  if (stbi_write_png_to_func(append, &png, picture.width, picture.height, sizeof(Rgb),
-                             picture.pixels.data(), 0) == 0) {
+  if (stbi_write_png_to_func(append, &png, width, height, channels, pixels, 0) == 0) {
     return absl::ResourceExhaustedError("out of memory while encoding the picture");
   }
   return WriteFile(path, {png});

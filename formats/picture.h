@@ -18,5 +18,8 @@ struct Picture {
 // PNG or JPEG. The pixels are as stored: an EXIF orientation is not applied.
 absl::StatusOr<Picture> ReadPicture(const std::string& path);
 absl::Status WritePng(const std::string& path, const Picture& picture);
+// The channels are grey, grey and alpha, RGB or RGBA.
+absl::Status WritePng(const std::string& path, int width, int height, int channels,
+                      const void* pixels);
 
 }  // namespace tensord::formats

@@ -2,19 +2,35 @@ tensord_library(kernels
   SOURCES
     boxes/coding.cc
     boxes/image_map.cc
+    create/create.cc
     detect/detect.cc
     detect/heads.cc
     detect/plan.cc
     detect/scan_cpu.cc
     detect/scan_squeezedet_cpu.cc
     detect/score_filter_cpu.cc
+    elements/convert_cpu.cc
+    elements/map.cc
+    elements/walk.cc
+    elementwise/elementwise.cc
+    for_each.cc
+    image/image.cc
+    layout/layout.cc
+    layout/moves_cpu.cc
+    matrix/gemm_cpu.cc
+    matrix/matmul.cc
     nms/nms.cc
+    order/sort.cc
+    order/sort_cpu.cc
+    quantized/multiply.cc
+    quantized/quantized.cc
+    reduce/reduce.cc
     suppress/box_index_cpu.cc
     suppress/rule.cc
     suppress/suppress.cc
     suppress/suppress_cpu.cc
   PUBLIC tensord::core TBB::tbb
-  PRIVATE PkgConfig::Highway absl::flat_hash_map)
+  PRIVATE PkgConfig::Highway PkgConfig::OpenBlas absl::flat_hash_map)
 
 target_compile_definitions(tensord_kernels PUBLIC TENSORD_WITH_CUDA=$<BOOL:${TENSORD_WITH_CUDA}>)
 
@@ -23,16 +39,29 @@ target_compile_options(tensord_kernels PUBLIC
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
   $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --expt-relaxed-constexpr>)
 
-# Lets loops with comparisons vectorise. It changes no result.
-target_compile_options(tensord_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-trapping-math>)
+# These let loops with comparisons and roots vectorise. They change no result.
+target_compile_options(tensord_kernels PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-trapping-math;-fno-math-errno>")
 
 if(TENSORD_WITH_CUDA)
   target_sources(tensord_kernels PRIVATE
     boxes/box_ops_cuda.cu
+    create/create_cuda.cu
     detect/extras_cuda.cu
     detect/scan_planes_cuda.cu
     detect/scan_rows_cuda.cu
+    elementwise/arithmetic_cuda.cu
+    elementwise/selection_cuda.cu
+    image/image_cuda.cu
+    layout/moves_cuda.cu
+    matrix/gemm_cuda.cc
     nms/nms_cuda.cu
+    order/radix_sort_cuda.cu
+    order/select_cuda.cu
+    quantized/encode_cuda.cu
+    quantized/multiply_cuda.cu
+    reduce/reduce_cuda.cu
+    reduce/scale_lines_cuda.cu
     suppress/block_cuda.cu
     suppress/box_tree_cuda.cu
     suppress/merge_cuda.cu
@@ -42,5 +71,5 @@ if(TENSORD_WITH_CUDA)
     suppress/suppress_cuda.cc
     suppress/tree_suppress_cuda.cu
     suppress/write_kept_cuda.cu)
-  target_link_libraries(tensord_kernels PUBLIC CUDA::cudart_static)
+  target_link_libraries(tensord_kernels PUBLIC CUDA::cudart_static CUDA::cublas)
 endif()

@@ -11,6 +11,7 @@
 #include "tensord/kernels/portable.h"
 
 struct CUstream_st;
+struct cublasContext;
 
 namespace tensord::kernels {
 
@@ -21,11 +22,25 @@ inline constexpr bool kCudaBuilt = TENSORD_WITH_CUDA;
 
 inline constexpr int kMaxImages = 65535;
 
+// A bad value that a kernel met in its data. The host looks once all the work is done.
+struct DataFault {
+  TD_PORTABLE void Raise(int64_t culprit) {
+    value = culprit;
+    raised = true;
+  }
+
+  int64_t value;
+  bool raised;
+};
+
+inline constexpr int kMaxSteps = 1024;
+
 // What a step tells the host. The device writes it; read it after Context::FinishStep.
 struct StepReport {
   uint32_t fault;       // Nonzero if the data held a bad value; each kernel has its own codes.
   uint32_t unfinished;  // Nonzero if another step is needed.
   uint32_t candidates[kMaxImages];
+  DataFault data_faults[kMaxSteps];  // The executor gives one to each op that asks.
 };
 
 class Allocator {
@@ -55,6 +70,9 @@ class Context {
   virtual Backend backend() const = 0;
   // Null on the CPU. Asking for it marks the context busy, so ask again after each FinishStep.
   virtual CUstream_st* stream() = 0;
+
+  // A cuBLAS handle on that stream. Ask again for each call.
+  virtual absl::StatusOr<cublasContext*> Blas() { return nullptr; }
 
   // Aligned to kAlignment, with arbitrary contents. Thread-safe.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;

@@ -1,6 +1,7 @@
 // Runs a portable function object once per index, on either back end.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <tbb/blocked_range.h>
 #include <tbb/parallel_for.h>
 
@@ -19,6 +20,11 @@ void ParallelRanges(int64_t count, int64_t grain, const Run& run) {
   tbb::parallel_for(tbb::blocked_range<int64_t>(0, count, grain),
                     [&](const auto& range) { run(range.begin(), range.end()); });
 }
+
+// Calls `task(index)` for [0, count) on the CPU's threads. Each does about `cost` elements of work,
+// which sets how they are shared out, and how often an interrupt is looked for.
+absl::Status ParallelSteps(Context& context, int64_t count, int64_t cost,
+                           absl::FunctionRef<void(int64_t)> task);
 
 template <typename Body>
 absl::Status ForEach(Context& context, int64_t count, const Body& body) {

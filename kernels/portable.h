@@ -92,6 +92,10 @@ struct Floats {
     return Widen(static_cast<const uint16_t*>(data)[index]);
   }
 
+  TD_PORTABLE Floats From(int64_t index) const {
+    return {static_cast<const char*>(data) + index * BlockBytes(dtype), dtype};
+  }
+
   TD_PORTABLE float Widen(uint16_t bits) const {
     if (dtype == DType::kBF16) return BF16ToFloat(bits);
 #ifdef __CUDA_ARCH__

@@ -1,6 +1,7 @@
 set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
-set(protos tensord/v1/tensor.proto tensord/v1/ops.proto tensord/v1/service.proto)
+set(protos tensor detection_ops tensor_ops ops program service)
+list(TRANSFORM protos REPLACE "(.+)" "tensord/v1/\\1.proto")
 list(TRANSFORM protos REPLACE "(.*)\\.proto" "${generated}/\\1.pb.cc" OUTPUT_VARIABLE messages)
 set(service "${generated}/tensord/v1/service.grpc.pb.cc")
 # Unlike the descriptors in generated code, these keep the comments.

@@ -1,14 +1,38 @@
 tensord_library(device SOURCES device/cpu_lane.cc device/device.cc device/lane.cc
   PUBLIC tensord::kernels)
 if(TENSORD_WITH_CUDA)
-  target_sources(tensord_device PRIVATE device/cuda_lane.cc)
+  target_sources(tensord_device PRIVATE device/cuda_lane.cc device/replayer.cc)
 endif()
 
-tensord_library(ops SOURCES ops/anchors.cc ops/boxes.cc ops/detect.cc ops/nms.cc ops/op.cc
-  PUBLIC tensord::device tensord::proto)
+tensord_library(ops
+  SOURCES
+    ops/anchors.cc
+    ops/arguments.cc
+    ops/boxes.cc
+    ops/create.cc
+    ops/detect.cc
+    ops/elementwise.cc
+    ops/image.cc
+    ops/layout.cc
+    ops/matrix.cc
+    ops/nms.cc
+    ops/op.cc
+    ops/random.cc
+    ops/reduce.cc
+    ops/regions.cc
+  PUBLIC tensord::device tensord::proto
+  PRIVATE absl::flat_hash_map)
+# GCC 12 takes the move of an empty Shape for a read of its elements.
+target_compile_options(tensord_ops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 tensord_library(runtime
-  SOURCES runtime/executor.cc runtime/program.cc runtime/store.cc runtime/transfer.cc
+  SOURCES
+    runtime/executor.cc
+    runtime/program.cc
+    runtime/registry.cc
+    runtime/store.cc
+    runtime/stretch.cc
+    runtime/transfer.cc
   PUBLIC tensord::ops)
 
 tensord_library(rpc SOURCES rpc/responses.cc rpc/server.cc rpc/service.cc
@@ -16,4 +40,4 @@ tensord_library(rpc SOURCES rpc/responses.cc rpc/server.cc rpc/service.cc
   PRIVATE tensord::service "${GRPC_REFLECTION_LIBRARY}")
 
 add_executable(tensord main.cc)
-target_link_libraries(tensord PRIVATE tensord::rpc CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11 spdlog::spdlog)

@@ -25,3 +25,6 @@ tensord_test(kernels
 tensord_test(runtime SOURCES runtime/executor_test.cc LIBRARIES tensord::runtime)
 tensord_test(client SOURCES client/client_test.cc
   LIBRARIES tensord::client tensord::rpc tensord::service)
+
+add_executable(guarded_server support/guarded_server.cc)
+target_link_libraries(guarded_server PRIVATE tensord::rpc)

@@ -181,7 +181,7 @@ absl::Status ScanPlanesCuda(Context& context, const Candidates& candidates,
   const Floats& values = scanner.decoder.predictions;
   const bool aligned =
       candidates.anchors % kLaneAnchors == 0 &&
-      reinterpret_cast<uintptr_t>(values.data) % (kLaneAnchors * ElementBytes(values.dtype)) == 0;
+      reinterpret_cast<uintptr_t>(values.data) % (kLaneAnchors * BlockBytes(values.dtype)) == 0;
   auto kernel = KernelFor<Decoder, Loads::kNarrow>(candidates.multi_label);
   if (aligned) {
     kernel = values.dtype == DType::kF32

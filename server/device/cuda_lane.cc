@@ -1,15 +1,19 @@
 #include <type_traits>
 
 #include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/matrix/blas_status.h"
 #include "tensord/server/device/device.h"
+#include "tensord/server/device/replayer.h"
 
 namespace tensord::server {
 namespace {
 
+using kernels::BlasStatus;
 using kernels::CudaStatus;
 using Pool = std::shared_ptr<std::remove_pointer_t<cudaMemPool_t>>;
 
 constexpr int kLanes = 8;
+constexpr size_t kBlasWorkspaceBytes = 32 << 20;  // What cuBLAS asks for on Hopper.
 
 // Pinned, and mapped into the device's address space.
 struct HostMemory {
@@ -19,12 +23,16 @@ struct HostMemory {
 
 class CudaLane final : public Lane {
  public:
-  CudaLane(Budget& budget, int ordinal, Pool pool)
-      : Lane(budget), ordinal_(ordinal), pool_(std::move(pool)) {}
+  CudaLane(Budget& budget, int ordinal, Pool pool, bool graphs)
+      : Lane(budget), ordinal_(ordinal), pool_(std::move(pool)), graphs_(graphs) {}
 
   ~CudaLane() override {
     if (stream_ == nullptr) return;
     cudaStreamSynchronize(stream_);
+    if (blas_ != nullptr) cublasDestroy(blas_);
+    cudaFree(blas_workspace_);
+    cudaFree(replay_memory_);
+    if (capture_stream_ != nullptr) cudaStreamDestroy(capture_stream_);
     cudaFree(zeroed_);
     cudaFreeHost(host_);
     cudaStreamDestroy(stream_);
@@ -40,7 +48,7 @@ class CudaLane final : public Lane {
   kernels::Backend backend() const override { return kernels::Backend::kCuda; }
   CUstream_st* stream() override {
     busy_ = true;
-    return stream_;
+    return capturing_ ? capture_stream_ : stream_;
   }
   void* zeroed() override { return zeroed_; }
   kernels::StepReport& report() override { return host().report; }
@@ -51,7 +59,32 @@ class CudaLane final : public Lane {
     cudaSetDevice(ordinal_);
   }
 
+  absl::StatusOr<cublasContext*> Blas() override {
+    if (blas_workspace_ == nullptr) {
+      TD_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&blas_workspace_, kBlasWorkspaceBytes)));
+    }
+    if (blas_ == nullptr) {
+      TD_RETURN_IF_ERROR(BlasStatus(cublasCreate(&blas_)));
+      // Half types compute in f32 throughout.
+      cublasSetMathMode(blas_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    }
+    // Setting the stream resets the workspace.
+    TD_RETURN_IF_ERROR(BlasStatus(cublasSetStream(blas_, stream())));
+    TD_RETURN_IF_ERROR(BlasStatus(cublasSetWorkspace(blas_, blas_workspace_, kBlasWorkspaceBytes)));
+    return blas_;
+  }
+
+  bool can_replay() const override { return graphs_; }
+  absl::StatusOr<bool> Repeat(const std::string& key,
+                              absl::FunctionRef<absl::Status()> launch) override {
+    absl::StatusOr<bool> replayed =
+        replayer_.Repeat(stream(), key, launch, [&] { return Capture(launch); });
+    busy_ = true;  // `launch` may have waited before the replayer queued its last event.
+    return replayed;
+  }
+
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
+    if (capturing_) return absl::AbortedError("a graph cannot hold an upload");
     return CudaStatus(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream()));
   }
 
@@ -67,6 +100,7 @@ class CudaLane final : public Lane {
 
   // Even on an idle stream, synchronising takes a twentieth of a small request's time.
   absl::Status Wait() override {
+    if (capturing_) return absl::AbortedError("a graph cannot hold a wait");
     return busy_.exchange(false) ? CudaStatus(cudaStreamSynchronize(stream_)) : absl::OkStatus();
   }
 
@@ -78,7 +112,36 @@ class CudaLane final : public Lane {
  private:
   HostMemory& host() { return *static_cast<HostMemory*>(host_); }
 
+  // On a stream of its own, because other threads free stored tensors on the lane's. The graphs of
+  // a lane run one at a time, so they all take their memory from one block.
+  absl::StatusOr<cudaGraph_t> Capture(absl::FunctionRef<absl::Status()> launch) {
+    if (capture_stream_ == nullptr) {
+      TD_RETURN_IF_ERROR(
+          CudaStatus(cudaStreamCreateWithFlags(&capture_stream_, cudaStreamNonBlocking)));
+    }
+    if (replay_memory_ == nullptr) {
+      void* memory = nullptr;
+      TD_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&memory, kReplayBytes)));
+      replay_memory_ = static_cast<char*>(memory);
+    }
+    TD_RETURN_IF_ERROR(
+        CudaStatus(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeRelaxed)));
+    capturing_ = true;
+    replay_bytes_ = 0;
+    absl::Status status = launch();
+    capturing_ = false;
+    cudaGraph_t graph = nullptr;
+    status.Update(CudaStatus(cudaStreamEndCapture(capture_stream_, &graph)));
+    if (status.ok()) return graph;
+    if (graph != nullptr) cudaGraphDestroy(graph);
+    return status;
+  }
+
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
+    if (capturing_) {
+      if (bytes > kReplayBytes - replay_bytes_) return absl::AbortedError("too much for a graph");
+      return replay_memory_ + std::exchange(replay_bytes_, replay_bytes_ + bytes);
+    }
     void* data = nullptr;
     TD_RETURN_IF_ERROR(CudaStatus(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream())));
     return data;
@@ -86,16 +149,30 @@ class CudaLane final : public Lane {
 
   // Any thread may drop the last reference to a stored tensor.
   void FreeRaw(void* data) override {
+    const char* replay_memory = replay_memory_;
+    if (replay_memory != nullptr && data >= replay_memory && data < replay_memory + kReplayBytes) {
+      return;
+    }
     cudaSetDevice(ordinal_);
     CudaStatus(cudaFreeAsync(data, stream_)).IgnoreError();
   }
 
   const int ordinal_;
   const Pool pool_;
+  const bool graphs_;
   cudaStream_t stream_ = nullptr;
   std::atomic<bool> busy_ = false;
   void* host_ = nullptr;
   void* zeroed_ = nullptr;
+
+  // The rest are made at their first use.
+  cublasHandle_t blas_ = nullptr;
+  void* blas_workspace_ = nullptr;
+  Replayer replayer_;
+  cudaStream_t capture_stream_ = nullptr;
+  std::atomic<char*> replay_memory_ = nullptr;
+  int64_t replay_bytes_ = 0;
+  bool capturing_ = false;
 };
 
 // A pool that keeps what is freed, so that a repeated request never waits for the driver.
@@ -114,8 +191,7 @@ absl::StatusOr<Pool> MakePool(int ordinal) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal,
-                                                       std::optional<int64_t> memory_limit) {
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const DeviceOptions& options) {
   int count = 0;
   if (const absl::Status found = CudaStatus(cudaGetDeviceCount(&count)); !found.ok()) {
     return absl::UnavailableError(absl::StrCat("no usable GPU (", found.message(), ")"));
@@ -129,9 +205,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal,
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&free, &total)));
 
   TD_ASSIGN_OR_RETURN(const Pool pool, MakePool(ordinal));
-  auto device = std::make_unique<Device>(properties.name, memory_limit.value_or(free / 10 * 9));
+  auto device =
+      std::make_unique<Device>(properties.name, options.memory_limit.value_or(free / 10 * 9));
   for (int i = 0; i < kLanes; ++i) {
-    auto lane = std::make_unique<CudaLane>(device->budget(), ordinal, pool);
+    auto lane = std::make_unique<CudaLane>(device->budget(), ordinal, pool, options.graphs);
     TD_RETURN_IF_ERROR(lane->Open());
     device->AddLane(std::move(lane));
   }

@@ -36,8 +36,8 @@ const char* Device::backend() const {
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
-                                                   std::optional<int64_t> memory_limit) {
-  if (choice == "cpu") return OpenCpuDevice(memory_limit);
+                                                   const DeviceOptions& options) {
+  if (choice == "cpu") return OpenCpuDevice(options.memory_limit);
   int ordinal = 0;
   absl::string_view rest = choice;
   if (choice != "auto" && choice != "cuda" &&
@@ -46,8 +46,9 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
   }
   absl::StatusOr<std::unique_ptr<Device>> gpu =
       absl::UnavailableError("this build has no CUDA back end");
-  if constexpr (kernels::kCudaBuilt) gpu = OpenCudaDevice(ordinal, memory_limit);
-  if (choice == "auto" && absl::IsUnavailable(gpu.status())) return OpenCpuDevice(memory_limit);
+  if constexpr (kernels::kCudaBuilt) gpu = OpenCudaDevice(ordinal, options);
+  if (choice == "auto" && absl::IsUnavailable(gpu.status()))
+    return OpenCpuDevice(options.memory_limit);
   if (!gpu.ok()) return InContext(absl::StrCat("device ", choice), gpu.status());
   return gpu;
 }

@@ -40,13 +40,18 @@ class Device {
   std::vector<Lane*> idle_;  // The last one returned, with the warmest memory, goes out first.
 };
 
-// `choice` is auto, cpu, cuda or cuda:N. Only auto falls back to the CPU. The default limit is 90%
-// of a GPU's free memory, or half of the host's.
+struct DeviceOptions {
+  // Default: 90% of a GPU's free memory, or half of the host's.
+  std::optional<int64_t> memory_limit;
+  // Whether repeated programs may replay as CUDA graphs.
+  bool graphs = true;
+};
+
+// `choice` is auto, cpu, cuda or cuda:N. Only auto falls back to the CPU.
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
-                                                   std::optional<int64_t> memory_limit = {});
+                                                   const DeviceOptions& options = {});
 
 std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit);
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal,
-                                                       std::optional<int64_t> memory_limit);
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const DeviceOptions& options);
 
 }  // namespace tensord::server

@@ -3,6 +3,8 @@
 #include <functional>
 #include <span>
 
+#include <absl/functional/function_ref.h>
+
 #include "tensord/kernels/context.h"
 #include "tensord/server/device/budget.h"
 
@@ -29,6 +31,9 @@ void CopyRuns(void* destination, const Runs& source);
 // complete only after Wait(). A buffer may outlive the lease, but not the lane.
 class Lane : public kernels::Context, private kernels::Allocator {
  public:
+  // The most that replayed work may allocate in all.
+  static constexpr int64_t kReplayBytes = 16 << 20;
+
   explicit Lane(Budget& budget) : budget_(budget) {}
 
   absl::StatusOr<kernels::Buffer> Allocate(int64_t bytes) final;
@@ -42,6 +47,16 @@ class Lane : public kernels::Context, private kernels::Allocator {
   virtual absl::Status Wait() = 0;
   // Waits, and undoes whatever work that stopped half-way has left in the lane.
   virtual void Recover() { Wait().IgnoreError(); }
+
+  virtual bool can_replay() const { return false; }
+  // Queues the work of `launch`, which an equal key promises to be the same, and which frees all
+  // that it allocates and nothing else. The lane may call it twice, or replay a recording in its
+  // place. Returns whether a recording ran.
+  virtual absl::StatusOr<bool> Repeat(const std::string& /*key*/,
+                                      absl::FunctionRef<absl::Status()> launch) {
+    TD_RETURN_IF_ERROR(launch());
+    return false;
+  }
 
   // Host memory that kernels can write, so that small results need no copy. It may be empty.
   virtual std::span<char> staging() { return {}; }

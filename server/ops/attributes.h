@@ -1,30 +1,13 @@
-// Reads the attributes that several ops share. What a message leaves out keeps its current value.
+// Reads the attributes that the detection ops share. What a message leaves out keeps its current
+// value.
 #pragma once
 
 #include "tensord/kernels/boxes/image_map.h"
 #include "tensord/kernels/suppress/rule.h"
+#include "tensord/server/ops/enums.h"
 #include "tensord/v1/ops.pb.h"
 
 namespace tensord::server {
-
-// The kernels' enums have the order of the protocol's, less its first value, UNSPECIFIED.
-template <typename Target, typename Enum>
-absl::Status ReadEnum(const char* name, Enum value, Target& target) {
-  const int count = google::protobuf::GetEnumDescriptor<Enum>()->value_count();
-  if (value < 0 || value >= count) {
-    return Invalid(name, ": expected a value from 0 to ", count - 1, ", got ", value);
-  }
-  if (value != 0) target = static_cast<Target>(value - 1);
-  return absl::OkStatus();
-}
-
-template <typename Target, typename Enum>
-absl::StatusOr<Target> RequiredEnum(const char* name, Enum value) {
-  if (value == 0) return Invalid(name, ": expected a value, got none");
-  Target target{};
-  TD_RETURN_IF_ERROR(ReadEnum(name, value, target));
-  return target;
-}
 
 // For a Cap or a Threshold.
 template <typename Message>

@@ -38,7 +38,7 @@ absl::StatusOr<Kernel> Bind(const v1::NmsOp& op, Binder& binder) {
   TD_ASSIGN_OR_RETURN(inputs.boxes, binder.Input("boxes", op.boxes()));
   TD_ASSIGN_OR_RETURN(inputs.scores, binder.Input("scores", op.scores()));
   TD_ASSIGN_OR_RETURN(inputs.classes, binder.OptionalInput("classes", op.classes()));
-  TD_ASSIGN_OR_RETURN(inputs.counts, binder.OptionalInput("counts", op.counts()));
+  TD_ASSIGN_OR_RETURN(inputs.counts, binder.OptionalInput("counts", op.counts(), kIndices));
   TD_ASSIGN_OR_RETURN(inputs.tile_offsets, binder.OptionalInput("tile_offsets", op.tile_offsets()));
   TD_ASSIGN_OR_RETURN(const kernels::NmsPlan plan, kernels::PlanNms(options, inputs));
   TD_ASSIGN_OR_RETURN(const SelectionOutputs out, DeclareOutputs(plan, inputs, binder));

@@ -1,8 +1,11 @@
-// An op's server side is one function: it binds the inputs, checks every argument, declares the
-// outputs and returns the kernel. It touches no device and no tensor data.
+// An op's server side is one function, Bind: it binds the inputs, checks every argument, declares
+// the outputs and returns the kernel. It touches no device and no tensor data.
 #pragma once
 
+#include <optional>
+
 #include "tensord/core/tensor.h"
+#include "tensord/kernels/elements/scalar.h"
 #include "tensord/server/device/lane.h"
 #include "tensord/v1/ops.pb.h"
 
@@ -24,21 +27,66 @@ struct OutputSpec {
   bool implied = false;  // The inputs and the other outputs tell it, so a summary leaves it out.
 };
 
+// What an input may be, beyond a tensor of a plain type.
+struct Accepted {
+  bool packed = false;
+  DType number_as = DType::kF32;
+};
+
+inline constexpr Accepted kPackedToo = {.packed = true};
+inline constexpr Accepted kIndices = {.number_as = DType::kI64};
+
+// Where a step's kernel reports a bad value in its data.
+struct FaultSlot {
+  kernels::DataFault* In(kernels::Context& context) const {
+    return &context.report().data_faults[index];
+  }
+
+  int index;
+};
+
+// Makes the error for the value that a kernel reported.
+using FaultMessage = std::function<absl::Status(int64_t culprit)>;
+
 // The views have their types and shapes at once, and their data by the time the kernel runs.
 class Binder {
  public:
   virtual ~Binder() = default;
 
+  // Tells apart the ops that share a message.
+  virtual v1::Op::KindCase kind() const = 0;
+
   // Null if the operand is not set.
   virtual absl::StatusOr<const TensorView*> OptionalInput(const char* name,
-                                                          const v1::Operand& operand) = 0;
-  virtual absl::StatusOr<const TensorView*> Output(OutputSpec spec) = 0;
+                                                          const v1::Operand& operand,
+                                                          Accepted accepted) = 0;
+  // The operand's value, if it is a number that has no type yet.
+  virtual std::optional<kernels::Scalar> Number(const v1::Operand& operand) = 0;
 
-  absl::StatusOr<const TensorView*> Input(const char* name, const v1::Operand& operand) {
+  virtual absl::StatusOr<const TensorView*> Output(OutputSpec spec) = 0;
+  // An output that is the memory of `input`, under another shape.
+  virtual absl::Status Alias(const TensorView& input, OutputSpec spec) = 0;
+
+  virtual FaultSlot OnFault(FaultMessage message) = 0;
+
+  absl::StatusOr<const TensorView*> OptionalInput(const char* name, const v1::Operand& operand) {
+    return OptionalInput(name, operand, {});
+  }
+
+  absl::StatusOr<const TensorView*> Input(const char* name, const v1::Operand& operand,
+                                          Accepted accepted = {}) {
     if (operand.source_case() == v1::Operand::SOURCE_NOT_SET) {
       return Invalid(name, ": expected a tensor, got none");
     }
-    return OptionalInput(name, operand);
+    return OptionalInput(name, operand, accepted);
+  }
+
+  // For an op's only output.
+  absl::StatusOr<const TensorView*> Result(DType dtype, Shape shape) {
+    return Output({"result", dtype, std::move(shape)});
+  }
+  absl::StatusOr<const TensorView*> Result(const TensorSpec& spec) {
+    return Result(spec.dtype(), spec.shape());
   }
 };
 
@@ -48,19 +96,22 @@ T* DataOrNull(const TensorView* view) {
   return view != nullptr ? view->as<T>() : nullptr;
 }
 
-absl::StatusOr<Kernel> Bind(const v1::DetectOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::NmsOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::DecodeBoxesOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::GenerateAnchorsOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::ConvertBoxesOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::ClipBoxesOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::UndoLetterboxOp& op, Binder& binder);
-absl::StatusOr<Kernel> Bind(const v1::BoxIouOp& op, Binder& binder);
+// One of the messages that v1::Op holds, and the field that holds it.
+struct OpRef {
+  static absl::StatusOr<OpRef> HeldBy(const v1::Op& op);
 
-// `op` is one of the messages that v1::Op holds.
-absl::StatusOr<Kernel> BindAny(const google::protobuf::Message& op, Binder& binder);
-const std::string& OpName(const google::protobuf::Message& op);
+  // For a message that only one op has.
+  OpRef(const google::protobuf::Message* op);  // NOLINT(google-explicit-constructor)
+  OpRef(const google::protobuf::Message* op, const google::protobuf::FieldDescriptor* held_in)
+      : message(op), field(held_in) {}
 
-absl::StatusOr<const google::protobuf::Message*> HeldOp(const v1::Op& op);
+  v1::Op::KindCase kind() const { return static_cast<v1::Op::KindCase>(field->number()); }
+
+  const google::protobuf::Message* message;
+  const google::protobuf::FieldDescriptor* field;
+};
+
+// The kernel is empty if the op has nothing to compute.
+absl::StatusOr<Kernel> BindAny(const OpRef& op, Binder& binder);
 
 }  // namespace tensord::server

@@ -91,7 +91,14 @@ void AddResults(Outcome& outcome, v1::DecodeBoxesResponse& response) {
     *response.mutable_boxes() = ToProto(std::move(*boxes));
 }
 
+void AddResults(Outcome& outcome, v1::SortResponse& response) {
+  if (outcome.fetched.empty()) return;
+  *response.mutable_values() = ToProto(std::move(*outcome.Find("values")));
+  *response.mutable_indices() = ToProto(std::move(*outcome.Find("indices")));
+}
+
 void AddResults(Outcome& outcome, v1::RunResponse& response) {
+  response.set_replayed_steps(outcome.replayed_steps);
   for (Fetched& fetched : outcome.fetched) {
     v1::NamedTensor& named = *response.add_fetched();
     named.set_name(fetched.name);

@@ -9,6 +9,7 @@ namespace tensord::server {
 void AddResults(Outcome& outcome, v1::DetectResponse& response);
 void AddResults(Outcome& outcome, v1::NmsResponse& response);
 void AddResults(Outcome& outcome, v1::DecodeBoxesResponse& response);
+void AddResults(Outcome& outcome, v1::SortResponse& response);
 void AddResults(Outcome& outcome, v1::RunResponse& response);
 
 }  // namespace tensord::server

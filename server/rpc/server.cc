@@ -47,7 +47,7 @@ absl::Status CheckAddress(const ServerOptions& options) {
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(Device& device) : service_(device, store_) {}
+  explicit GrpcServer(Device& device) : registry_(device), service_(device, store_, registry_) {}
 
   ~GrpcServer() override {
     if (server_ == nullptr) return;
@@ -79,9 +79,11 @@ class GrpcServer final : public Server {
   }
 
   const std::string& address() const override { return address_; }
+  Registry& registry() { return registry_; }
 
  private:
   Store store_;
+  Registry registry_;
   Service service_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
@@ -89,10 +91,15 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Device& device,
-                                                      const ServerOptions& options) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    Device& device, const ServerOptions& options,
+    const std::map<std::string, v1::Program>& programs) {
   TD_RETURN_IF_ERROR(CheckAddress(options));
   auto server = std::make_unique<GrpcServer>(device);
+  for (const auto& [name, program] : programs) {
+    TD_RETURN_IF_ERROR(InContext(absl::StrCat("the program ", Quoted(name)),
+                                 server->registry().Register(name, program)));
+  }
   TD_RETURN_IF_ERROR(server->Listen(options.listen));
   return server;
 }

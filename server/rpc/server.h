@@ -1,6 +1,9 @@
 #pragma once
 
+#include <map>
+
 #include "tensord/server/device/device.h"
+#include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
 
@@ -15,9 +18,10 @@ struct ServerOptions {
 // Destroying it lets the requests in flight finish, for a few seconds at most.
 class Server {
  public:
-  // `device` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Device& device,
-                                                       const ServerOptions& options);
+  // `device` must outlive the server. The programs are registered before it listens.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      Device& device, const ServerOptions& options,
+      const std::map<std::string, v1::Program>& programs = {});
 
   virtual ~Server() = default;
 

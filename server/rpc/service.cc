@@ -42,8 +42,8 @@ Step StepOf(const Request& request) {
 
 }  // namespace
 
-Service::Service(Device& device, Store& store)
-    : device_(device), store_(store), boot_id_(NewBootId()) {}
+Service::Service(Device& device, Store& store, Registry& registry)
+    : device_(device), store_(store), registry_(registry), boot_id_(NewBootId()) {}
 
 grpc::Status Service::ServerInfo(grpc::ServerContext* /*context*/,
                                  const v1::ServerInfoRequest* /*request*/,
@@ -140,8 +140,8 @@ grpc::Status Service::Delete(grpc::ServerContext* /*context*/, const v1::DeleteR
 
 template <typename Response>
 grpc::Status Service::RunSteps(grpc::ServerContext& context, std::span<const Step> steps,
-                               Response& response) {
-  absl::StatusOr<Outcome> outcome = Execute(device_, store_, steps, InterruptOf(context));
+                               Response& response, const Scope& scope) {
+  absl::StatusOr<Outcome> outcome = Execute(device_, store_, steps, InterruptOf(context), scope);
   if (!outcome.ok()) return ToGrpc(outcome.status());
   AddResults(*outcome, response);
   for (const auto& [name, spec] : outcome->stored) *response.add_stored() = ToProto(name, spec);
@@ -171,10 +171,35 @@ grpc::Status Service::DecodeBoxes(grpc::ServerContext* context,
   return RunSteps(*context, std::array{Step{&request->op(), {boxes}}}, *response);
 }
 
+grpc::Status Service::Sort(grpc::ServerContext* context, const v1::SortRequest* request,
+                           v1::SortResponse* response) {
+  return RunSteps(*context, std::array{StepOf(*request)}, *response);
+}
+
 grpc::Status Service::Run(grpc::ServerContext* context, const v1::RunRequest* request,
                           v1::RunResponse* response) {
-  const absl::StatusOr<std::vector<Step>> steps = StepsOf(*request);
-  return steps.ok() ? RunSteps(*context, *steps, *response) : ToGrpc(steps.status());
+  const absl::StatusOr<Call> call = registry_.Prepare(*request);
+  return call.ok() ? RunSteps(*context, call->steps, *response, call->scope)
+                   : ToGrpc(call.status());
+}
+
+grpc::Status Service::RegisterProgram(grpc::ServerContext* context,
+                                      const v1::RegisterProgramRequest* request,
+                                      v1::RegisterProgramResponse* /*response*/) {
+  return ToGrpc(registry_.Register(request->name(), request->program(), InterruptOf(*context)));
+}
+
+grpc::Status Service::ListPrograms(grpc::ServerContext* /*context*/,
+                                   const v1::ListProgramsRequest* /*request*/,
+                                   v1::ListProgramsResponse* response) {
+  for (v1::ProgramInfo& info : registry_.List()) *response->add_programs() = std::move(info);
+  return grpc::Status::OK;
+}
+
+grpc::Status Service::UnregisterProgram(grpc::ServerContext* /*context*/,
+                                        const v1::UnregisterProgramRequest* request,
+                                        v1::UnregisterProgramResponse* /*response*/) {
+  return ToGrpc(registry_.Unregister(request->name()));
 }
 
 }  // namespace tensord::server

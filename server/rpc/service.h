@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensord/server/runtime/executor.h"
+#include "tensord/server/runtime/registry.h"
 #include "tensord/v1/service.grpc.pb.h"
 
 namespace tensord::server {
@@ -8,7 +9,7 @@ namespace tensord::server {
 // Each handler passes the deadline on, calls the runtime, and converts the result.
 class Service final : public v1::TensorService::Service {
  public:
-  Service(Device& device, Store& store);
+  Service(Device& device, Store& store, Registry& registry);
 
   grpc::Status ServerInfo(grpc::ServerContext* context, const v1::ServerInfoRequest* request,
                           v1::ServerInfoResponse* response) override;
@@ -28,8 +29,18 @@ class Service final : public v1::TensorService::Service {
                    v1::NmsResponse* response) override;
   grpc::Status DecodeBoxes(grpc::ServerContext* context, const v1::DecodeBoxesRequest* request,
                            v1::DecodeBoxesResponse* response) override;
+  grpc::Status Sort(grpc::ServerContext* context, const v1::SortRequest* request,
+                    v1::SortResponse* response) override;
   grpc::Status Run(grpc::ServerContext* context, const v1::RunRequest* request,
                    v1::RunResponse* response) override;
+  grpc::Status RegisterProgram(grpc::ServerContext* context,
+                               const v1::RegisterProgramRequest* request,
+                               v1::RegisterProgramResponse* response) override;
+  grpc::Status ListPrograms(grpc::ServerContext* context, const v1::ListProgramsRequest* request,
+                            v1::ListProgramsResponse* response) override;
+  grpc::Status UnregisterProgram(grpc::ServerContext* context,
+                                 const v1::UnregisterProgramRequest* request,
+                                 v1::UnregisterProgramResponse* response) override;
 
  private:
   absl::Status Receive(const Interrupt& interrupt, grpc::ServerReader<v1::PutRequest>& reader,
@@ -39,10 +50,11 @@ class Service final : public v1::TensorService::Service {
 
   template <typename Response>
   grpc::Status RunSteps(grpc::ServerContext& context, std::span<const Step> steps,
-                        Response& response);
+                        Response& response, const Scope& scope = {});
 
   Device& device_;
   Store& store_;
+  Registry& registry_;
   const std::string boot_id_;
 };
 

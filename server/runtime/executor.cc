@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensord/proto/convert.h"
+#include "tensord/server/runtime/stretch.h"
 
 namespace tensord::server {
 namespace {
@@ -25,22 +26,36 @@ class Run {
   Run(Lane& lane, Program& program) : lane_(lane), program_(program), staging_(lane.staging()) {}
 
   absl::Status UploadInputs() {
-    bool any = false;
     for (Value& value : program_.values) {
       if (value.inline_data == nullptr) continue;
       TD_RETURN_IF_ERROR(program_.InStep(value.first_step, Allocate(value)));
       TD_RETURN_IF_ERROR(
           lane_.Upload(value.view.data, value.inline_data->data(), value.view.spec.bytes()));
-      any = true;
     }
-    return any ? lane_.Wait() : absl::OkStatus();
+    return absl::OkStatus();
   }
 
-  absl::Status Compute() {
-    for (size_t i = 0; i < program_.steps.size(); ++i) {
-      TD_RETURN_IF_ERROR(program_.InStep(i, LaunchStep(static_cast<int>(i))));
+  absl::Status Compute(int& replayed_steps) {
+    const int count = static_cast<int>(program_.steps.size());
+    kernels::DataFault* faults = lane_.report().data_faults;
+    std::fill_n(faults, count, kernels::DataFault{});
+    for (int step = 0; step < count;) {
+      if (lane_.can_replay() && step + 1 < count) {
+        if (const Stretch stretch(program_, step); stretch.worth_replaying()) {
+          TD_ASSIGN_OR_RETURN(const bool replayed, Repeat(stretch));
+          if (replayed) replayed_steps += stretch.end() - step;
+          step = stretch.end();
+          continue;
+        }
+      }
+      TD_RETURN_IF_ERROR(LaunchStep(step++, [](const Value& /*value*/) { return true; }));
     }
-    return lane_.Wait();
+    TD_RETURN_IF_ERROR(lane_.Wait());
+    for (int step = 0; step < count; ++step) {
+      if (!faults[step].raised) continue;
+      return program_.InStep(step, program_.steps[step].fault_message(faults[step].value));
+    }
+    return absl::OkStatus();
   }
 
   // `fetched` must outlive the lane's work.
@@ -76,12 +91,16 @@ class Run {
     return absl::OkStatus();
   }
 
-  absl::Status PlaceOutput(Value& value) {
+  absl::Status PlaceOutput(Value& value, bool may_stage) {
+    if (value.base != nullptr) {
+      value.view.data = value.base->view.data;
+      return absl::OkStatus();
+    }
     const Destination& to = value.destination;
     if (value.kind == OutputSpec::kOptionalRows && to.name.empty()) return absl::OkStatus();
     const auto bytes =
         static_cast<size_t>(kernels::RoundUp(value.view.spec.bytes(), Lane::kAlignment));
-    const bool stays_on_device = to.store || value.last_step != value.first_step;
+    const bool stays_on_device = !may_stage || to.store || value.last_step != value.first_step;
     // The host reads it, or it is discarded and too small to be worth an allocation.
     const bool suits_staging = to.fetch || value.counts_rows || bytes <= Lane::kAlignment;
     if (stays_on_device || !suits_staging || bytes >= staging_.size()) return Allocate(value);
@@ -91,19 +110,49 @@ class Run {
     return absl::OkStatus();
   }
 
-  absl::Status LaunchStep(int step) {
-    TD_RETURN_IF_ERROR(lane_.CheckInterrupt());
-    for (Value& value : program_.values) {
-      if (value.first_step == step && value.view.data == nullptr) {
-        TD_RETURN_IF_ERROR(PlaceOutput(value));
-      }
-    }
-    TD_RETURN_IF_ERROR(lane_.Launch(program_.steps[step].kernel));
-    for (Value& value : program_.values) {
-      const bool kept = value.destination.store || value.destination.fetch || value.counts_rows;
-      if (value.last_step == step && !kept) value.buffer.reset();
+  // These three place and release only the values that `mine` picks.
+  using Filter = absl::FunctionRef<bool(const Value&)>;
+
+  absl::Status PlaceOutputs(int step, Filter mine, bool may_stage = true) {
+    for (Value* value : program_.steps[step].operands) {
+      if (!value->is_output || value->first_step != step || !mine(*value)) continue;
+      TD_RETURN_IF_ERROR(program_.InStep(step, PlaceOutput(*value, may_stage)));
     }
     return absl::OkStatus();
+  }
+
+  void ReleaseAfter(int step, Filter mine) {
+    for (Value* value : program_.steps[step].operands) {
+      Value& root = value->root();
+      if (root.last_step == step && !root.kept && mine(root)) root.buffer.reset();
+    }
+  }
+
+  absl::Status LaunchStep(int step, Filter mine, bool may_stage = true) {
+    TD_RETURN_IF_ERROR(program_.InStep(step, lane_.CheckInterrupt()));
+    TD_RETURN_IF_ERROR(PlaceOutputs(step, mine, may_stage));
+    const Kernel& kernel = program_.steps[step].kernel;
+    if (kernel) TD_RETURN_IF_ERROR(program_.InStep(step, lane_.Launch(kernel)));
+    ReleaseAfter(step, mine);
+    return absl::OkStatus();
+  }
+
+  // A recording has fixed addresses, so what outlasts it is placed first, and is part of its key.
+  absl::StatusOr<bool> Repeat(const Stretch& stretch) {
+    const auto local = [&](const Value& value) { return stretch.IsLocal(value); };
+    const auto lasting = [&](const Value& value) { return !stretch.IsLocal(value); };
+    TD_RETURN_IF_ERROR(lane_.CheckInterrupt());
+    for (int step = stretch.begin(); step < stretch.end(); ++step) {
+      TD_RETURN_IF_ERROR(PlaceOutputs(step, lasting));
+    }
+    TD_ASSIGN_OR_RETURN(const bool replayed, lane_.Repeat(stretch.Key(), [&]() -> absl::Status {
+      for (int step = stretch.begin(); step < stretch.end(); ++step) {
+        TD_RETURN_IF_ERROR(LaunchStep(step, local, false));
+      }
+      return absl::OkStatus();
+    }));
+    for (int step = stretch.begin(); step < stretch.end(); ++step) ReleaseAfter(step, lasting);
+    return replayed;
   }
 
   absl::Status Read(const Value& value, const Runs& runs, void* destination) {
@@ -142,7 +191,7 @@ absl::Status RunOnLane(Lane& lane, Program& program, Outcome& outcome) {
   Run run(lane, program);
   TD_RETURN_IF_ERROR(run.UploadInputs());
   outcome.copy_time = stopwatch.Lap();
-  TD_RETURN_IF_ERROR(run.Compute());
+  TD_RETURN_IF_ERROR(run.Compute(outcome.replayed_steps));
   outcome.compute_time = stopwatch.Lap();
   TD_RETURN_IF_ERROR(run.Fetch(outcome.fetched));
   outcome.copy_time += stopwatch.Lap();
@@ -154,8 +203,10 @@ absl::Status Publish(Program& program, Store& store, const Interrupt& interrupt,
   for (Value& value : program.values) {
     if (!value.destination.store) continue;
     outcome.stored.push_back({value.destination.name, value.view.spec});
-    tensors.emplace_back(value.destination.name, std::make_shared<const StoredTensor>(StoredTensor{
-                                                     value.view.spec, std::move(value.buffer)}));
+    Value& root = value.root();
+    if (root.shared == nullptr) root.shared = std::move(root.buffer);
+    tensors.emplace_back(value.destination.name, std::make_shared<const StoredTensor>(
+                                                     StoredTensor{value.view.spec, root.shared}));
   }
   if (tensors.empty()) return absl::OkStatus();
   if (interrupt) TD_RETURN_IF_ERROR(interrupt());
@@ -173,9 +224,9 @@ HostTensor* Outcome::Find(std::string_view name) {
 }
 
 absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const Step> steps,
-                                const Interrupt& interrupt) {
+                                const Interrupt& interrupt, const Scope& scope) {
   Program program;
-  TD_RETURN_IF_ERROR(PlanProgram(store, steps, program));
+  TD_RETURN_IF_ERROR(PlanProgram(store, scope, steps, program));
   Outcome outcome;
   Stopwatch stopwatch;
   TD_ASSIGN_OR_RETURN(Device::Lease lane, device.Acquire(interrupt));

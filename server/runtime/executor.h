@@ -18,6 +18,7 @@ struct Outcome {
 
   std::vector<Fetched> fetched;
   std::vector<NamedSpec> stored;
+  int replayed_steps = 0;
   std::chrono::nanoseconds queue_time{};
   std::chrono::nanoseconds copy_time{};
   std::chrono::nanoseconds compute_time{};
@@ -26,6 +27,6 @@ struct Outcome {
 // Runs the steps on one lane, then publishes all their stored outputs at once. After a failure or
 // an interrupt nothing is published and no work is left on the device. Thread-safe.
 absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const Step> steps,
-                                const Interrupt& interrupt = {});
+                                const Interrupt& interrupt = {}, const Scope& scope = {});
 
 }  // namespace tensord::server

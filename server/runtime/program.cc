@@ -4,62 +4,199 @@
 #include <cstring>
 
 #include "tensord/proto/convert.h"
+#include "tensord/server/ops/arguments.h"
 
 namespace tensord::server {
 namespace {
 
-class StepBinder final : public Binder {
+std::optional<Scalar> NumberIn(const v1::Operand& operand) {
+  if (operand.has_integer()) return operand.integer();
+  if (operand.has_number()) return operand.number();
+  return std::nullopt;
+}
+
+absl::Status CheckDeclared(const v1::Input& declared, const TensorSpec& spec) {
+  const auto dtype = static_cast<DType>(declared.dtype());
+  if (declared.dtype() != v1::D_TYPE_UNSPECIFIED && dtype != spec.dtype()) {
+    return Invalid("expected the type ", DTypeName(dtype), ", got ", DTypeName(spec.dtype()));
+  }
+  const Shape shape(declared.shape().begin(), declared.shape().end());
+  const auto fits = [](int64_t wanted, int64_t size) { return wanted == -1 || wanted == size; };
+  if (shape.empty() || std::ranges::equal(shape, spec.shape(), fits)) return absl::OkStatus();
+  return Invalid("expected the shape ", ShapeText(shape), ", got ", ShapeText(spec.shape()));
+}
+
+// Binds one step after another.
+class Planner final : public Binder {
  public:
-  StepBinder(const Store::Snapshot& store, const Step& step, int index, std::deque<Value>& values)
-      : store_(store), step_(step), index_(index), values_(values), earlier_(values.size()) {}
+  Planner(const Store& store, const Scope& scope, Program& program)
+      : store_(store), scope_(scope), program_(program) {}
 
-  absl::StatusOr<const TensorView*> OptionalInput(const char* name,
-                                                  const v1::Operand& operand) override {
-    if (operand.source_case() == v1::Operand::SOURCE_NOT_SET) return nullptr;
-    const absl::StatusOr<Value*> value =
-        operand.has_tensor() ? BindInline(operand.tensor()) : BindName(operand.name());
-    if (!value.ok()) return InContext(name, value.status());
-    (*value)->last_step = index_;
-    return &(*value)->view;
-  }
-
-  absl::StatusOr<const TensorView*> Output(OutputSpec spec) override {
-    TD_ASSIGN_OR_RETURN(TensorSpec tensor, TensorSpec::Make(spec.dtype, std::move(spec.shape)));
-    Value& value = Add(std::move(tensor));
-    value.kind = spec.kind;
-    value.destination = DestinationOf(spec);
-    const Destination& to = value.destination;
-    if (to.store || to.fetch) TD_RETURN_IF_ERROR(InContext(spec.name, CheckName(to.name)));
-    if (std::strcmp(spec.name, "counts") == 0) counts_ = &value;
-    ++outputs_;
-    return &value.view;
-  }
-
-  absl::Status Finish() {
-    if (step_.outputs.size() > outputs_) {
-      return Invalid("expected at most ", outputs_, " output names, got ", step_.outputs.size());
+  absl::Status Plan(const Step& step, int index) {
+    step_ = &step;
+    index_ = index;
+    outputs_ = 0;
+    counts_ = nullptr;
+    TD_ASSIGN_OR_RETURN(bound().kernel, BindAny(step.op, *this));
+    if (step.outputs.size() > outputs_) {
+      return Invalid("expected at most ", outputs_, " output names, got ", step.outputs.size());
     }
-    for (size_t i = earlier_; i < values_.size(); ++i) {
-      if (values_[i].kind == OutputSpec::kWhole) continue;
-      values_[i].counts = counts_;
-      counts_->counts_rows |= values_[i].destination.fetch;
+    for (Value* value : bound().operands) {
+      if (value->first_step != index || value->kind == OutputSpec::kWhole) continue;
+      value->counts = counts_;
+      if (value->destination.fetch) counts_->counts_rows = counts_->kept = true;
     }
     return absl::OkStatus();
   }
 
+  v1::Op::KindCase kind() const override { return step_->op.kind(); }
+
+  absl::StatusOr<const TensorView*> OptionalInput(const char* name, const v1::Operand& operand,
+                                                  Accepted accepted) override {
+    if (operand.source_case() == v1::Operand::SOURCE_NOT_SET) return nullptr;
+    const absl::StatusOr<Value*> value =
+        operand.has_name() ? BindName(operand.name(), accepted) : BindOutside(operand, accepted);
+    if (!value.ok()) return InContext(name, value.status());
+    const DType dtype = (*value)->view.spec.dtype();
+    if (IsPacked(dtype) && !accepted.packed) {
+      return Invalid(name, ": expected a type that is not packed, got ", DTypeName(dtype),
+                     "; dequantize it first");
+    }
+    return Use(**value);
+  }
+
+  std::optional<Scalar> Number(const v1::Operand& operand) override {
+    std::optional<Scalar> number = NumberIn(operand);
+    if (operand.has_name() && Known(operand.name()) == nullptr) {
+      const auto found = scope_.find(operand.name());
+      if (found != scope_.end() && IsUntypedNumber(found->second)) {
+        number = NumberIn(*found->second.operand);
+      }
+    }
+    if (number) bound().numbers.push_back(*number);
+    return number;
+  }
+
+  absl::StatusOr<const TensorView*> Output(OutputSpec spec) override {
+    return AddOutput(std::move(spec), nullptr);
+  }
+
+  absl::Status Alias(const TensorView& input, OutputSpec spec) override {
+    Value* original = *std::ranges::find_if(
+        bound().operands, [&](const Value* value) { return &value->view == &input; });
+    return AddOutput(std::move(spec), &original->root()).status();
+  }
+
+  FaultSlot OnFault(FaultMessage message) override {
+    bound().fault_message = std::move(message);
+    return {index_};
+  }
+
  private:
+  static bool IsUntypedNumber(const Given& given) {
+    return given.operand != nullptr && NumberIn(*given.operand) &&
+           (given.declared == nullptr ||
+            (given.declared->dtype() == v1::D_TYPE_UNSPECIFIED && given.declared->shape().empty()));
+  }
+
+  Program::BoundStep& bound() { return program_.steps[index_]; }
+
   Value& Add(TensorSpec spec) {
-    Value& value = values_.emplace_back();
+    Value& value = program_.values.emplace_back();
     value.view.spec = std::move(spec);
-    value.first_step = value.last_step = index_;
+    value.first_step = index_;
     return value;
   }
 
+  absl::StatusOr<const TensorView*> Use(Value& value) {
+    if (++operands_ > kMaxOperands) {
+      return Invalid("expected at most ", kMaxOperands, " inputs and outputs in a program");
+    }
+    value.last_step = value.root().last_step = index_;
+    bound().operands.push_back(&value);
+    return &value.view;
+  }
+
+  absl::StatusOr<const TensorView*> AddOutput(OutputSpec spec, Value* base) {
+    absl::StatusOr<TensorSpec> tensor = TensorSpec::Make(spec.dtype, std::move(spec.shape));
+    if (!tensor.ok()) return InContext(spec.name, tensor.status());
+    Value& value = Add(*std::move(tensor));
+    value.is_output = true;
+    value.base = base;
+    value.kind = spec.kind;
+    value.destination = DestinationOf(spec);
+    const Destination& to = value.destination;
+    value.name = to.name;
+    if (to.store || to.fetch) {
+      TD_RETURN_IF_ERROR(InContext(spec.name, CheckName(to.name)));
+      value.root().kept = true;
+    }
+    if (std::strcmp(spec.name, "counts") == 0) counts_ = &value;
+    ++outputs_;
+    return Use(value);
+  }
+
   Destination DestinationOf(const OutputSpec& spec) const {
-    if (!step_.all)
-      return outputs_ < step_.outputs.size() ? step_.outputs[outputs_] : Destination{};
-    if (spec.implied && !step_.all->store) return {};
-    return {step_.all->name + spec.name, step_.all->store, step_.all->fetch};
+    const Step& step = *step_;
+    if (!step.all) return outputs_ < step.outputs.size() ? step.outputs[outputs_] : Destination{};
+    if (spec.implied && !step.all->store) return {};
+    return {step.all->name + spec.name, step.all->store, step.all->fetch};
+  }
+
+  // An output of an earlier step, or an input that is already bound.
+  Value* Known(const std::string& name) {
+    if (name.empty()) return nullptr;
+    Value* input = nullptr;
+    for (auto value = program_.values.rbegin(); value != program_.values.rend(); ++value) {
+      if (value->name != name) continue;
+      if (!value->is_output) input = &*value;
+      if (value->is_output && value->first_step != index_) return &*value;
+    }
+    return input;
+  }
+
+  absl::StatusOr<Value*> BindName(const std::string& name, Accepted accepted) {
+    if (Value* known = Known(name)) return known;
+    const auto found = scope_.find(name);
+    if (found == scope_.end()) {
+      TD_ASSIGN_OR_RETURN(const TensorRef tensor, store_.Find(name));
+      Value* value = BindResident(*tensor);
+      value->name = name;
+      return value;
+    }
+    absl::StatusOr<Value*> value = BindGiven(found->second, accepted);
+    if (!value.ok()) return InContext(absl::StrCat("the input ", Quoted(name)), value.status());
+    // A number takes its type from each use.
+    if (!IsUntypedNumber(found->second)) (*value)->name = name;
+    return value;
+  }
+
+  absl::StatusOr<Value*> BindGiven(const Given& given, Accepted accepted) {
+    if (given.resident != nullptr) return BindResident(*given.resident);
+    if (given.tensor != nullptr) return BindInline(*given.tensor);
+    if (given.declared == nullptr) return BindOutside(*given.operand, accepted);
+    const auto dtype = static_cast<DType>(given.declared->dtype());
+    if (given.declared->dtype() != v1::D_TYPE_UNSPECIFIED && !IsPacked(dtype)) {
+      accepted.number_as = dtype;
+    }
+    TD_ASSIGN_OR_RETURN(Value * value, BindOutside(*given.operand, accepted));
+    TD_RETURN_IF_ERROR(CheckDeclared(*given.declared, value->view.spec));
+    return value;
+  }
+
+  // An operand whose name, if it has one, is the store's.
+  absl::StatusOr<Value*> BindOutside(const v1::Operand& operand, Accepted accepted) {
+    if (operand.has_tensor()) return BindInline(operand.tensor());
+    if (const std::optional<Scalar> number = NumberIn(operand)) {
+      TD_ASSIGN_OR_RETURN(HostTensor tensor,
+                          TensorOfNumbers("number", {&*number, 1}, accepted.number_as, {}));
+      Value& value = Add(tensor.spec);
+      value.inline_data =
+          program_.number_data.emplace_back(std::make_unique<std::string>(tensor.bytes)).get();
+      return &value;
+    }
+    TD_ASSIGN_OR_RETURN(const TensorRef tensor, store_.Find(operand.name()));
+    return BindResident(*tensor);
   }
 
   absl::StatusOr<Value*> BindInline(const v1::Tensor& tensor) {
@@ -69,59 +206,47 @@ class StepBinder final : public Binder {
     return &value;
   }
 
-  absl::StatusOr<Value*> BindName(const std::string& name) {
-    for (size_t i = earlier_; i > 0 && !name.empty(); --i) {
-      if (values_[i - 1].destination.name == name) return &values_[i - 1];
-    }
-    TD_ASSIGN_OR_RETURN(TensorRef tensor, store_.Find(name));
-    Value& value = Add(tensor->spec);
-    value.view.data = tensor->buffer.get();
-    value.stored = std::move(tensor);
+  Value* BindResident(const StoredTensor& tensor) {
+    Value& value = Add(tensor.spec);
+    value.shared = tensor.buffer;
+    value.view.data = value.shared.get();
     return &value;
   }
 
-  const Store::Snapshot& store_;
-  const Step& step_;
-  const int index_;
-  std::deque<Value>& values_;
-  const size_t earlier_;  // The values of earlier steps.
+  const Store::Snapshot store_;
+  const Scope& scope_;
+  Program& program_;
+  int operands_ = 0;
+
+  // Of the current step.
+  const Step* step_ = nullptr;
+  int index_ = 0;
   size_t outputs_ = 0;
   Value* counts_ = nullptr;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<Step>> StepsOf(const v1::RunRequest& request) {
-  std::vector<Step> steps;
-  for (const v1::Step& message : request.steps()) {
-    const auto op = HeldOp(message.op());
-    if (!op.ok()) return InContext(absl::StrCat("step ", steps.size() + 1), op.status());
-    Step& step = steps.emplace_back(Step{*op});
-    for (const v1::Output& output : message.outputs()) {
-      step.outputs.push_back({output.name(), output.store(), output.fetch()});
-    }
-  }
-  return steps;
-}
-
 absl::Status Program::InStep(size_t index, const absl::Status& status) const {
   if (status.ok()) return status;
-  const std::string& name = OpName(*steps[index].op);
+  const std::string& name = steps[index].op.field->name();
   return InContext(steps.size() > 1 ? absl::StrCat("step ", index + 1, " (", name, ")") : name,
                    status);
 }
 
-absl::Status PlanProgram(const Store& store, std::span<const Step> steps, Program& program) {
-  if (steps.empty() || steps.size() > kMaxSteps) {
-    return Invalid("steps: expected from 1 to ", kMaxSteps, ", got ", steps.size());
-  }
+absl::Status CheckStepCount(size_t steps) {
+  if (steps > 0 && steps <= kernels::kMaxSteps) return absl::OkStatus();
+  return Invalid("steps: expected from 1 to ", kernels::kMaxSteps, ", got ", steps);
+}
+
+absl::Status PlanProgram(const Store& store, const Scope& scope, std::span<const Step> steps,
+                         Program& program) {
+  TD_RETURN_IF_ERROR(CheckStepCount(steps.size()));
+  program.steps.reserve(steps.size());
   for (const Step& step : steps) program.steps.push_back({step.op});
-  const Store::Snapshot snapshot(store);
+  Planner planner(store, scope, program);
   for (size_t i = 0; i < steps.size(); ++i) {
-    StepBinder binder(snapshot, steps[i], static_cast<int>(i), program.values);
-    absl::StatusOr<Kernel> kernel = BindAny(*steps[i].op, binder);
-    TD_RETURN_IF_ERROR(program.InStep(i, kernel.ok() ? binder.Finish() : kernel.status()));
-    program.steps[i].kernel = *std::move(kernel);
+    TD_RETURN_IF_ERROR(program.InStep(i, planner.Plan(steps[i], static_cast<int>(i))));
   }
   return absl::OkStatus();
 }

@@ -6,11 +6,12 @@
 
 #include "tensord/server/ops/op.h"
 #include "tensord/server/runtime/store.h"
-#include "tensord/v1/service.pb.h"
+#include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
 
-inline constexpr int kMaxSteps = 1024;
+// The inputs and outputs of all the steps.
+inline constexpr int kMaxOperands = 8192;
 
 // What becomes of an output. Later steps can use it by its name; without one it is discarded.
 struct Destination {
@@ -20,26 +21,41 @@ struct Destination {
 };
 
 struct Step {
-  // One of the messages that v1::Op holds. It must outlive the run.
-  const google::protobuf::Message* op = nullptr;
+  OpRef op;                          // The message must outlive the run.
   std::vector<Destination> outputs;  // In the op's order.
   // In place of `outputs`: every output goes here, under its own name after `all->name`. Implied
   // outputs are not fetched.
   std::optional<Destination> all;
 };
 
-// The steps point into `request`.
-absl::StatusOr<std::vector<Step>> StepsOf(const v1::RunRequest& request);
+// A program's input or constant. It has one of the first three.
+struct Given {
+  const v1::Operand* operand = nullptr;
+  const v1::Tensor* tensor = nullptr;
+  TensorRef resident;
+  const v1::Input* declared = nullptr;
+};
+
+// The names that come after those of earlier outputs, and before the store's.
+using Scope = std::map<std::string, Given>;
 
 // A tensor that a program reads or writes.
 struct Value {
+  // The value that owns the memory.
+  Value& root() { return base != nullptr ? *base : *this; }
+  const Value& root() const { return base != nullptr ? *base : *this; }
+
   TensorView view;
-  TensorRef stored;                          // An input from the store,
-  const std::string* inline_data = nullptr;  // or from the request.
+  std::string name;  // By which steps find it.
+  bool is_output = false;
+  std::shared_ptr<void> shared;              // The memory of a stored tensor,
+  const std::string* inline_data = nullptr;  // or data from the request,
+  Value* base = nullptr;                     // or the value that it is another shape of.
   Destination destination;
   OutputSpec::Kind kind = OutputSpec::kWhole;
   Value* counts = nullptr;  // Of its rows.
   bool counts_rows = false;
+  bool kept = false;  // Its memory is needed after the last step.
   int first_step = 0;
   int last_step = 0;
 
@@ -51,17 +67,24 @@ struct Value {
 
 struct Program {
   struct BoundStep {
-    const google::protobuf::Message* op;
+    OpRef op;
     Kernel kernel;
+    FaultMessage fault_message;
+    absl::InlinedVector<Value*, 12> operands;  // Inputs and outputs.
+    std::vector<kernels::Scalar> numbers;      // The inputs that are no tensors.
   };
 
   // Puts the op's name, and its number if there are several, before the message of an error.
   absl::Status InStep(size_t index, const absl::Status& status) const;
 
-  std::deque<Value> values;  // Kernels point into it. In order of `first_step`.
+  std::deque<Value> values;  // Kernels point into it.
   std::vector<BoundStep> steps;
+  std::vector<std::unique_ptr<std::string>> number_data;
 };
 
-absl::Status PlanProgram(const Store& store, std::span<const Step> steps, Program& program);
+absl::Status CheckStepCount(size_t steps);
+
+absl::Status PlanProgram(const Store& store, const Scope& scope, std::span<const Step> steps,
+                         Program& program);
 
 }  // namespace tensord::server

@@ -12,7 +12,7 @@ namespace tensord::server {
 // holds its references until its work on the device is complete.
 struct StoredTensor {
   TensorSpec spec;
-  kernels::Buffer buffer;
+  std::shared_ptr<void> buffer;  // A reshaped tensor shares it.
 };
 
 using TensorRef = std::shared_ptr<const StoredTensor>;

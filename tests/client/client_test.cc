@@ -7,6 +7,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "tensord/client/detections.h"
+#include "tensord/client/program.h"
 #include "tensord/server/rpc/server.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.grpc.pb.h"
@@ -50,7 +51,7 @@ class ClientTest : public testing::Test {
     return {whole.begin(), whole.end()};
   }
 
-  std::unique_ptr<server::Device> device_ = server::OpenDevice("auto", 64 << 20).value();
+  std::unique_ptr<server::Device> device_ = server::OpenDevice("auto", {64 << 20}).value();
   std::unique_ptr<server::Server> server_ =
       server::Server::Start(*device_, {"127.0.0.1:0"}).value();
   Client client_{server_->address()};
@@ -138,15 +139,42 @@ TEST_F(ClientTest, RunsSeveralOpsInOneCall) {
   ASSERT_OK(client_.Put("boxes", F32({2, 2, 4}, {0, 0, 9, 4, 0, 0, 4, 4, 0, 0, 1, 1, 2, 2, 3, 3})));
   ASSERT_OK(client_.Put("scores", F32({2, 2}, {1, 2, 4, 3})));
   auto response = client_
-                      .RunAsync(Parse<v1::RunRequest>(R"(
+                      .RunAsync(Parse<v1::RunRequest>(R"(program {
       steps {op {clip_boxes {boxes {name: 'boxes'} image_size {width: 4 height: 4}}} outputs {name: 'clipped'}}
-      steps {op {nms {boxes {name: 'clipped'} scores {name: 'scores'}}} outputs {name: 'keep' fetch: true}})"))
+      steps {op {nms {boxes {name: 'clipped'} scores {name: 'scores'}}} outputs {name: 'keep' fetch: true}}})"))
                       .get();
   ASSERT_OK(response);
   EXPECT_EQ(Values<int32_t>(FromProto(response->fetched(0).tensor()).value()),
             (std::vector{1, -1, 0, 1}));
-  EXPECT_TRUE(Fails(client_.Run(Parse<v1::RunRequest>("steps {}")), StatusCode::kInvalidArgument,
-                    "step 1: op"));
+  EXPECT_TRUE(Fails(client_.Run(Parse<v1::RunRequest>("program {steps {}}")),
+                    StatusCode::kInvalidArgument, "step 1: op"));
+}
+
+TEST_F(ClientTest, BuildsRegistersAndRunsAProgram) {
+  v1::Program program;
+  auto& scale = *AddStep(program, {Intermediate("scaled")}).mutable_multiply();
+  *scale.mutable_a() = Named("x");
+  *scale.mutable_b() = Number(-0.5);
+  auto& best = *AddStep(program, {ToFetch("values"), ToStore("places")}).mutable_top_k();
+  *best.mutable_input() = Named("scaled");
+  best.set_k(2);
+  ASSERT_OK(client_.RegisterProgram("lowest", program));
+  EXPECT_EQ(client_.ListPrograms().value().at(0).outputs_size(), 2);
+
+  v1::RunRequest request;
+  request.set_program_name("lowest");
+  (*request.mutable_inputs())["x"] = Inline(F32({3}, {4, 8, 2}));
+  const auto response = client_.Run(request);
+  ASSERT_OK(response);
+  EXPECT_EQ(Values<float>(Fetched(*response, "values").value()), (std::vector<float>{-1, -2}));
+  EXPECT_TRUE(Fails(Fetched(*response, "places"), StatusCode::kNotFound, "'places'"));
+
+  v1::SortRequest sort;
+  *sort.mutable_op()->mutable_input() = Stored("places");
+  EXPECT_EQ(Values<int64_t>(FromProto(client_.SortAsync(sort).get().value().values()).value()),
+            (std::vector<int64_t>{0, 2}));
+  ASSERT_OK(client_.UnregisterProgram("lowest"));
+  EXPECT_TRUE(Fails(client_.Run(request), StatusCode::kNotFound, "'lowest'"));
 }
 
 TEST_F(ClientTest, ManyThreadsAndFuturesEachGetTheirOwnAnswer) {

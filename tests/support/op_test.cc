@@ -4,57 +4,12 @@
 #include <cstdlib>
 
 #include "tensord/server/runtime/transfer.h"
+#include "tensord/tests/support/guarded_lane.h"
 
 namespace tensord::test {
 namespace {
 
 using server::Device;
-using server::Lane;
-
-class GuardedLane final : public Lane {
- public:
-  GuardedLane(server::Budget& budget, Lane& inner) : Lane(budget), inner_(inner) {}
-
-  kernels::Backend backend() const override { return inner_.backend(); }
-  CUstream_st* stream() override { return inner_.stream(); }
-  void* zeroed() override { return inner_.zeroed(); }
-  kernels::StepReport& report() override { return inner_.report(); }
-  absl::Status Wait() override { return inner_.Wait(); }
-  void Recover() override { inner_.Recover(); }
-  absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
-    return inner_.Upload(destination, source, bytes);
-  }
-  absl::Status Download(void* destination, const server::Runs& source) override {
-    return inner_.Download(destination, source);
-  }
-
- private:
-  static constexpr char kPoison = '\x7B';  // A huge float and a huge index.
-
-  absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
-    const std::string poison(bytes + 2 * kAlignment, kPoison);
-    TD_ASSIGN_OR_RETURN(kernels::Buffer buffer, inner_.Allocate(std::ssize(poison)));
-    TD_RETURN_IF_ERROR(inner_.Upload(buffer.get(), poison.data(), std::ssize(poison)));
-    void* data = static_cast<char*>(buffer.get()) + kAlignment;
-    const std::lock_guard lock(mutex_);
-    buffers_[data] = std::move(buffer);
-    return data;
-  }
-
-  void FreeRaw(void* data) override {
-    const std::lock_guard lock(mutex_);
-    const kernels::Buffer buffer = std::move(buffers_.extract(data).mapped());
-    std::string guards(2 * kAlignment, '\0');
-    ASSERT_OK(inner_.Download(
-        guards.data(), {buffer.get(), kAlignment, 2, buffer.get_deleter().bytes - kAlignment}));
-    ASSERT_OK(inner_.Wait());
-    EXPECT_EQ(guards.find_first_not_of(kPoison), std::string::npos) << "a write outside a buffer";
-  }
-
-  Lane& inner_;
-  std::mutex mutex_;
-  std::map<void*, kernels::Buffer> buffers_;
-};
 
 const absl::StatusOr<std::unique_ptr<Device>>& RealDevice(const std::string& backend) {
   static auto* const opened = new std::map<std::string, absl::StatusOr<std::unique_ptr<Device>>>;

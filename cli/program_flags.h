@@ -1,0 +1,26 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "tensord/client/client.h"
+
+namespace tensord::cli {
+
+// Splits NAME=VALUE at its first equals sign. `expected` is the form that an error asks for.
+absl::StatusOr<std::pair<std::string, std::string>> SplitAssignment(const char* expected,
+                                                                    const std::string& text);
+
+// The arguments PROGRAM [NAME=OPERAND...].
+class ProgramFlags {
+ public:
+  explicit ProgramFlags(CLI::App& app);
+
+  // Reads the files among them.
+  absl::StatusOr<v1::RunRequest> Request() const;
+
+ private:
+  std::string program_;
+  std::vector<std::string> inputs_;
+};
+
+}  // namespace tensord::cli

@@ -1,0 +1,92 @@
+// Computes a dense tensor a run at a time, on either back end. The storage types are chosen at run
+// time, so a function object costs one kernel per compute type. It looks like this:
+//
+//   struct Twice {
+//     using Compute = float;
+//     static constexpr int kInputs = 1;  // Up to 3.
+//     TD_PORTABLE Run<float> operator()(int64_t first, const Run<float>* inputs) const;
+//   };
+//
+// `first` is the flat index of the run. In a last run that is cut short, the inputs repeat their
+// last element. Tensors are aligned as Context::Allocate aligns them.
+#pragma once
+
+#include "tensord/kernels/elements/arithmetic.h"
+#include "tensord/kernels/elements/source.h"
+#include "tensord/kernels/for_each.h"
+
+namespace tensord::kernels {
+
+template <typename C>
+struct MapPlan {
+  struct Input {
+    Elements elements;  // Null for a number.
+    C number;
+    bool dense;
+  };
+
+  Walk walk;
+  Input inputs[Walk::kMaxTensors];
+  Elements out;  // Null to discard the results.
+};
+
+template <typename C>
+MapPlan<C> PlanMap(const TensorView& out, const Sources& sources);
+
+// For the CPU: fills `to`, and then the rest of its last run.
+template <typename C>
+void LoadMapInput(const MapPlan<C>& plan, int input, int64_t first, int64_t count, C* to);
+
+// Defined in map.cuh. A family's .cu file instantiates it for its own function objects.
+template <typename F>
+absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan, const F& function);
+
+template <typename F>
+absl::Status Map(Context& context, const TensorView& out, const Sources& sources,
+                 const F& function) {
+  using C = typename F::Compute;
+  const int64_t count = out.spec.elements();
+  if (count == 0) return absl::OkStatus();
+  const MapPlan<C> plan = PlanMap<C>(out, sources);
+  if constexpr (kCudaBuilt) {
+    if (context.backend() == Backend::kCuda) return MapCuda(context, plan, function);
+  }
+  constexpr int kRuns = 128;
+  constexpr int64_t kChunk = int64_t{kRuns} * kRun;
+  return ParallelSteps(context, CeilDiv(count, kChunk), kChunk, [&](int64_t chunk) {
+    const F local = function;  // No store can change it, so its fields stay in registers.
+    const int64_t first = chunk * kChunk;
+    const int64_t size = Min(kChunk, count - first);
+    Run<C> runs[Walk::kMaxTensors][kRuns];
+    for (int i = 0; i < F::kInputs; ++i)
+      LoadMapInput(plan, i, first, size, reinterpret_cast<C*>(runs[i]));
+    for (int64_t run = 0; run * kRun < size; ++run) {
+      Run<C> inputs[Walk::kMaxTensors] = {};
+      for (int i = 0; i < F::kInputs; ++i) inputs[i] = runs[i][run];
+      runs[0][run] = local(first + run * kRun, inputs);
+    }
+    if (plan.out.data != nullptr)
+      StoreChunk(reinterpret_cast<const C*>(runs[0]), size, plan.out, first);
+  });
+}
+
+// Adapts a function of the flat index alone: `Compute operator()(int64_t index)`.
+template <typename Element>
+struct ByIndex {
+  using Compute = typename Element::Compute;
+  static constexpr int kInputs = 0;
+
+  TD_PORTABLE Run<Compute> operator()(int64_t first, const Run<Compute>* /*inputs*/) const {
+    return MakeRun([&](int i) { return element(Min(first + i, last)); });
+  }
+
+  Element element;
+  int64_t last;
+};
+
+template <typename Element>
+absl::Status Generate(Context& context, const TensorView& out, const Element& element) {
+  return Map(context, out, {}, ByIndex<Element>{element, out.spec.elements() - 1});
+}
+
+}  // namespace tensord::kernels

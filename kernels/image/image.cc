@@ -1,0 +1,75 @@
+#include "tensord/kernels/image/image.h"
+
+#include "tensord/kernels/image/pixels.h"
+
+namespace tensord::kernels {
+namespace {
+
+constexpr int64_t kMostChunkedChannels = 16;
+
+// Works on the channels of a chunk of pixels apart, so that the arithmetic vectorises.
+absl::Status TransformChunks(Context& context, const TransformedElement& element, Elements out) {
+  constexpr int64_t kChunk = 256;
+  const int64_t in_channels = element.in_channels;
+  const int64_t out_channels = element.out_channels.value();
+  const int64_t alike = Min(element.per_matrix.value(), element.per_offset.value());
+  const int64_t chunks = CeilDiv(alike, kChunk);
+  return ParallelSteps(
+      context, element.pixels / alike * chunks, kChunk * in_channels, [&](int64_t task) {
+        const int64_t first = task / chunks * alike + task % chunks * kChunk;
+        const int64_t size = Min(kChunk, alike - task % chunks * kChunk);
+        float planes[kMostChunkedChannels][kChunk];
+        float results[kMostChunkedChannels * kChunk];
+        for (int64_t from = 0; from < in_channels; ++from) {
+          LoadChunk(element.image, first * in_channels + from, in_channels, size, planes[from]);
+        }
+        for (int64_t channel = 0; channel < out_channels; ++channel) {
+          float sums[kChunk] = {};
+          for (int64_t from = 0; from < in_channels; ++from) {
+            const float weight = element.Weight(first, channel, from);
+            for (int64_t i = 0; i < size; ++i) sums[i] += weight * planes[from][i];
+          }
+          const float offset = element.Offset(first, channel);
+          for (int64_t i = 0; i < size; ++i) results[i * out_channels + channel] = sums[i] + offset;
+        }
+        StoreChunk(results, size * out_channels, out, first * out_channels);
+      });
+}
+
+}  // namespace
+
+absl::Status LinearTransform(Context& context, const PixelTransform& transform,
+                             const TensorView& image, const TensorView& out) {
+  if (out.spec.elements() == 0) return absl::OkStatus();
+  const int64_t in_channels = image.spec.dim(-1);
+  const int64_t out_channels = out.spec.dim(-1);
+  const int64_t pixels = out.spec.elements() / out_channels;
+  const TransformedElement element = {transform,
+                                      ElementsOf(image),
+                                      pixels,
+                                      in_channels,
+                                      Divisor(out_channels),
+                                      Divisor(pixels / transform.matrix_count),
+                                      Divisor(pixels / transform.offset_count)};
+  if (context.backend() == Backend::kCpu &&
+      Max(in_channels, out_channels) <= kMostChunkedChannels) {
+    return TransformChunks(context, element, ElementsOf(out));
+  }
+  if constexpr (kCudaBuilt) {
+    const int64_t alike = Min(element.per_matrix.value(), element.per_offset.value());
+    if (image.spec == out.spec && out.spec.dtype() == DType::kU8 && out_channels == 3 &&
+        (alike == pixels || alike % kPixelGroup == 0)) {
+      return TransformRgbCuda(context, element, out.as<uint8_t>());
+    }
+  }
+  return Generate(context, out, element);
+}
+
+absl::Status VisualizeActivation(Context& context, const TensorView& activations, int64_t first,
+                                 int64_t stride, const TensorView& out) {
+  return Generate(
+      context, out,
+      ActivationElement{ElementsOf(activations), first, stride, Divisor(out.spec.dim(-1))});
+}
+
+}  // namespace tensord::kernels

@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include <hwy/contrib/sort/vqsort.h>
+#include <tbb/task_arena.h>
+
+#include "tensord/kernels/for_each.h"
+#include "tensord/kernels/order/rows.h"
+
+namespace tensord::kernels {
+namespace {
+
+// An item is a key above an index. No two are equal, so any sort of them is stable.
+uint64_t MakeItem(uint32_t key, int64_t index) { return uint64_t{key} << 32 | index; }
+hwy::uint128_t MakeItem(uint64_t key, int64_t index) { return {static_cast<uint64_t>(index), key}; }
+uint32_t IndexOf(uint64_t item) { return static_cast<uint32_t>(item); }
+uint32_t IndexOf(hwy::uint128_t item) { return static_cast<uint32_t>(item.lo); }
+
+// `items` has `room` places. Whenever they are full, all but the best are dropped, and from then on
+// only what beats the worst of those is let in.
+template <typename Bits, typename Item>
+void SortRow(const RowSort& sort, int64_t row, Item* items, int64_t room) {
+  thread_local const hwy::Sorter sorter;
+  const KeyCoder coder = sort.coder;
+  const Bits* input = static_cast<const Bits*>(sort.input) + row * sort.length;
+  const auto item_at = [&](int64_t index) {
+    return MakeItem(coder.Encode<KeyOf<Bits>>(input[index]), index);
+  };
+  for (int64_t index = 0; index < room; ++index) items[index] = item_at(index);
+  sorter(items, room, hwy::SortAscending());
+  for (int64_t index = room, end = sort.length; index < end;) {
+    const Item worst = items[sort.kept - 1];
+    int64_t count = sort.kept;
+    for (; index < end && count < room; ++index) {
+      if (const Item item = item_at(index); item < worst) items[count++] = item;
+    }
+    sorter(items, count, hwy::SortAscending());
+  }
+  for (int64_t rank = 0; rank < sort.kept; ++rank)
+    sort.Write<Bits>(row, rank, IndexOf(items[rank]));
+}
+
+}  // namespace
+
+absl::Status SortRowsCpu(Context& context, const RowSort& sort) {
+  return VisitBits(sort.element_bytes, [&]<typename Bits>(Bits /*type*/) -> absl::Status {
+    using Item = decltype(MakeItem(KeyOf<Bits>{}, 0));
+    const int64_t room = Min(sort.length, 2 * sort.kept + 256);
+    // The rows of a batch share one allocation.
+    const int64_t batch = Min(
+        sort.rows, Max<int64_t>((1 << 20) / sort.length, tbb::this_task_arena::max_concurrency()));
+    Item* items = nullptr;
+    Scratch scratch;
+    TD_RETURN_IF_ERROR(scratch.Add(items, batch * room).Allocate(context));
+    for (int64_t first = 0; first < sort.rows; first += batch) {
+      if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+      TD_RETURN_IF_ERROR(ParallelSteps(
+          context, Min(batch, sort.rows - first), sort.length,
+          [&](int64_t i) { SortRow<Bits>(sort, first + i, items + i * room, room); }));
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace tensord::kernels

@@ -1,0 +1,140 @@
+// Each thread keeps one slice of the row in its registers, and multiplies it with that slice of
+// many columns' weights. Blocks of weights are only 2-byte aligned, so they come through shared
+// memory, in wide asynchronous copies that run a few stages ahead.
+#include <cuda_pipeline.h>
+
+#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/quantized/slice_dot.h"
+#include "tensord/kernels/warp.cuh"
+
+namespace tensord::kernels {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kWarps = kThreads / kWarp;
+constexpr int kSpan = kThreads * kSlice;  // Of the depth, at a time.
+constexpr int kStages = 4;
+constexpr int kMostColumns = 32;
+constexpr int kCopyBytes = 16;
+
+// Adds each value over the warp. Lane l gets the total of value l * kCount / kWarp.
+template <int kCount>
+__device__ float WarpSums(const float (&values)[kCount], int distance = kWarp / 2) {
+  if constexpr (kCount == 1) {
+    float sum = values[0];
+    for (; distance > 0; distance /= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    return sum;
+  } else {
+    const bool upper = (Lane() & distance) != 0;
+    float halves[kCount / 2];
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      const float kept = upper ? values[kCount / 2 + i] : values[i];
+      const float given = upper ? values[i] : values[kCount / 2 + i];
+      halves[i] = kept + __shfl_xor_sync(kAllLanes, given, distance);
+    }
+    return WarpSums(halves, distance / 2);
+  }
+}
+
+template <DType kType>
+__global__ void __launch_bounds__(kThreads, 4)
+    Multiply(const __grid_constant__ PackedProduct product, int columns_per_block) {
+  constexpr int kSpanBytes = BytesOf(kType, kSpan);
+  constexpr int kColumns = kSpanBytes < 3000 ? 4 : (kSpanBytes < 6000 ? 2 : 1);  // In a stage.
+  constexpr int kPitch = kSpanBytes + 2 * kCopyBytes;
+  __shared__ alignas(kCopyBytes) uint8_t stages[kStages][kColumns][kPitch];
+  __shared__ float of_warps[kWarps][kMostColumns];
+
+  const Quantized& weights = product.weights;
+  const int64_t first_column = int64_t{blockIdx.x} * columns_per_block;
+  const int columns = Min<int64_t>(columns_per_block, product.columns - first_column);
+  const int steps = (columns + kColumns - 1) / kColumns;
+  const int64_t column_bytes = BytesOf(kType, product.depth);
+  float dot = 0;
+  for (int64_t start = 0; start < product.depth; start += kSpan) {
+    const int span = Min<int64_t>(kSpan, product.depth - start);
+    const int span_bytes = BytesOf(kType, span);
+    const uint8_t* origin = weights.data + first_column * column_bytes + BytesOf(kType, start);
+    const auto column_at = [&](int step, int i) { return Min(step * kColumns + i, columns - 1); };
+    const auto skew_of = [](const uint8_t* bytes) {
+      return int(reinterpret_cast<uintptr_t>(bytes) % kCopyBytes);
+    };
+    // An aligned copy that holds one byte of the tensor lies within its allocation.
+    const auto request = [&](int step) {
+      if (step < steps) {
+        const int i = WarpIndex() % kColumns;
+        const uint8_t* bytes = origin + column_at(step, i) * column_bytes;
+        const int skew = skew_of(bytes);
+        for (int at = (WarpIndex() / kColumns * kWarp + Lane()) * kCopyBytes;
+             at < skew + span_bytes; at += kThreads / kColumns * kCopyBytes) {
+          __pipeline_memcpy_async(&stages[step % kStages][i][at], bytes - skew + at, kCopyBytes);
+        }
+      }
+      __pipeline_commit();
+    };
+    for (int step = 0; step < kStages - 1; ++step) request(step);
+
+    const bool active = threadIdx.x * kSlice < span;
+    const int slice = active ? threadIdx.x : 0;
+    const int64_t own = start + slice * kSlice;
+    Run<float> x[kSliceRuns];
+    LoadRuns(
+        product.rows, [&](int r) { return blockIdx.y * product.depth + own + r * kRun; }, x);
+    float x_sum = 0;
+#pragma unroll
+    for (const Run<float>& run : x) x_sum += (run[0] + run[1]) + (run[2] + run[3]);
+
+    float scales[kColumns];
+    const auto load_scales = [&](int step) {
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) {
+        const int64_t element = (first_column + column_at(step, i)) * product.depth + own;
+        scales[i] = TakesScales(kType) ? weights.scales[weights.group.Divide(element)] : 1;
+      }
+    };
+    load_scales(0);
+    for (int step = 0; step < steps; ++step) {
+      __pipeline_wait_prior(kStages - 2);
+      __syncthreads();
+      request(step + kStages - 1);
+      float dots[kColumns];
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) {
+        const int skew = TakesScales(kType) || kType == DType::kQ4_K
+                             ? 0
+                             : skew_of(origin + column_at(step, i) * column_bytes);
+        const float own_dot =
+            scales[i] * DotSlice<kType>(&stages[step % kStages][i][skew], slice, x, x_sum);
+        dots[i] = active ? own_dot : 0;
+      }
+      load_scales(step + 1);
+      const float sum = WarpSums(dots);
+      if (Lane() % (kWarp / kColumns) == 0)
+        of_warps[WarpIndex()][step * kColumns + Lane() / (kWarp / kColumns)] = sum;
+    }
+    __syncthreads();
+    for (int warp = 0; warp < kWarps && threadIdx.x < columns; ++warp)
+      dot += of_warps[warp][threadIdx.x];
+  }
+  if (threadIdx.x < columns)
+    FinishProduct(product, blockIdx.y * product.columns + first_column + threadIdx.x, dot);
+}
+
+}  // namespace
+
+absl::Status MultiplyPackedCuda(Context& context, const PackedProduct& product) {
+  // About as many blocks as a large GPU runs at once, so that each loads its row only once.
+  constexpr int kBlocks = 512;
+  const int columns_per_block =
+      Min<int64_t>(RoundUp(CeilDiv(product.columns, kBlocks), 4), kMostColumns);
+  const dim3 blocks(CeilDiv(product.columns, columns_per_block), product.row_count);
+  return VisitQuantized(product.weights.dtype, [&](auto type) {
+    Multiply<decltype(type)::value>
+        <<<blocks, kThreads, 0, context.stream()>>>(product, columns_per_block);
+    return LaunchStatus();
+  });
+}
+
+}  // namespace tensord::kernels

@@ -1,0 +1,180 @@
+#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/reduce/group.cuh"
+#include "tensord/kernels/reduce/passes.h"
+#include "tensord/kernels/reduce/reducers.h"
+
+namespace tensord::kernels {
+namespace {
+
+constexpr int kThreads = 256;
+
+// Each [length, inner] slab is seen as rows of `width` elements: `abreast` of its own rows side by
+// side. A thread sums one run of columns down those, so loads are adjacent whatever the shape.
+struct Sweep {
+  explicit Sweep(const ReducePlan& plan);
+
+  Elements input;
+  int64_t slabs;
+  int64_t slab_size;
+  int64_t abreast;
+  int64_t width;
+  Divisor inner;
+  Divisor threads;  // Per slab.
+  int fold = 0;     // If `inner` is 1, this many threads then combine all their columns.
+  int64_t parts;
+};
+
+Sweep::Sweep(const ReducePlan& plan)
+    : input(plan.input),
+      slabs(plan.lines.outer),
+      slab_size(plan.lines.length * plan.lines.inner),
+      inner(plan.lines.inner) {
+  constexpr int64_t kEnoughThreads = 1 << 19;
+  constexpr int64_t kFewestPerThread = 16;
+  const Lines& lines = plan.lines;
+  const int64_t most = Max<int64_t>(lines.length / kFewestPerThread, 1);
+  if (lines.inner == 1) {
+    fold = static_cast<int>(std::bit_floor<uint64_t>(Min<int64_t>(most, kWarp)));
+    parts = Max<int64_t>(Min(kEnoughThreads / slabs, most / 2) / kWarp, 1);
+    abreast = parts * fold * kRun;
+  } else {
+    // Narrow rows go abreast to fill a cache line. Many parts would burden the second pass.
+    const int64_t wanted = Max(kEnoughThreads * kRun / lines.count(), CeilDiv(kWarp, lines.inner));
+    abreast = Min<int64_t>(Min(wanted, most), 1 << 16);
+    if (abreast > kRun) abreast -= abreast % kRun;
+    parts = abreast;
+  }
+  width = abreast * lines.inner;
+  threads = Divisor(CeilDiv(width, kRun));
+}
+
+// With null `totals` it finishes the results itself.
+template <typename Reducer, typename Total = typename Reducer::Total>
+__global__ void __launch_bounds__(kThreads, 4)
+    FirstPass(const __grid_constant__ Sweep sweep, const __grid_constant__ Reducer reducer,
+              Total* totals) {
+  using C = typename Reducer::Compute;
+  constexpr int kRuns = 64 / sizeof(Run<C>);
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  int64_t slab = thread;
+  const int64_t column = sweep.threads.Peel(slab) * kRun;
+  const int columns = Min<int64_t>(sweep.width - column, kRun);
+  const int64_t end = slab < sweep.slabs ? sweep.slab_size : 0;
+  const int64_t base = slab * sweep.slab_size;
+  const bool aligned = (sweep.width | sweep.slab_size) % kRun == 0;
+
+  int64_t position = sweep.inner.Divide(column);
+  const Run<int> lower =
+      MakeRun([&](int i) { return int(sweep.inner.Divide(column + i) - position); });
+  Run<Total> own = MakeRun([&](int) { return reducer.Start(); });
+  for (int64_t first = column; first < end; first += kRuns * sweep.width) {
+    int sizes[kRuns];
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r)
+      sizes[r] = Clamp<int64_t>(end - first - r * sweep.width, 0, columns);
+    const auto start = [&](int r) { return base + first + (sizes[r] > 0 ? r * sweep.width : 0); };
+    Run<C> runs[kRuns];
+    if (aligned) {
+      LoadRuns(sweep.input, start, runs);
+    } else {
+      LoadScattered(
+          sweep.input, [&](int r, int i) { return start(r) + (i < sizes[r] ? i : 0); }, runs);
+    }
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r, position += sweep.abreast) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (i < sizes[r])
+          own[i] = reducer.Combine(own[i], reducer.Lift(runs[r][i], position + lower[i]));
+      }
+    }
+  }
+
+  int64_t place = slab * sweep.width + column;
+  int results = slab < sweep.slabs ? columns : 0;
+  if (sweep.fold > 0) {
+    const auto combine = [&](Total a, Total b) { return reducer.Combine(a, b); };
+    own[0] = GroupReduce(combine(combine(own[0], own[1]), combine(own[2], own[3])),
+                         Min(sweep.fold, kWarp), combine);
+    place = thread >> (__ffs(sweep.fold) - 1);
+    results = Min(results, (thread & (sweep.fold - 1)) == 0 ? 1 : 0);
+  }
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    if (i >= results) break;
+    if (totals == nullptr) {
+      reducer.Finish(place + i, own[i]);
+    } else {
+      totals[place + i] = own[i];
+    }
+  }
+}
+
+// `group` threads share each output.
+template <typename Reducer, typename Total = typename Reducer::Total>
+__global__ void __launch_bounds__(kFullBlock)
+    SecondPass(const __grid_constant__ Parts parts, const __grid_constant__ Reducer reducer,
+               const Total* __restrict__ totals, int group) {
+  const int64_t output = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> (__ffs(group) - 1);
+  const int member = threadIdx.x & (group - 1);
+  const bool active = output < parts.outputs.count;
+  const Total* own = totals + parts.outputs.Offset(0, active ? output : 0);
+  const int64_t count = active ? parts.each.count : 0;
+  Total total = reducer.Start();
+  for (int64_t first = member; first < count; first += kRun * group) {
+    const Run<int64_t> places =
+        MakeRun([&](int i) { return parts.each.Offset(0, Min(first + i * group, count - 1)); });
+    const Run<Total> loaded = MakeRun([&](int i) { return own[places[i]]; });
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      if (first + i * group < count) total = reducer.Combine(total, loaded[i]);
+    }
+  }
+  total = GroupReduce(total, group, [&](Total a, Total b) { return reducer.Combine(a, b); });
+  if (active && member == 0) reducer.Finish(output, total);
+}
+
+}  // namespace
+
+template <typename Reducer>
+absl::Status ReduceCuda(Context& context, const ReducePlan& plan, const Reducer& reducer) {
+  typename Reducer::Total* totals = nullptr;
+  Scratch scratch;
+  Parts second = plan.SecondPass(0);
+  if (plan.lines.count() > 0 && plan.lines.length > 0) {
+    const Sweep sweep(plan);
+    second = plan.SecondPass(sweep.parts);
+    if (second.each.count > 1) {
+      TD_RETURN_IF_ERROR(scratch.Add(totals, plan.lines.count() * sweep.parts).Allocate(context));
+    }
+    FirstPass<<<CeilDiv(sweep.slabs * sweep.threads.value(), kThreads), kThreads, 0,
+                context.stream()>>>(sweep, reducer, totals);
+  }
+  if (second.each.count != 1) {
+    const int64_t wanted = Min(CeilDiv(second.each.count, kRun), (1 << 17) / second.outputs.count);
+    const int group =
+        static_cast<int>(std::bit_floor<uint64_t>(Clamp<int64_t>(wanted, 1, kFullBlock)));
+    const int threads = Max(group, kThreads);
+    SecondPass<<<CeilDiv(second.outputs.count * group, threads), threads, 0, context.stream()>>>(
+        second, reducer, totals, group);
+  }
+  return LaunchStatus();
+}
+
+#define TD_INSTANTIATE_REDUCER(Reducer) \
+  template absl::Status ReduceCuda(Context&, const ReducePlan&, const Reducer&)
+
+TD_INSTANTIATE_REDUCER(Summing<float>);
+TD_INSTANTIATE_REDUCER(Summing<double>);
+TD_INSTANTIATE_REDUCER(Summing<int64_t>);
+TD_INSTANTIATE_REDUCER(Extreme<float>);
+TD_INSTANTIATE_REDUCER(Extreme<double>);
+TD_INSTANTIATE_REDUCER(Extreme<int64_t>);
+TD_INSTANTIATE_REDUCER(ArgExtreme<float>);
+TD_INSTANTIATE_REDUCER(ArgExtreme<double>);
+TD_INSTANTIATE_REDUCER(ArgExtreme<int64_t>);
+TD_INSTANTIATE_REDUCER(ExpSumming<float>);
+TD_INSTANTIATE_REDUCER(ExpSumming<double>);
+
+}  // namespace tensord::kernels

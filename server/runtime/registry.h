@@ -1,0 +1,49 @@
+// Programs as the protocol has them: sent with a request, or registered under a name.
+#pragma once
+
+#include <list>
+
+#include "tensord/server/device/device.h"
+#include "tensord/server/runtime/program.h"
+#include "tensord/v1/service.pb.h"
+
+namespace tensord::server {
+
+// What the executor needs of a request. It points into that request.
+struct Call {
+  std::vector<Step> steps;
+  Scope scope;
+  std::list<v1::Tensor> listed_constants;
+  std::shared_ptr<const void> registered;  // Keeps the program, should it be replaced meanwhile.
+};
+
+// Thread-safe. It must not outlive the device that holds the constants.
+class Registry {
+ public:
+  static constexpr size_t kMaxPrograms = 1024;
+  static constexpr size_t kMaxProgramBytes = 1 << 20;  // Without its constants' data.
+
+  explicit Registry(Device& device) : device_(device) {}
+
+  // Shapes are checked only when the program runs, since they depend on its inputs.
+  absl::Status Register(const std::string& name, const v1::Program& program,
+                        const Interrupt& interrupt = {});
+  absl::Status Unregister(const std::string& name);
+  std::vector<v1::ProgramInfo> List() const;
+
+  absl::StatusOr<Call> Prepare(const v1::RunRequest& request) const;
+
+ private:
+  struct Entry {
+    v1::Program program;  // Without the constants.
+    Scope constants;
+  };
+
+  absl::StatusOr<std::shared_ptr<const Entry>> Find(const std::string& name) const;
+
+  Device& device_;
+  mutable std::shared_mutex mutex_;
+  std::map<std::string, std::shared_ptr<const Entry>> programs_;
+};
+
+}  // namespace tensord::server

@@ -1,0 +1,31 @@
+// Consecutive steps that a lane may replay as a whole, when they come again.
+#pragma once
+
+#include "tensord/server/runtime/program.h"
+
+namespace tensord::server {
+
+class Stretch {
+ public:
+  // The longest that starts at this step. It may be empty.
+  Stretch(const Program& program, int begin);
+
+  int begin() const { return begin_; }
+  int end() const { return end_; }
+  bool worth_replaying() const { return kernels_ >= 2; }
+
+  // Whether the value's memory is needed only within these steps.
+  bool IsLocal(const Value& value) const;
+
+  // Equal for two stretches only if they queue the same work. The values that are not local must
+  // have their addresses.
+  std::string Key() const;
+
+ private:
+  const Program& program_;
+  int begin_;
+  int end_;
+  int kernels_ = 0;
+};
+
+}  // namespace tensord::server

@@ -1,0 +1,32 @@
+// A server on a GuardedLane, for the tests that bring their expected values from Python.
+//
+//   guarded_server --listen ADDRESS --device DEVICE
+#include <unistd.h>
+
+#include <csignal>
+
+#include "tensord/server/rpc/server.h"
+#include "tensord/tests/support/guarded_lane.h"
+
+namespace tensord::test {
+namespace {
+
+absl::Status Serve(const std::string& address, const std::string& choice) {
+  TD_ASSIGN_OR_RETURN(const auto real, server::OpenDevice(choice));
+  const server::Interrupt never;
+  TD_ASSIGN_OR_RETURN(const auto inner, real->Acquire(never));
+  server::Device device("guarded", real->budget().limit());
+  device.AddLane(std::make_unique<GuardedLane>(device.budget(), *inner));
+  TD_ASSIGN_OR_RETURN(const auto server, server::Server::Start(device, {address}));
+  std::signal(SIGTERM, [](int /*signal*/) { _exit(0); });
+  std::cerr << "[info] listening on " << server->address() << "\n";
+  while (true) pause();
+}
+
+}  // namespace
+}  // namespace tensord::test
+
+int main(int argc, char** argv) {
+  if (argc == 5) std::cerr << tensord::test::Serve(argv[2], argv[4]) << "\n";
+  return 1;
+}
