@@ -1,6 +1,9 @@
 import os
 
+import numpy as np
 import pytest
+from cases import Checker, reseed
+from rpc import Rpc
 from support import Server
 
 
@@ -25,3 +28,38 @@ def cpu_server(tmp_path_factory):
     """For what does not depend on the back end."""
     with Server(tmp_path_factory.mktemp("cpu"), "--device", "cpu") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def rpc(device, tmp_path_factory):
+    """To a server on each back end, which poisons its memory and guards it."""
+    folder = tmp_path_factory.mktemp("guarded")
+    with (
+        Server(folder, "--device", device, program="guarded_server") as running,
+        Rpc(running) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def check(rpc):
+    return Checker(rpc)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_quiet():
+    reseed()
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.fixture
+def report(record_property):
+    """Adds a line to the summary of the run."""
+    return lambda line: record_property("report", line)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for result in terminalreporter.getreports("passed"):
+        for _, line in result.user_properties:
+            terminalreporter.write_line(line)

@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TENSORD_BIN", ROOT / "build" / "bin"))
 DATA = Path(os.environ.get("TENSORD_TEST_DATA", ROOT.parent / "shared" / "data"))
+ONNX_NODES = Path(os.environ.get("TENSORD_ONNX_NODES", "/usr/share/libonnx-testdata/data/node"))
+PROGRAMS = ROOT / "examples" / "programs"
 ASTRONAUT = ROOT / "examples" / "astronaut"
 
 
@@ -25,11 +27,11 @@ def need(path):
 class Server:
     """A server process. Its methods run tensorctl; an array among the arguments becomes a file."""
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0"):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", program="tensord"):
         self.folder = folder
         self.files = 0
         self.process = subprocess.Popen(
-            [BIN / "tensord", "--listen", listen, *flags], stderr=subprocess.PIPE, text=True
+            [BIN / program, "--listen", listen, *flags], stderr=subprocess.PIPE, text=True
         )
         self.greeting = self.process.stderr.readline()
         found = re.search(r"listening on (\S+)$", self.greeting)

@@ -1,15 +1,13 @@
 """Suppression against other people's cases and libraries."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import shapely
-from support import DATA, need
+from support import DATA, ONNX_NODES, need
 
-ONNX_NODES = Path("/usr/share/libonnx-testdata/data/node")
 ONNX_CASES = sorted(ONNX_NODES.glob("test_nonmaxsuppression_*")) or [ONNX_NODES / "absent"]
 
 
