@@ -10,11 +10,14 @@ import cv2
 import dense
 import heads
 import numpy as np
+import programs
+import tensor_cases
+import tensor_ops
 import torch
 import torchvision
 from timing import Array, Row, Timer
 
-TABLES = ["heads", "dense", "hard", "methods"]
+TABLES = ["heads", "dense", "hard", "methods", "tensors", "bandwidth", "quantized", "graphs"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -64,14 +67,14 @@ def main() -> int:
     print(f"Microseconds on {hardware}")
     print(f"torchvision {torchvision.__version__}, OpenCV {cv2.__version__}")
 
+    head, anchors = (
+        map(load, options.squeezedet) if options.squeezedet else heads.generated_squeezedet()
+    )
     agrees = True
     if "heads" in options.tables:
         yolo = [load(path) for path in options.yolov8 or []] or [
             heads.generated_yolo(i) for i in range(4)
         ]
-        head, anchors = (
-            map(load, options.squeezedet) if options.squeezedet else heads.generated_squeezedet()
-        )
         agrees &= print_table(
             heads.COLUMNS,
             heads.yolo_rows(timer, yolo, options.batches),
@@ -83,6 +86,13 @@ def main() -> int:
         if table in options.tables:
             columns = ["Case", *(f"{count:,}" for count in options.boxes), "Answers"]
             agrees &= print_table(columns, dense.case_rows(timer, checker, cases, options.boxes))
+    for table, work in (("tensors", tensor_cases.targets), ("bandwidth", tensor_cases.bandwidth)):
+        if table in options.tables:
+            agrees &= print_table(tensor_ops.COLUMNS, tensor_ops.rows(timer, work(options.device)))
+    if "quantized" in options.tables:
+        agrees &= print_table(programs.QUANTIZED_COLUMNS, programs.quantized_rows(timer))
+    if "graphs" in options.tables:
+        agrees &= print_table(programs.GRAPH_COLUMNS, programs.graph_rows(timer, head, anchors))
     for process in filter(None, (timer, checker)):
         process.close()
     return 0 if agrees else 1

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 class Timed:
     median_us: float
     scratch_bytes: int
+    replayed_steps: int
     outputs: dict[str, Array]
 
 
@@ -47,16 +48,31 @@ class Timer:
 
     def ours(self, op: str, attributes: str, inputs: Mapping[str, Array], outputs: str) -> Timed:
         """Runs one op on stored inputs. `attributes` and `outputs` are protobuf text."""
+        operands = " ".join(f"{name} {{name: '{name}'}}" for name in inputs)
+        step = f"steps {{op {{{op} {{{operands} {attributes}}}}} {outputs}}}"
+        return self.job(inputs, [f"program {{{step}}}"])
+
+    def job(
+        self,
+        inputs: Mapping[str, Array],
+        programs: Sequence[str],
+        setup: Sequence[str] = (),
+        report: Sequence[str] = (),
+        graphs: bool = True,
+    ) -> Timed:
+        """op_timer.cc describes the arguments."""
         assert self._process.stdin
         assert self._process.stdout
-        operands = " ".join(f"{name} {{name: '{name}'}}" for name in inputs)
         with tempfile.TemporaryDirectory() as sources, tempfile.TemporaryDirectory() as results:
             paths = {name: f"{sources}/{name}.npy" for name in inputs}
             for name, array in inputs.items():
                 np.save(paths[name], array)
             job = {
                 "inputs": paths,
-                "program": f"steps {{op {{{op} {{{operands} {attributes}}}}} {outputs}}}",
+                "setup": setup,
+                "programs": programs,
+                "report": report,
+                "graphs": graphs,
                 "seconds": self.seconds,
                 "output_folder": results,
             }
@@ -66,7 +82,7 @@ class Timer:
                 raise SystemExit("op_timer failed; its message is above")
             answer = json.loads(line)
             saved = {path.stem: np.load(path) for path in Path(results).iterdir()}
-        return Timed(answer["median_us"], answer["scratch_bytes"], saved)
+        return Timed(answer["median_us"], answer["scratch_bytes"], answer["replayed_steps"], saved)
 
     def peer(self, call: Callable[[], Result]) -> tuple[float, Result]:
         """The median microseconds until the device is idle, and the last result."""
