@@ -10,7 +10,7 @@ from program_text import request, step
 from tensor_ops import Input, Inputs, close
 from timing import Array, Row, Timer
 
-QUANTIZED_COLUMNS = ["Weights", "tensord", "PyTorch on f16", "Ratio", "Answers"]
+QUANTIZED_COLUMNS = ["Weights", "tensord", "PyTorch on f16", "Against the faster on f16", "Answers"]
 GRAPH_COLUMNS = ["Program", "Launched", "With graphs", "Steps replayed", "Answers"]
 
 WEIGHTS = Input([14_336, 4096], "f16", 0.02)
@@ -31,6 +31,7 @@ def quantized_rows(timer: Timer) -> Iterator[Row]:
     inputs = Inputs(timer.device)
     row = inputs.tensor(ROW, 999)
     turns = itertools.cycle([inputs.tensor(WEIGHTS, 0) for _ in range(COPIES)])
+    f16_us = 0.0
     for name, options in FORMATS.items():
         peer_us, _ = timer.peer(lambda: torch.nn.functional.linear(row, next(turns)))
         setup = [*inputs.steps("plain", WEIGHTS, 0), *inputs.steps("row", ROW, 999)]
@@ -54,13 +55,14 @@ def quantized_rows(timer: Timer) -> Iterator[Row]:
             step("slice", "input=y", "axis: 1 step: 101", "y", "fetch"),
         ]
         timed = timer.job({"base": inputs.base}, programs, [request(setup)], [request(report)])
+        f16_us = f16_us or timed.median_us
         expected = row.double().cpu().numpy() @ timed.outputs["some"].T
         agrees = close(timed.outputs["y"], expected, 2e-3)
         cells = [
             name,
             f"{timed.median_us:.1f}",
             f"{peer_us:.1f}",
-            f"{peer_us / timed.median_us:.2f}x",
+            f"{min(peer_us, f16_us) / timed.median_us:.2f}x",
         ]
         yield Row([*cells, "agree" if agrees else "DIFFER"], agrees)
 

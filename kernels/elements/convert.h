@@ -50,6 +50,14 @@ TD_PORTABLE void VisitStorage(DType dtype, const Visit& visit) {
   }
 }
 
+// Calls `visit` with an unsigned integer of that size.
+template <typename Visit>
+constexpr auto VisitBits(int bytes, const Visit& visit) {
+  if (bytes == 1) return visit(uint8_t{});
+  if (bytes == 2) return visit(uint16_t{});
+  return bytes == 4 ? visit(uint32_t{}) : visit(uint64_t{});
+}
+
 // Calls `visit` with a value of the type that `dtype` computes in.
 template <typename Visit>
 auto VisitCompute(DType dtype, const Visit& visit) {

@@ -13,7 +13,8 @@ MapPlan<C> PlanMap(const TensorView& out, const Sources& sources) {
   MapPlan<C> plan = {.walk = Walk(shape, {strides(0), strides(1), strides(2)}),
                      .out = ElementsOf(out)};
   for (int i = 0; i < Walk::kMaxTensors; ++i) {
-    bool dense = reinterpret_cast<uintptr_t>(sources[i].elements.data) % 16 == 0;
+    const auto address = reinterpret_cast<uintptr_t>(sources[i].elements.data);
+    bool dense = address != 0 && address % 16 == 0;
     int64_t expected = 1;
     for (int axis = 0; axis < plan.walk.rank; expected *= plan.walk.dims[axis++].value()) {
       dense = dense && plan.walk.strides[i][axis] == expected;

@@ -1,35 +1,15 @@
 #pragma once
 
 #include "tensord/kernels/cuda_status.h"
-#include "tensord/kernels/elements/map.h"
 #include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/elements/stage.cuh"
 
 namespace tensord::kernels {
 
 inline constexpr int kMapThreads = 256;
-inline constexpr int kMapStride = kMapThreads * kRun;
-// 64 bytes of each input in flight per thread, which is what saturates the memory.
-template <typename C>
-inline constexpr int kMapRuns = 64 / sizeof(Run<C>);
+inline constexpr int kMapWarps = kMapThreads / kWarp;
 
-// These two serve broadcast inputs, which are mostly in the cache, and the end of a tensor. Inlined
-// for every run they would multiply the size of each kernel.
-template <typename C>
-__device__ __noinline__ Run<C> GatherRun(const MapPlan<C>& plan, int input, int64_t first) {
-  const Walk& walk = plan.walk;
-  Run<int64_t> places;
-  if (walk.RestOfLine(first) >= kRun) {
-    const int64_t start = walk.Offset(input, first);
-    places = MakeRun([&](int i) { return start + i * walk.strides[input][0]; });
-  } else {
-    places = MakeRun([&](int i) { return walk.Offset(input, Min(first + i, walk.count - 1)); });
-  }
-  Run<C> run[1];
-  LoadScattered(
-      plan.inputs[input].elements, [&](int, int i) { return places[i]; }, run);
-  return run[0];
-}
-
+// For the end of a tensor. Inlined for every run, it would multiply the size of each kernel.
 template <typename C>
 __device__ __noinline__ void StorePart(Run<C> run, Elements out, int64_t first, int64_t end) {
   VisitStorage(out.dtype, [&]<typename T>(T) {
@@ -40,51 +20,79 @@ __device__ __noinline__ void StorePart(Run<C> run, Elements out, int64_t first, 
   });
 }
 
+// Each warp first copies its tile of the inputs to shared memory. That keeps the same number of
+// bytes in flight for every type, without holding them in registers.
 template <typename F, typename C = typename F::Compute>
-__global__ void __launch_bounds__(kMapThreads, F::kInputs < 2 ? 4 : 3)
-    MapKernel(const __grid_constant__ MapPlan<C> plan, const __grid_constant__ F function) {
-  constexpr int kRuns = kMapRuns<C>;
+__global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 : 4)
+    MapKernel(const __grid_constant__ MapPlan<C> plan, const __grid_constant__ F function,
+              int tile) {
+  extern __shared__ CopyUnit stages[];
+  constexpr int kRuns = std::is_integral_v<C> && F::kInputs > 2 ? 1 : 2;
   const int64_t count = plan.walk.count;
-  const int64_t first = int64_t{blockIdx.x} * kMapStride * kRuns + threadIdx.x * kRun;
-  const auto place = [&](int r) { return first + r * kMapStride; };
-  const bool whole = place(kRuns - 1) + kRun <= count;
+  const int64_t start = (int64_t{blockIdx.x} * kMapWarps + WarpIndex()) * tile;
+  if (start >= count) return;
+  const int size = Min<int64_t>(count - start, tile);
+  const auto stage_of = [&](int input) {
+    return stages + (input * kMapWarps + WarpIndex()) * kTileUnits;
+  };
+  if constexpr (F::kInputs > 0) {
+    const int padded = (size + kRuns * kWarpRun - 1) & -(kRuns * kWarpRun);
+#pragma unroll 1
+    for (int input = 0; input < F::kInputs; ++input)
+      Stage(plan, input, start, padded, stage_of(input));
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    __syncwarp();
+  }
 
-  Run<C> runs[F::kInputs > 0 ? F::kInputs : 1][kRuns];
+#pragma unroll 1
+  for (int own = Lane() * kRun; own < size; own += kRuns * kWarpRun) {
+    const auto within = [&](int r) { return own + r * kWarpRun; };
+    const auto place = [&](int r) { return start + own + r * kWarpRun; };
+    Run<C> runs[F::kInputs > 0 ? F::kInputs : 1][kRuns];
 #pragma unroll
-  for (int input = 0; input < F::kInputs; ++input) {
-    const auto& own = plan.inputs[input];
-    if (own.elements.data == nullptr) {
+    for (int input = 0; input < F::kInputs; ++input) {
+      const auto& from = plan.inputs[input];
+      if (from.elements.data == nullptr) {
 #pragma unroll
-      for (int r = 0; r < kRuns; ++r) runs[input][r] = MakeRun([&](int) { return own.number; });
-    } else if (own.dense && whole) {
-      LoadRuns(own.elements, place, runs[input]);
-    } else {
-#pragma unroll
-      for (int r = 0; r < kRuns; ++r) {
-        if (place(r) < count) runs[input][r] = GatherRun(plan, input, place(r));
+        for (Run<C>& run : runs[input]) run = MakeRun([&](int) { return from.number; });
+      } else {
+        LoadRuns({stage_of(input), from.elements.dtype}, within, runs[input]);
       }
     }
-  }
 #pragma unroll
-  for (int r = 0; r < kRuns; ++r) {
-    Run<C> inputs[Walk::kMaxTensors];
+    for (int r = 0; r < kRuns; ++r) {
+      Run<C> inputs[Walk::kMaxTensors];
 #pragma unroll
-    for (int input = 0; input < F::kInputs; ++input) inputs[input] = runs[input][r];
-    if (place(r) < count) runs[0][r] = function(place(r), inputs);
-  }
-  if (plan.out.data == nullptr) return;
-  if (whole) return StoreRuns(runs[0], plan.out, place);
+      for (int input = 0; input < F::kInputs; ++input) inputs[input] = runs[input][r];
+      if (within(r) < size) runs[0][r] = function(place(r), inputs);
+    }
+    if (plan.out.data == nullptr) continue;
+    if (within(kRuns - 1) + kRun <= size) {
+      StoreRuns(runs[0], plan.out, place);
+      continue;
+    }
 #pragma unroll
-  for (int r = 0; r < kRuns; ++r) {
-    if (place(r) < count) StorePart(runs[0][r], plan.out, place(r), count);
+    for (int r = 0; r < kRuns; ++r) {
+      if (within(r) < size) StorePart(runs[0][r], plan.out, place(r), count);
+    }
   }
 }
 
 template <typename F>
 absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
                      const F& function) {
-  const auto blocks = CeilDiv(plan.walk.count, kMapStride * kMapRuns<typename F::Compute>);
-  MapKernel<<<blocks, kMapThreads, 0, context.stream()>>>(plan, function);
+  int widest = 1;
+  int stages = 0;
+  for (int input = 0; input < F::kInputs; ++input) {
+    if (plan.inputs[input].elements.data == nullptr) continue;
+    widest = Max(widest, BlockBytes(plan.inputs[input].elements.dtype));
+    stages = input + 1;
+  }
+  // A small tensor is spread over more warps.
+  const int tile = plan.walk.count < 1 << 20 ? 2 * kWarpRun : kTileBytes / widest;
+  MapKernel<<<CeilDiv(plan.walk.count, kMapWarps * tile), kMapThreads,
+              stages * kMapWarps * kTileBytes, context.stream()>>>(plan, function, tile);
   return LaunchStatus();
 }
 

@@ -27,10 +27,19 @@ class Divisor {
     return static_cast<int64_t>((high + bits) >> shift_);
   }
 
+  // Faster on a GPU, for a number and a value that are both below 2^31.
+  TD_PORTABLE int32_t DivideNarrow(int32_t number) const {
+    const auto bits = static_cast<uint32_t>(number);
+    const uint32_t magic = static_cast<uint32_t>((magic_ - 1) >> 32) + 1;
+    return static_cast<int32_t>((static_cast<uint32_t>(uint64_t{bits} * magic >> 32) + bits) >>
+                                shift_);
+  }
+
   // Leaves the quotient in `number`, and returns the remainder.
-  TD_PORTABLE int64_t Peel(int64_t& number) const {
-    const int64_t quotient = Divide(number);
-    const int64_t remainder = number - quotient * value_;
+  template <typename Index>
+  TD_PORTABLE Index Peel(Index& number) const {
+    const Index quotient = sizeof(Index) == 4 ? DivideNarrow(number) : Divide(number);
+    const Index remainder = number - quotient * static_cast<Index>(value_);
     number = quotient;
     return remainder;
   }

@@ -3,6 +3,7 @@
 
 #include "tensord/kernels/elements/map.h"
 #include "tensord/kernels/elementwise/elementwise.h"
+#include "tensord/kernels/elementwise/power.h"
 
 namespace tensord::kernels {
 
@@ -65,6 +66,19 @@ struct PowerRun {
   static constexpr int kInputs = 2;
 
   TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
+    const Run<C>& exponents = in[1];
+    if (exponents[0] == 2 && exponents[1] == 2 && exponents[2] == 2 && exponents[3] == 2) {
+      return MakeRun([&](int i) { return Times(in[0][i], in[0][i]); });
+    }
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<C, float>) {
+      bool all_usual = true;
+      const Run<C> powers =
+          MakeRun([&](int i) { return UsualPower(in[0][i], in[1][i], all_usual); });
+      if (all_usual)
+        return MakeRun([&](int i) { return in[1][i] == 2 ? in[0][i] * in[0][i] : powers[i]; });
+    }
+#endif
     return MakeRun([&](int i) { return Raised(in[0][i], in[1][i]); });
   }
 
@@ -77,7 +91,16 @@ struct PowerRun {
       }
       return result;
     } else {
-      return exponent == 2 ? base * base : std::pow(base, exponent);
+      if (exponent == 2) return base * base;
+#ifdef __CUDA_ARCH__
+      // A result must not depend on its neighbours.
+      if constexpr (std::is_same_v<C, float>) {
+        bool usual = true;
+        const C power = UsualPower(base, exponent, usual);
+        if (usual) return power;
+      }
+#endif
+      return std::pow(base, exponent);
     }
   }
 

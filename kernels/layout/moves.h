@@ -44,12 +44,14 @@ struct TransposingMove {
 // From [outer, length, inner] to [outer, picks, inner].
 struct GatherMove {
   // The source of the unit at `place`.
-  TD_PORTABLE int64_t Origin(int64_t place) const {
-    const int64_t within = inner.Peel(place);
-    const int64_t index = indices[picks.Peel(place)];
-    const int64_t wrapped = index < 0 ? index + length : index;
+  template <typename Index, typename Picks>
+  TD_PORTABLE Index Origin(Index place, const Picks& picked) const {
+    const Index within = inner.Peel(place);
+    const auto index = static_cast<Index>(picked[picks.Peel(place)]);
+    const auto size = static_cast<Index>(length);
     // CheckIndex reports a bad index.
-    return (place * length + Clamp<int64_t>(wrapped, 0, length - 1)) * inner.value() + within;
+    const Index wrapped = Clamp<Index>(index < 0 ? index + size : index, 0, size - 1);
+    return (place * size + wrapped) * static_cast<Index>(inner.value()) + within;
   }
 
   Ends ends;

@@ -64,7 +64,7 @@ absl::Status MoveCpu(Context& context, const TransposingMove& move) {
 absl::Status MoveCpu(Context& context, const GatherMove& move) {
   return VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit /*type*/) {
     return ForLines(context, move.count, move.inner, [&](int64_t first, int64_t size) {
-      std::copy_n(static_cast<const Unit*>(move.ends.from) + move.Origin(first), size,
+      std::copy_n(static_cast<const Unit*>(move.ends.from) + move.Origin(first, move.indices), size,
                   static_cast<Unit*>(move.ends.to) + first);
     });
   });

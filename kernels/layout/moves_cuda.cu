@@ -10,47 +10,77 @@ constexpr int kThreads = 256;
 template <typename Unit>
 constexpr int kBatch = sizeof(Unit) == 16 ? 4 : 8;
 
+// Below this, places fit an int32_t, in the last block too. That halves the arithmetic.
+constexpr int64_t kNarrowReach = (int64_t{1} << 31) - kThreads * kBatch<uint8_t>;
+
 template <typename Unit>
 __device__ int64_t PlaceOf(int item) {
   return (int64_t{blockIdx.x} * kBatch<Unit> + item) * kThreads + threadIdx.x;
 }
 
-template <typename Unit>
+template <typename Unit, typename Index>
 __global__ void __launch_bounds__(kThreads) Strided(const __grid_constant__ StridedMove move) {
   constexpr int kItems = kBatch<Unit>;
   const Walk& walk = move.walk;
-  int64_t rest[kItems];
-  int64_t from[kItems] = {};
-  int64_t to[kItems] = {};
+  const auto count = static_cast<Index>(walk.count);
+  const auto place = [](int item) { return static_cast<Index>(PlaceOf<Unit>(item)); };
+  const auto stride = [&](int tensor, int axis) {
+    return static_cast<Index>(walk.strides[tensor][axis]);
+  };
+  Index rest[kItems];
+  Index from[kItems] = {};
+  Index to[kItems] = {};
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) rest[i] = Min(PlaceOf<Unit>(i), walk.count - 1);
+  for (int i = 0; i < kItems; ++i) rest[i] = Min<Index>(place(i), count - 1);
   const int last = walk.rank - 1;
+#pragma unroll 1
   for (int axis = 0; axis < last; ++axis) {
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      const int64_t coordinate = walk.dims[axis].Peel(rest[i]);
-      from[i] += coordinate * walk.strides[0][axis];
-      to[i] += coordinate * walk.strides[1][axis];
+      const Index coordinate = walk.dims[axis].Peel(rest[i]);
+      from[i] += coordinate * stride(0, axis);
+      to[i] += coordinate * stride(1, axis);
     }
   }
   Unit units[kItems];
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
-    units[i] = static_cast<const Unit*>(move.ends.from)[from[i] + rest[i] * walk.strides[0][last]];
-    to[i] += rest[i] * walk.strides[1][last];
+    units[i] = static_cast<const Unit*>(move.ends.from)[from[i] + rest[i] * stride(0, last)];
+    to[i] += rest[i] * stride(1, last);
   }
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
-    if (PlaceOf<Unit>(i) < walk.count) static_cast<Unit*>(move.ends.to)[to[i]] = units[i];
+    if (place(i) < count) static_cast<Unit*>(move.ends.to)[to[i]] = units[i];
   }
 }
 
-template <typename Unit>
+bool IsNarrow(const Walk& walk) {
+  int64_t reach[2] = {};
+  for (int axis = 0; axis < walk.rank; ++axis) {
+    for (int tensor = 0; tensor < 2; ++tensor) {
+      reach[tensor] += (walk.dims[axis].value() - 1) * std::abs(walk.strides[tensor][axis]);
+    }
+  }
+  return std::max({walk.count, reach[0], reach[1]}) < kNarrowReach;
+}
+
+template <typename Unit, typename Index>
 __global__ void __launch_bounds__(kThreads) Gathering(const __grid_constant__ GatherMove move) {
   constexpr int kItems = kBatch<Unit>;
-  int64_t from[kItems];
+  Index from[kItems];
+  const auto find = [&](const auto& picked) {
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) from[i] = move.Origin(Min(PlaceOf<Unit>(i), move.count - 1));
+    for (int i = 0; i < kItems; ++i)
+      from[i] = move.Origin(Min<Index>(PlaceOf<Unit>(i), move.count - 1), picked);
+  };
+  // With the type known, all the indices are loaded at once.
+  if (move.indices.dtype == DType::kI64) {
+    find(static_cast<const int64_t*>(move.indices.data));
+  } else if (move.indices.dtype == DType::kI32) {
+    find(static_cast<const int32_t*>(move.indices.data));
+  } else {
+    find(move.indices);
+  }
   Unit units[kItems];
 #pragma unroll
   for (int i = 0; i < kItems; ++i) units[i] = static_cast<const Unit*>(move.ends.from)[from[i]];
@@ -129,8 +159,8 @@ absl::Status MoveCuda(Context& context, const StridedMove& move) {
                                       context.stream()));
   }
   VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
-    Strided<Unit>
-        <<<CeilDiv(walk.count, kThreads * kBatch<Unit>), kThreads, 0, context.stream()>>>(move);
+    const auto kernel = IsNarrow(walk) ? Strided<Unit, int32_t> : Strided<Unit, int64_t>;
+    kernel<<<CeilDiv(walk.count, kThreads * kBatch<Unit>), kThreads, 0, context.stream()>>>(move);
   });
   return LaunchStatus();
 }
@@ -152,9 +182,10 @@ absl::Status MoveCuda(Context& context, const TransposingMove& move) {
 }
 
 absl::Status MoveCuda(Context& context, const GatherMove& move) {
+  const int64_t reach = Max(move.count, move.count / move.picks.value() * move.length);
   VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
-    Gathering<Unit>
-        <<<CeilDiv(move.count, kThreads * kBatch<Unit>), kThreads, 0, context.stream()>>>(move);
+    const auto kernel = reach < kNarrowReach ? Gathering<Unit, int32_t> : Gathering<Unit, int64_t>;
+    kernel<<<CeilDiv(move.count, kThreads * kBatch<Unit>), kThreads, 0, context.stream()>>>(move);
   });
   return LaunchStatus();
 }

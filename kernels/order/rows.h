@@ -38,14 +38,6 @@ struct KeyCoder {
   uint64_t flip = 0;
 };
 
-// Calls `visit` with an unsigned integer of that size.
-template <typename Visit>
-auto VisitBits(int bytes, const Visit& visit) {
-  if (bytes == 1) return visit(uint8_t{});
-  if (bytes == 2) return visit(uint16_t{});
-  return bytes == 4 ? visit(uint32_t{}) : visit(uint64_t{});
-}
-
 template <typename Bits>
 using KeyOf = std::conditional_t<sizeof(Bits) == 8, uint64_t, uint32_t>;
 

@@ -73,11 +73,11 @@ struct EncodeBlock {
 
   // Returns what the scale became as an f16.
   TD_PORTABLE float WriteScale(float scale, int64_t first, uint8_t* bytes) const {
-    const uint16_t bits = FloatToF16(scale);
-    bytes[0] = bits & 0xFF;
-    bytes[1] = bits >> 8;
-    if (!IsFinite(ScaleAt(bytes))) bad_value->Raise(Peak(first, BlockElements(dtype)));
-    return ScaleAt(bytes);
+    // In one piece: CUDA 13.0 turns the store of its low byte into a conversion from f16.
+    const F16 stored = Narrow<F16>(scale);
+    *reinterpret_cast<F16*>(bytes) = stored;
+    if (!IsFinite(Widen<float>(stored))) bad_value->Raise(Peak(first, BlockElements(dtype)));
+    return Widen<float>(stored);
   }
 
   static TD_PORTABLE float Inverse(float scale) { return IsFinite(1 / scale) ? 1 / scale : 0; }

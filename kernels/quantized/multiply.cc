@@ -1,20 +1,21 @@
-#include <numeric>
-
 #include "tensord/kernels/for_each.h"
 #include "tensord/kernels/quantized/slice_dot.h"
 
 namespace tensord::kernels {
 namespace {
 
-struct SliceInput {
-  Run<float> runs[kSliceRuns];
-  float sum;
-};
-
 template <DType kType>
-absl::Status MultiplyCpu(Context& context, const PackedProduct& product, const SliceInput* inputs) {
+absl::Status MultiplyCpu(Context& context, const PackedProduct& product) {
   const Quantized& weights = product.weights;
   const int64_t slices = product.depth / kSlice;
+  FloatSlice<kType>* inputs = nullptr;
+  Scratch scratch;
+  TD_RETURN_IF_ERROR(scratch.Add(inputs, product.row_count * slices).Allocate(context));
+  for (int64_t i = 0; i < product.row_count * slices; ++i) {
+    Run<float> x[kSliceRuns];
+    LoadChunk(product.rows, i * kSlice, 1, kSlice, reinterpret_cast<float*>(x));
+    std::construct_at(inputs + i, x);
+  }
   return ParallelSteps(
       context, product.columns, product.row_count * product.depth, [&](int64_t column) {
         const int64_t first = column * product.depth;
@@ -22,11 +23,10 @@ absl::Status MultiplyCpu(Context& context, const PackedProduct& product, const S
         for (int64_t row = 0; row < product.row_count; ++row) {
           float dot = 0;
           for (int64_t slice = 0; slice < slices; ++slice) {
-            const SliceInput& input = inputs[row * slices + slice];
             const float scale = TakesScales(kType)
                                     ? weights.scales[weights.group.Divide(first + slice * kSlice)]
                                     : 1;
-            dot += scale * DotSlice<kType>(bytes, slice, input.runs, input.sum);
+            dot += scale * DotSlice<kType>(bytes, slice, inputs[row * slices + slice]);
           }
           FinishProduct(product, row * product.columns + column, dot);
         }
@@ -44,18 +44,8 @@ absl::Status MultiplyPacked(Context& context, const PackedProduct& product) {
   if constexpr (kCudaBuilt) {
     if (context.backend() == Backend::kCuda) return MultiplyPackedCuda(context, product);
   }
-  const int64_t count = product.row_count * product.depth / kSlice;
-  SliceInput* inputs = nullptr;
-  Scratch scratch;
-  TD_RETURN_IF_ERROR(scratch.Add(inputs, count).Allocate(context));
-  for (int64_t i = 0; i < count; ++i) {
-    auto* values = reinterpret_cast<float*>(inputs[i].runs);
-    LoadChunk(product.rows, i * kSlice, 1, kSlice, values);
-    inputs[i].sum = std::accumulate(values, values + kSlice, 0.0F);
-  }
-  return VisitQuantized(product.weights.dtype, [&](auto type) {
-    return MultiplyCpu<type.value>(context, product, inputs);
-  });
+  return VisitQuantized(product.weights.dtype,
+                        [&](auto type) { return MultiplyCpu<type.value>(context, product); });
 }
 
 }  // namespace tensord::kernels

@@ -5,7 +5,7 @@
 
 #include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/elements/runs.cuh"
-#include "tensord/kernels/quantized/slice_dot.h"
+#include "tensord/kernels/quantized/digit_slice.cuh"
 #include "tensord/kernels/warp.cuh"
 
 namespace tensord::kernels {
@@ -14,7 +14,9 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kSpan = kThreads * kSlice;  // Of the depth, at a time.
-constexpr int kStages = 4;
+constexpr int kStages = 5;
+// Requested before the row, which would otherwise wait behind them all.
+constexpr int kEarlyStages = 2;
 constexpr int kMostColumns = 32;
 constexpr int kCopyBytes = 16;
 
@@ -67,31 +69,42 @@ __global__ void __launch_bounds__(kThreads, 4)
         const int i = WarpIndex() % kColumns;
         const uint8_t* bytes = origin + column_at(step, i) * column_bytes;
         const int skew = skew_of(bytes);
-        for (int at = (WarpIndex() / kColumns * kWarp + Lane()) * kCopyBytes;
-             at < skew + span_bytes; at += kThreads / kColumns * kCopyBytes) {
-          __pipeline_memcpy_async(&stages[step % kStages][i][at], bytes - skew + at, kCopyBytes);
+        const int first = (WarpIndex() / kColumns * kWarp + Lane()) * kCopyBytes;
+        uint8_t* to = &stages[step % kStages][i][first];
+        const uint8_t* from = bytes - skew + first;
+#pragma unroll
+        for (int at = 0; at < kSpanBytes + kCopyBytes; at += kThreads / kColumns * kCopyBytes) {
+          if (at < skew + span_bytes - first)
+            __pipeline_memcpy_async(to + at, from + at, kCopyBytes);
         }
       }
       __pipeline_commit();
     };
-    for (int step = 0; step < kStages - 1; ++step) request(step);
+#pragma unroll 1
+    for (int step = 0; step < kEarlyStages; ++step) request(step);
 
     const bool active = threadIdx.x * kSlice < span;
     const int slice = active ? threadIdx.x : 0;
     const int64_t own = start + slice * kSlice;
+    // A scale covers the tensor, a column, or an equal part of one.
+    const Floats own_scales =
+        weights.scales.From(weights.group.Divide(first_column * product.depth + own));
+    const int scale_step = weights.group.Divide(product.depth);
+    if (TakesScales(kType) && Lane() < columns) {
+      asm volatile("prefetch.L2 [%0];" ::"l"(own_scales.From(Lane() * scale_step).data));
+    }
     Run<float> x[kSliceRuns];
     LoadRuns(
         product.rows, [&](int r) { return blockIdx.y * product.depth + own + r * kRun; }, x);
-    float x_sum = 0;
-#pragma unroll
-    for (const Run<float>& run : x) x_sum += (run[0] + run[1]) + (run[2] + run[3]);
+#pragma unroll 1
+    for (int step = kEarlyStages; step < kStages - 1; ++step) request(step);
+    const std::conditional_t<kType == DType::kI16, FloatSlice<kType>, DigitSlice<kType>> input(x);
 
     float scales[kColumns];
     const auto load_scales = [&](int step) {
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) {
-        const int64_t element = (first_column + column_at(step, i)) * product.depth + own;
-        scales[i] = TakesScales(kType) ? weights.scales[weights.group.Divide(element)] : 1;
+        scales[i] = TakesScales(kType) ? own_scales[column_at(step, i) * scale_step] : 1;
       }
     };
     load_scales(0);
@@ -106,7 +119,7 @@ __global__ void __launch_bounds__(kThreads, 4)
                              ? 0
                              : skew_of(origin + column_at(step, i) * column_bytes);
         const float own_dot =
-            scales[i] * DotSlice<kType>(&stages[step % kStages][i][skew], slice, x, x_sum);
+            scales[i] * DotSlice<kType>(&stages[step % kStages][i][skew], slice, input);
         dots[i] = active ? own_dot : 0;
       }
       load_scales(step + 1);

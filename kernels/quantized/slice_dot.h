@@ -1,5 +1,4 @@
-// The dot product of a slice of 32 packed weights with floats, a word of weights at a time. The
-// floats are not quantised, so the result is that of the dequantised weights, to rounding.
+// The dot product of a slice of 32 packed weights with floats, a word of weights at a time.
 #pragma once
 
 #include <cstring>
@@ -37,99 +36,111 @@ TD_PORTABLE float LoadScale(const uint8_t* bytes) {
   return Widen<float>(F16{*reinterpret_cast<const uint16_t*>(bytes)});
 }
 
-// Byte i of `word`, less `bias`. Putting it under the exponent of 2^23 spares a slow conversion.
-TD_PORTABLE float ByteLess(uint32_t word, int i, float bias) {
-#ifdef __CUDA_ARCH__
-  return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 + i)) - (0x1p23F + bias);
-#else
-  return static_cast<float>(static_cast<int>(word >> 8 * i & 0xFF)) - bias;
-#endif
+// The element of a slice that meets byte i of a type's word `run`.
+template <DType kType>
+constexpr int ElementOf(int run, int i) {
+  return kType == DType::kI4 ? run / 2 * 8 + 2 * i + run % 2 : run * kRun + i;
 }
 
-// Adds four products. A GPU keeps fewer separate sums than a CPU's vector has.
-struct SliceSum {
-  TD_PORTABLE void Add(const Run<float>& weights, const Run<float>& x) {
-    for (int i = 0; i < kRun; ++i) {
-#ifdef __CUDA_ARCH__
-      sums[i % 2] = fmaf(weights[i], x[i], sums[i % 2]);
-#else
-      sums[i] += weights[i] * x[i];
-#endif
+// A slice of the floats, in the order of the weights' bytes.
+template <DType kType>
+struct FloatSlice {
+  struct Sum {
+    TD_PORTABLE void Add(const Run<float>& weights, const Run<float>& x) {
+      for (int i = 0; i < kRun; ++i) sums[i] += weights[i] * x[i];
+    }
+    // Of four signed bytes.
+    TD_PORTABLE void Add(uint32_t word, const Run<float>& x) {
+      Add(MakeRun([&](int i) {
+            return static_cast<float>(static_cast<int32_t>(word << (24 - 8 * i)) >> 24);
+          }),
+          x);
+    }
+    TD_PORTABLE float Total() const { return (sums[0] + sums[1]) + (sums[2] + sums[3]); }
+
+    Run<float> sums = {};
+  };
+
+  TD_PORTABLE explicit FloatSlice(const Run<float> (&x)[kSliceRuns]) {
+    for (int run = 0; run < kSliceRuns; ++run) {
+      runs[run] = MakeRun([&](int i) {
+        const int element = ElementOf<kType>(run, i);
+        return x[element / kRun][element % kRun];
+      });
+      sum += (x[run][0] + x[run][1]) + (x[run][2] + x[run][3]);
     }
   }
 
-  TD_PORTABLE void AddBytes(uint32_t word, float bias, const Run<float>& x) {
-    Add(MakeRun([&](int i) { return ByteLess(word, i, bias); }), x);
-  }
-
-  TD_PORTABLE float Total() const {
-#ifdef __CUDA_ARCH__
-    return sums[0] + sums[1];
-#else
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-#endif
-  }
-
-  Run<float> sums = {};
+  Run<float> runs[kSliceRuns];
+  float sum = 0;
+  float unit = 1;  // Of the runs.
 };
 
-// `slice` counts from `row`, which is the start of a block. `x_sum` is the sum of `x`. For the
-// types that take scales, the caller applies the scale.
-template <DType kType>
-TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Run<float> (&x)[kSliceRuns],
-                           float x_sum) {
-  constexpr uint32_t kLow = 0x0F0F0F0F;
+// `slice` counts from `row`, which is the start of a block. For the types that take scales, the
+// caller applies the scale. Levels of under 8 bits go to the top of a signed byte, which takes one
+// instruction for four, and makes them a power of two too large.
+template <DType kType, typename Slice>
+TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Slice& x) {
+  constexpr uint32_t kHigh = 0xF0F0F0F0;
   constexpr uint32_t kSigns = 0x80808080;
   constexpr unsigned kSlicesPerBlock = CeilDiv(BlockElements(kType), kSlice);
   constexpr size_t kStep = BytesOf(kType, int64_t{kSlice} * kSlicesPerBlock);
   const uint8_t* block = row + slice / kSlicesPerBlock * kStep;
   [[maybe_unused]] const unsigned part = slice % kSlicesPerBlock;
-  SliceSum sum;
+  typename Slice::Sum sum;
   if constexpr (kType == DType::kQ4_0) {
     uint32_t words[4];
     LoadWords<2>(block + 2, words);
     for (int i = 0; i < 4; ++i) {
-      sum.AddBytes(words[i] & kLow, 8, x[i]);
-      sum.AddBytes(words[i] >> 4 & kLow, 8, x[4 + i]);
+      sum.Add((words[i] << 4 & kHigh) ^ kSigns, x.runs[i]);
+      sum.Add((words[i] & kHigh) ^ kSigns, x.runs[4 + i]);
     }
-    return LoadScale(block) * sum.Total();
+    return LoadScale(block) * sum.Total() * (x.unit / 16);
   } else if constexpr (kType == DType::kQ8_0 || kType == DType::kI8) {
     constexpr int kHeader = kStep - kSlice;
     uint32_t words[8];
     LoadWords<kHeader == 0 ? 16 : 2>(block + kHeader, words);
-    for (int i = 0; i < 8; ++i) sum.AddBytes(words[i] ^ kSigns, 128, x[i]);
-    return kHeader == 0 ? sum.Total() : LoadScale(block) * sum.Total();
+    for (int i = 0; i < 8; ++i) sum.Add(words[i], x.runs[i]);
+    return (kHeader == 0 ? sum.Total() : LoadScale(block) * sum.Total()) * x.unit;
   } else if constexpr (kType == DType::kQ4_K) {
+    uint32_t header[4];
     uint32_t words[8];
+    LoadWords<16>(block, header);
     LoadWords<16>(block + (16 + part / 2 * 32), words);
-    for (int i = 0; i < 8; ++i) sum.AddBytes(words[i] >> (part % 2 * 4) & kLow, 0, x[i]);
-    const Q4KFactors factors = Q4KFactorsOf(block, static_cast<int>(part));
-    return LoadScale(block) * static_cast<float>(factors.scale) * sum.Total() -
-           LoadScale(block + 2) * static_cast<float>(factors.minimum) * x_sum;
+    for (int i = 0; i < 8; ++i) sum.Add(words[i] >> (part % 2 * 4) & kHigh >> 4, x.runs[i]);
+    // As Q4KFactorsOf has them, without a branch.
+    const auto factor = [&](uint32_t own, unsigned half) {
+      const unsigned shift = part % 4 * 8;
+      const uint32_t later = (header[3] >> (shift + 4 * half) & 15) | (own >> (shift + 2) & 48);
+      return static_cast<float>(part < 4 ? own >> shift & 63 : later);
+    };
+    const auto scale = [&](int shift) {
+      return Widen<float>(F16{static_cast<uint16_t>(header[0] >> shift)});
+    };
+    return scale(0) * factor(header[1], 0) * sum.Total() * x.unit -
+           scale(16) * factor(header[2], 1) * x.sum;
   } else if constexpr (kType == DType::kQ6_K) {
     uint32_t low[8];
     uint32_t high[8];
     LoadWords<2>(block + (part / 4 * 64 + part % 2 * 32), low);
     LoadWords<2>(block + (128 + part / 4 * 32), high);
-    SliceSum later;
+    typename Slice::Sum later;
     for (int i = 0; i < 8; ++i) {
-      const uint32_t top = std::rotl(high[i], static_cast<int>(4 - part % 4 * 2) & 31) & 0x30303030;
-      (i < 4 ? sum : later).AddBytes((low[i] >> (part % 4 / 2 * 4) & kLow) | top, 32, x[i]);
+      const uint32_t top = (high[i] << (6 - part % 4 * 2) & 0xC0C0C0C0) ^ kSigns;
+      const uint32_t rest = std::rotl(low[i], part % 4 < 2 ? 2 : 30) & 0x3C3C3C3C;
+      (i < 4 ? sum : later).Add(top | rest, x.runs[i]);
     }
     const auto* factors = reinterpret_cast<const int8_t*>(block + (192 + part * 2));
-    return LoadScale(block + 208) * (static_cast<float>(factors[0]) * sum.Total() +
-                                     static_cast<float>(factors[1]) * later.Total());
+    return LoadScale(block + 208) *
+           (static_cast<float>(factors[0]) * sum.Total() +
+            static_cast<float>(factors[1]) * later.Total()) *
+           (x.unit / 4);
   } else if constexpr (kType == DType::kI4) {
     uint32_t words[4];
     LoadWords<16>(block, words);
-    for (int run = 0; run < kSliceRuns; ++run) {
-      const uint32_t biased = words[run / 2] ^ 0x88888888;
-      const auto weight = [&](int i) {
-        return ByteLess(biased >> (i % 2 == 0 ? 4 : 0) & kLow, run % 2 * 2 + i / 2, 8);
-      };
-      sum.Add(MakeRun(weight), x[run]);
-    }
-    return sum.Total();
+    for (int run = 0; run < kSliceRuns; ++run)
+      sum.Add(words[run / 2] << (run % 2 * 4) & kHigh, x.runs[run]);
+    return sum.Total() * (x.unit / 16);
   } else {
     uint32_t words[16];
     LoadWords<16>(block, words);
@@ -137,7 +148,7 @@ TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Run<float> 
       const auto weight = [&](int i) {
         return static_cast<int16_t>(words[2 * run + i / 2] >> (i % 2 * 16));
       };
-      sum.Add(MakeRun([&](int i) { return static_cast<float>(weight(i)); }), x[run]);
+      sum.Add(MakeRun([&](int i) { return static_cast<float>(weight(i)); }), x.runs[run]);
     }
     return sum.Total();
   }

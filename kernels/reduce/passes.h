@@ -35,6 +35,7 @@ absl::Status ReduceCuda(Context& context, const ReducePlan& plan, const Reducer&
 
 // Softmax, or normalize, of lines that fit a block's registers. It reads them only once.
 inline constexpr int64_t kLongestFusedLine = 16384;
+inline constexpr int64_t kLongestFusedColumn = 512;  // Along any axis but the last.
 absl::Status ScaleLinesCuda(Context& context, bool softmax, float epsilon, const TensorView& input,
                             const Lines& lines, const TensorView& out);
 

@@ -22,8 +22,8 @@ absl::Status ScaleLines(Context& context, bool softmax, double epsilon, const Te
   const DType dtype = input.spec.dtype();
   const Lines lines(input.spec.shape(), axis);
   if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda && ComputesInF32(dtype) && lines.inner == 1 &&
-        lines.length <= kLongestFusedLine) {
+    if (context.backend() == Backend::kCuda && ComputesInF32(dtype) &&
+        lines.length <= (lines.inner == 1 ? kLongestFusedLine : kLongestFusedColumn)) {
       return ScaleLinesCuda(context, softmax, static_cast<float>(epsilon), input, lines, out);
     }
   }

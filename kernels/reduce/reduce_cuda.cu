@@ -3,6 +3,7 @@
 #include "tensord/kernels/reduce/group.cuh"
 #include "tensord/kernels/reduce/passes.h"
 #include "tensord/kernels/reduce/reducers.h"
+#include "tensord/kernels/reduce/short_lines.cuh"
 
 namespace tensord::kernels {
 namespace {
@@ -49,6 +50,39 @@ Sweep::Sweep(const ReducePlan& plan)
   threads = Divisor(CeilDiv(width, kRun));
 }
 
+// What a thread keeps of one column, whose elements it meets in order.
+template <typename Reducer>
+struct Tally {
+  using Total = typename Reducer::Total;
+
+  __device__ void Add(const Reducer& reducer, typename Reducer::Compute value, uint32_t /*step*/) {
+    total = reducer.Combine(total, reducer.Lift(value, 0));
+  }
+  __device__ Total Result(int64_t /*first*/, int64_t /*stride*/) const { return total; }
+
+  Total total;
+};
+
+// In order, a tie needs no look at the positions, and a short count of steps stands in for them.
+template <typename C>
+struct Tally<ArgExtreme<C>> {
+  using Total = typename ArgExtreme<C>::Total;
+
+  __device__ Tally(Total start) : best(start.value) {}
+  __device__ void Add(const ArgExtreme<C>& reducer, C value, uint32_t step) {
+    value = reducer.Lift(value, 0).value;
+    const bool wins = !(value <= best) && !IsNan(best);
+    best = wins ? value : best;
+    best_step = wins ? step : best_step;
+  }
+  __device__ Total Result(int64_t first, int64_t stride) const {
+    return {best, first + best_step * stride};
+  }
+
+  C best;
+  uint32_t best_step = 0;
+};
+
 // With null `totals` it finishes the results itself.
 template <typename Reducer, typename Total = typename Reducer::Total>
 __global__ void __launch_bounds__(kThreads, 4)
@@ -64,17 +98,25 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int64_t base = slab * sweep.slab_size;
   const bool aligned = (sweep.width | sweep.slab_size) % kRun == 0;
 
-  int64_t position = sweep.inner.Divide(column);
-  const Run<int> lower =
-      MakeRun([&](int i) { return int(sweep.inner.Divide(column + i) - position); });
-  Run<Total> own = MakeRun([&](int) { return reducer.Start(); });
-  for (int64_t first = column; first < end; first += kRuns * sweep.width) {
+  Run<Tally<Reducer>> tallies = MakeRun([&](int) { return Tally<Reducer>{reducer.Start()}; });
+  Run<C> runs[kRuns];
+  int64_t first = column;
+  uint32_t step = 0;
+  for (; aligned && first + (kRuns - 1) * sweep.width < end; first += kRuns * sweep.width) {
+    LoadRuns(
+        sweep.input, [&](int r) { return base + first + r * sweep.width; }, runs);
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r, ++step) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) tallies[i].Add(reducer, runs[r][i], step);
+    }
+  }
+  for (; first < end; first += kRuns * sweep.width) {
     int sizes[kRuns];
 #pragma unroll
     for (int r = 0; r < kRuns; ++r)
       sizes[r] = Clamp<int64_t>(end - first - r * sweep.width, 0, columns);
     const auto start = [&](int r) { return base + first + (sizes[r] > 0 ? r * sweep.width : 0); };
-    Run<C> runs[kRuns];
     if (aligned) {
       LoadRuns(sweep.input, start, runs);
     } else {
@@ -82,14 +124,15 @@ __global__ void __launch_bounds__(kThreads, 4)
           sweep.input, [&](int r, int i) { return start(r) + (i < sizes[r] ? i : 0); }, runs);
     }
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r, position += sweep.abreast) {
+    for (int r = 0; r < kRuns; ++r, ++step) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        if (i < sizes[r])
-          own[i] = reducer.Combine(own[i], reducer.Lift(runs[r][i], position + lower[i]));
+        if (i < sizes[r]) tallies[i].Add(reducer, runs[r][i], step);
       }
     }
   }
+  Run<Total> own = MakeRun(
+      [&](int i) { return tallies[i].Result(sweep.inner.Divide(column + i), sweep.abreast); });
 
   int64_t place = slab * sweep.width + column;
   int results = slab < sweep.slabs ? columns : 0;
@@ -145,6 +188,8 @@ absl::Status ReduceCuda(Context& context, const ReducePlan& plan, const Reducer&
   if (plan.lines.count() > 0 && plan.lines.length > 0) {
     const Sweep sweep(plan);
     second = plan.SecondPass(sweep.parts);
+    if (second.each.count == 1 && HasShortLines(plan))
+      return ReduceShortLines(context, plan, reducer);
     if (second.each.count > 1) {
       TD_RETURN_IF_ERROR(scratch.Add(totals, plan.lines.count() * sweep.parts).Allocate(context));
     }

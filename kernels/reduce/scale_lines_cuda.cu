@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kRuns = 4;
 static_assert(kLongestFusedLine == kFullBlock * kRuns * kRun);
+static_assert(kLongestFusedColumn * kWarp == kLongestFusedLine);
 
 struct FusedLines {
   Elements input;
@@ -18,6 +19,28 @@ struct FusedLines {
   bool softmax;
   float epsilon;
 };
+
+template <typename T>
+constexpr bool kIsResult =
+    std::is_same_v<T, float> || std::is_same_v<T, F16> || std::is_same_v<T, BF16>;
+
+// `for_all` visits this thread's part of a line, and `over_line` combines a value of each part.
+template <typename ForAll, typename OverLine>
+__device__ __forceinline__ void Scale(const FusedLines& lines, const ForAll& for_all,
+                                      const OverLine& over_line) {
+  float sum = 0;
+  if (lines.softmax) {
+    float largest = -kInfinity;
+    for_all([&](float value) { largest = fmaxf(largest, value); });
+    largest = over_line(largest, [](float a, float b) { return fmaxf(a, b); });
+    for_all([&](float& value) { sum += value = SoftmaxExp(value - largest); });
+  } else {
+    for_all([&](float value) { sum += value * value; });
+  }
+  sum = over_line(sum, [](float a, float b) { return a + b; });
+  const float divisor = lines.softmax ? sum : Max(sqrtf(sum), lines.epsilon);
+  for_all([&](float& value) { value /= divisor; });
+}
 
 // Aligned lines are moved in runs. Otherwise adjacent threads take adjacent elements.
 template <bool kAligned>
@@ -50,21 +73,11 @@ __global__ void __launch_bounds__(kFullBlock) ScaleLines(const __grid_constant__
     LoadScattered(lines.input, place, runs);
   }
 
-  float sum = 0;
-  if (lines.softmax) {
-    float largest = -kInfinity;
-    for_all([&](float value) { largest = fmaxf(largest, value); });
-    largest = GroupReduce(largest, group, [](float a, float b) { return fmaxf(a, b); });
-    for_all([&](float& value) { sum += value = SoftmaxExp(value - largest); });
-  } else {
-    for_all([&](float value) { sum += value * value; });
-  }
-  sum = GroupReduce(sum, group, [](float a, float b) { return a + b; });
-  const float divisor = lines.softmax ? sum : Max(sqrtf(sum), lines.epsilon);
-  for_all([&](float& value) { value /= divisor; });
+  Scale(lines, for_all,
+        [&](float value, auto combine) { return GroupReduce(value, group, combine); });
 
   VisitStorage(lines.out.dtype, [&]<typename T>(T) {
-    if constexpr (std::is_same_v<T, float> || std::is_same_v<T, F16> || std::is_same_v<T, BF16>) {
+    if constexpr (kIsResult<T>) {
       T* out = static_cast<T*>(lines.out.data) + base;
 #pragma unroll
       for (int r = 0; r < kRuns; ++r) {
@@ -82,11 +95,61 @@ __global__ void __launch_bounds__(kFullBlock) ScaleLines(const __grid_constant__
   });
 }
 
+// For lines across the last axis. Threads side by side take lines side by side.
+__global__ void __launch_bounds__(kFullBlock)
+    ScaleColumns(const __grid_constant__ FusedLines lines, Divisor inner) {
+  __shared__ float shares[kFullBlock];
+  const int64_t line = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  int64_t outer = Min(line, lines.count - 1);
+  const int64_t column = inner.Peel(outer);
+  const int top = threadIdx.y * kRuns * kRun;
+  const int held = line < lines.count ? lines.length - top : 0;
+  const int64_t first = (outer * lines.length + top) * inner.value() + column;
+  Run<float> runs[kRuns];
+  const auto each_held = [&](const auto& visit) {
+#pragma unroll
+    for (int k = 0; k < kRuns * kRun; ++k) {
+      if (k < held) visit(k, runs[k / kRun][k % kRun]);
+    }
+  };
+  LoadScattered(
+      lines.input.From(first),
+      [&](int r, int i) { return r * kRun + i < held ? (r * kRun + i) * inner.value() : 0; }, runs);
+
+  const auto for_all = [&](const auto& visit) {
+    each_held([&](int, float& value) { visit(value); });
+  };
+  Scale(lines, for_all, [&](float value, auto combine) {
+    __syncthreads();
+    shares[threadIdx.y * blockDim.x + threadIdx.x] = value;
+    __syncthreads();
+    value = shares[threadIdx.x];
+    for (int y = 1; y < lines.group; ++y)
+      value = combine(value, shares[y * blockDim.x + threadIdx.x]);
+    return value;
+  });
+
+  VisitStorage(lines.out.dtype, [&]<typename T>(T) {
+    if constexpr (kIsResult<T>) {
+      T* out = static_cast<T*>(lines.out.data) + first;
+      each_held([&](int k, float value) { out[k * inner.value()] = Narrow<T>(value); });
+    }
+  });
+}
+
 }  // namespace
 
 absl::Status ScaleLinesCuda(Context& context, bool softmax, float epsilon, const TensorView& input,
                             const Lines& lines, const TensorView& out) {
   const int length = static_cast<int>(lines.length);
+  if (lines.inner > 1) {
+    const int down = CeilDiv(length, kRuns * kRun);
+    const dim3 threads(Max(8 / down, 1) * kWarp, down);
+    ScaleColumns<<<CeilDiv(lines.count(), threads.x), threads, 0, context.stream()>>>(
+        {ElementsOf(input), ElementsOf(out), lines.count(), length, down, softmax, epsilon},
+        Divisor(lines.inner));
+    return LaunchStatus();
+  }
   const int group = 1 << BitsFor(CeilDiv(length, kRuns * kRun));
   const int threads = Max(group, 128);
   const auto kernel = length % kRun == 0 ? ScaleLines<true> : ScaleLines<false>;

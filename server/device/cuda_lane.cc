@@ -75,6 +75,15 @@ class CudaLane final : public Lane {
   }
 
   bool can_replay() const override { return graphs_; }
+  // One block holds what a graph allocates, and after it the fixed memory.
+  std::span<char> FixedMemory() override {
+    if (replay_memory_ == nullptr) {
+      void* memory = nullptr;
+      if (!CudaStatus(cudaMalloc(&memory, 2 * kReplayBytes)).ok()) return {};
+      replay_memory_ = static_cast<char*>(memory);
+    }
+    return {replay_memory_ + kReplayBytes, kReplayBytes};
+  }
   absl::StatusOr<bool> Repeat(const std::string& key,
                               absl::FunctionRef<absl::Status()> launch) override {
     absl::StatusOr<bool> replayed =
@@ -119,11 +128,7 @@ class CudaLane final : public Lane {
       TD_RETURN_IF_ERROR(
           CudaStatus(cudaStreamCreateWithFlags(&capture_stream_, cudaStreamNonBlocking)));
     }
-    if (replay_memory_ == nullptr) {
-      void* memory = nullptr;
-      TD_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&memory, kReplayBytes)));
-      replay_memory_ = static_cast<char*>(memory);
-    }
+    if (FixedMemory().empty()) return absl::AbortedError("no memory for a graph");
     TD_RETURN_IF_ERROR(
         CudaStatus(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeRelaxed)));
     capturing_ = true;

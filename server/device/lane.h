@@ -49,6 +49,9 @@ class Lane : public kernels::Context, private kernels::Allocator {
   virtual void Recover() { Wait().IgnoreError(); }
 
   virtual bool can_replay() const { return false; }
+  // Device memory that is the same for every request, as replayed work needs for its inputs and
+  // results. It may be empty.
+  virtual std::span<char> FixedMemory() { return {}; }
   // Queues the work of `launch`, which an equal key promises to be the same, and which frees all
   // that it allocates and nothing else. The lane may call it twice, or replay a recording in its
   // place. Returns whether a recording ran.

@@ -169,6 +169,10 @@ absl::StatusOr<Kernel> Bind(const v1::AllCloseOp& op, Binder& binder) {
   TD_ASSIGN_OR_RETURN(const TensorSpec spec, Unify({a, b}));
   a.number = AsStored(a.number, spec.dtype());
   b.number = AsStored(b.number, spec.dtype());
+  // No memory limits what two small tensors broadcast to.
+  if (spec.elements() > int64_t{1} << 40) {
+    return Invalid("b: expected at most 2^40 pairs to compare, got ", ShapeText(spec.shape()));
+  }
   const kernels::Closeness closeness = {op.has_rtol() ? op.rtol() : 1e-5,
                                         op.has_atol() ? op.atol() : 1e-8, op.equal_nan()};
   if (!(closeness.relative >= 0 && closeness.absolute >= 0)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensord/kernels/layout/layout.h"
 #include "tensord/proto/convert.h"
 #include "tensord/server/runtime/stretch.h"
 
@@ -23,7 +24,17 @@ class Stopwatch {
 // One program's time on a lane.
 class Run {
  public:
-  Run(Lane& lane, Program& program) : lane_(lane), program_(program), staging_(lane.staging()) {}
+  Run(Lane& lane, Program& program) : lane_(lane), program_(program), staging_(lane.staging()) {
+    if (lane.can_replay()) stretches_ = Stretch::FindAll(program);
+    if (!stretches_.empty()) fixed_ = lane.FixedMemory();
+    for (const Stretch& stretch : stretches_) {
+      for (int step = stretch.begin(); step < stretch.end(); ++step) {
+        for (Value* value : program.steps[step].operands) {
+          value->root().in_stretch |= !stretch.IsLocal(*value);
+        }
+      }
+    }
+  }
 
   absl::Status UploadInputs() {
     for (Value& value : program_.values) {
@@ -39,17 +50,17 @@ class Run {
     const int count = static_cast<int>(program_.steps.size());
     kernels::DataFault* faults = lane_.report().data_faults;
     std::fill_n(faults, count, kernels::DataFault{});
+    auto stretch = stretches_.begin();
     for (int step = 0; step < count;) {
-      if (lane_.can_replay() && step + 1 < count) {
-        if (const Stretch stretch(program_, step); stretch.worth_replaying()) {
-          TD_ASSIGN_OR_RETURN(const bool replayed, Repeat(stretch));
-          if (replayed) replayed_steps += stretch.end() - step;
-          step = stretch.end();
-          continue;
-        }
+      if (stretch == stretches_.end() || stretch->begin() != step) {
+        TD_RETURN_IF_ERROR(LaunchStep(step++, [](const Value& /*value*/) { return true; }));
+        continue;
       }
-      TD_RETURN_IF_ERROR(LaunchStep(step++, [](const Value& /*value*/) { return true; }));
+      TD_ASSIGN_OR_RETURN(const bool replayed, Repeat(*stretch));
+      if (replayed) replayed_steps += stretch->end() - step;
+      step = (stretch++)->end();
     }
+    TD_RETURN_IF_ERROR(MoveStoredOutOfFixedMemory());
     TD_RETURN_IF_ERROR(lane_.Wait());
     for (int step = 0; step < count; ++step) {
       if (!faults[step].raised) continue;
@@ -86,6 +97,13 @@ class Run {
 
  private:
   absl::Status Allocate(Value& value) {
+    const auto bytes =
+        static_cast<size_t>(kernels::RoundUp(value.view.spec.bytes() + 1, Lane::kAlignment));
+    if (value.in_stretch && bytes <= fixed_.size()) {
+      value.view.data = fixed_.data();
+      fixed_ = fixed_.subspan(bytes);
+      return absl::OkStatus();
+    }
     TD_ASSIGN_OR_RETURN(value.buffer, lane_.Allocate(value.view.spec.bytes()));
     value.view.data = value.buffer.get();
     return absl::OkStatus();
@@ -155,6 +173,17 @@ class Run {
     return replayed;
   }
 
+  absl::Status MoveStoredOutOfFixedMemory() {
+    for (Value& value : program_.values) {
+      Value& root = value.root();
+      if (!value.destination.store || root.buffer != nullptr || root.shared != nullptr) continue;
+      TD_ASSIGN_OR_RETURN(root.buffer, lane_.Allocate(root.view.spec.bytes()));
+      const TensorView lasting = {root.view.spec, root.buffer.get()};
+      TD_RETURN_IF_ERROR(Copy(lane_, kernels::Region(root.view), kernels::Region(lasting)));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Read(const Value& value, const Runs& runs, void* destination) {
     if (value.in_staging || runs.bytes == 0) {
       CopyRuns(destination, runs);
@@ -182,7 +211,9 @@ class Run {
 
   Lane& lane_;
   Program& program_;
-  std::span<char> staging_;  // What is left of it.
+  std::vector<Stretch> stretches_;
+  std::span<char> staging_;  // What is left of these two.
+  std::span<char> fixed_;
   bool reading_ = false;
 };
 

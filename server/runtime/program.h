@@ -61,6 +61,7 @@ struct Value {
 
   // Set while the program runs.
   kernels::Buffer buffer;
+  bool in_stretch = false;  // Steps that may be replayed use it, and so do others or the host.
   bool in_staging = false;
   std::optional<int64_t> longest_count;
 };

@@ -31,6 +31,17 @@ Stretch::Stretch(const Program& program, int begin)
   }
 }
 
+std::vector<Stretch> Stretch::FindAll(const Program& program) {
+  std::vector<Stretch> found;
+  for (int step = 0; step + 1 < std::ssize(program.steps);) {
+    const Stretch stretch(program, step);
+    const bool worthwhile = stretch.kernels_ >= 2;
+    if (worthwhile) found.push_back(stretch);
+    step = worthwhile ? stretch.end_ : step + 1;
+  }
+  return found;
+}
+
 bool Stretch::IsLocal(const Value& value) const {
   const Value& root = value.root();
   return root.is_output && !root.kept && root.first_step >= begin_ && root.last_step < end_;

@@ -7,12 +7,11 @@ namespace tensord::server {
 
 class Stretch {
  public:
-  // The longest that starts at this step. It may be empty.
-  Stretch(const Program& program, int begin);
+  // Those that are worth replaying, in order.
+  static std::vector<Stretch> FindAll(const Program& program);
 
   int begin() const { return begin_; }
   int end() const { return end_; }
-  bool worth_replaying() const { return kernels_ >= 2; }
 
   // Whether the value's memory is needed only within these steps.
   bool IsLocal(const Value& value) const;
@@ -22,6 +21,9 @@ class Stretch {
   std::string Key() const;
 
  private:
+  // The longest that starts at this step. It may be empty.
+  Stretch(const Program& program, int begin);
+
   const Program& program_;
   int begin_;
   int end_;

@@ -53,6 +53,14 @@ def test_numbers_alpha_and_accumulation(check, dtype):
     check("divide", 6 * a + 2 * c, a=a * b, b=b, alpha=6, accumulate=c, beta=2)
 
 
+@pytest.mark.parametrize("dtype", [U8, F16, F32, I64], ids=str)
+def test_a_tensor_that_fills_the_device(check, dtype):
+    a, b = sample(dtype, (1031, 1021)), sample(dtype, (1031, 1021))
+    for other in [b, b[0], b[:, :1]]:
+        check("multiply", a * other, a=a, b=other)
+    check("where", np.maximum(a, b), condition=a > b, a=a, b=b)
+
+
 def test_number_edge_cases(check):
     check("add", np.float32(3.5), a=1, b=2.5)
     check("add", np.array([2**62 + 2]), a=np.array([1]), b=2**62 + 1)
@@ -93,6 +101,7 @@ def test_integer_functions(check, dtype):
 def test_pow(check, dtype):
     x, y = sample(dtype, (40, 101), special=True), sample(dtype, (101,), special=True)
     check("pow", (wide(x) ** wide(y)).astype(dtype), ulps=4, base=x, exponent=y)
+    check("pow", (np.abs(wide(x)) ** 1.5).astype(dtype), ulps=4, base=np.abs(x), exponent=1.5)
     check("pow", (wide(x) ** 2).astype(dtype), ulps=1, base=x, exponent=2)
     check("pow", (2 ** wide(x)).astype(dtype), ulps=4, base=2, exponent=x)
 
@@ -129,7 +138,12 @@ def cast_reference(value, dtype):
     largest = {F16: 65504.0, BF16: 2.0**127 * (2 - 2.0**-7)}.get(dtype) or float(
         np.finfo(dtype).max
     )
-    return min(max(value, -largest), largest) if math.isfinite(value) else value
+    if not math.isfinite(value):
+        return value
+    if dtype == BF16:  # Some versions of ml_dtypes round twice, by way of f32.
+        fraction, exponent = math.frexp(value)
+        value = math.ldexp(round(fraction * 256), exponent - 8)
+    return min(max(value, -largest), largest)
 
 
 @pytest.mark.parametrize("source", PLAIN, ids=str)

@@ -174,6 +174,18 @@ def test_matmul_from_blocks(check, name):
         check_quantized_products(check, gguf_values(packed), b=packed)
 
 
+@pytest.mark.parametrize("name", BLOCK_TYPES)
+def test_rows_of_any_magnitude_against_blocks(rpc, name):
+    packed = random_blocks(name, (20, 512))
+    a = sample(F32, (6, 512)) * np.float32([[1e-25], [1e25], [0], [1], [1], [1]])
+    a[3, 7], a[4, 40], a[5, 500] = 1e4, np.nan, np.inf
+    product = rpc.op("matmul", a=a, b=packed, transpose_b=True)
+    weights = wide(gguf_values(packed)).T
+    reach = 1e-6 * np.linalg.norm(wide(a), axis=1, keepdims=True) * np.abs(weights).max() * 4
+    assert (np.abs(product - wide(a) @ weights) <= reach)[:4].all()
+    assert not np.isfinite(product[4:]).any()
+
+
 @pytest.mark.parametrize("bits", [4, 8, 16])
 def test_matmul_from_scaled_integers(rpc, check, bits):
     for shape, size in [((9, 6), 3), ((37, 768), 32), ((300, 4096), 128), ((5, 14336), 16)]:

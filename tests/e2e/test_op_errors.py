@@ -9,6 +9,7 @@ from rpc import BOOL, F16, F32, I8, I32, U8, Packed, step
 X = np.arange(6, dtype=F32).reshape(2, 3)
 N = X.astype(I32)
 BLOCKS = Packed("q4_0", (1, 32), bytes(18))
+LONG = np.zeros(2**20 + 1, U8)
 ROW = np.ones((1, 32), F32)
 
 CASES = [
@@ -95,6 +96,7 @@ CASES = [
     ("pow", {"base": N, "exponent": -2}, "exponent: expected 0 or more for integers, got -2"),
     ("sqrt", {"input": N}, "input: expected a float type, got i32"),
     ("where", {"condition": X, "a": X, "b": X}, "condition: expected the type bool"),
+    ("all_close", {"a": LONG, "b": LONG[:, None]}, "b: expected at most 2^40 pairs"),
     ("softmax", {"input": 1.0}, "axis: expected a tensor that has axes"),
     ("sum", {"input": X, "axes": [5]}, "axes: expected an axis from -2 to 1"),
     ("max", {"input": X[:0]}, "input: expected elements to choose from"),

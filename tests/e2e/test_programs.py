@@ -192,6 +192,25 @@ def test_a_repeated_program_follows_every_change(server, client, device):
         assert error.startswith("INVALID_ARGUMENT: step 6 (gather): indices")
 
 
+def test_what_a_repeated_program_stored_outlasts_later_runs(server, client):
+    program = [
+        step("add", "y", a="x", b=1),
+        step("add", "+z", a="y", b="y"),
+        step("reshape", "+w", input="x", shape=[1, -1]),
+    ]
+    for i in range(20):
+        client.run(program, x=np.int32([i, 0]))
+        client.run(
+            [
+                step("reshape", "+old_z", input="z", shape=[2]),
+                step("reshape", "+old_w", input="w", shape=[2]),
+            ]
+        )
+        client.run(program, x=np.int32([99, 99]))
+        got = client.run([step("concat", ">all", inputs=["old_z", "old_w", "z"])])["all"]
+        assert got.tolist() == [2 * i + 2, 2, i, 0, 200, 200]
+
+
 def test_repeated_programs_from_many_clients(server):
     weights = RANDOM.integers(-9, 9, (8, 64)).astype(F32)
     server.ok("put", "weights", weights)

@@ -77,6 +77,13 @@ def test_extremes(check, dtype):
                 check("arg" + name, [indices, values], input=x, axis=axis)
 
 
+@pytest.mark.parametrize("dtype", [U8, F32], ids=str)
+def test_many_short_lines(check, dtype):
+    x = RANDOM.integers(0, 9, (300_001, 4)).astype(dtype)
+    check("sum", x.sum(1).astype(F32 if dtype == F32 else I64), input=x, axes=1)
+    check("argmin", [x.argmin(1), x.min(1)], input=x, axis=1)
+
+
 def test_extremes_of_equal_lowest_values(check):
     for x in [np.full((3, 9000), -np.inf, F32), np.full((9000, 3), -(2**63))]:
         check("argmax", x.argmax(0, keepdims=True), input=x, axis=0, keep_dims=True)
@@ -87,7 +94,7 @@ def test_extremes_of_equal_lowest_values(check):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_softmax_and_normalize(check, dtype):
     ulps = 1 if dtype in (F16, BF16) else 64
-    for shape in [*SHAPES, (9, 1024), (3, 8190), (2, 16_384), (0, 4), (4, 0)]:
+    for shape in [*SHAPES, (9, 1024), (512, 33), (3, 8190), (2, 16_384), (0, 4), (4, 0)]:
         x = sample(dtype, shape)
         for axis in range(len(shape)):
             powers = np.exp(wide(x))

@@ -1,6 +1,11 @@
 #include "tensord/kernels/portable.h"
 
+#include <random>
+
 #include <gtest/gtest.h>
+
+#include "tensord/kernels/elements/walk.h"
+#include "tensord/kernels/elementwise/power.h"
 
 namespace tensord::kernels {
 namespace {
@@ -42,6 +47,37 @@ TEST(PortableTest, OrderedBitsSortAsFloatsDo) {
   }
   EXPECT_EQ(ToOrdered(-0.0F), ToOrdered(0));
   EXPECT_GT(ToOrdered(-NAN), ToOrdered(kInfinity));
+}
+
+TEST(PortableTest, UsualPowerIsWithinTwoUlps) {
+  std::mt19937 random(1);
+  std::uniform_real_distribution<float> spread(-1, 1);
+  for (int i = 0; i < 200000; ++i) {
+    const float x = std::exp2(spread(random) * (i % 2 == 0 ? 0.6F : 100));
+    const float y = spread(random) * 31.9F / std::max(std::abs(std::log2(x)), 1e-3F);
+    bool usual = true;
+    const float power = kernels::UsualPower(x, y, usual);
+    ASSERT_TRUE(usual);
+    ASSERT_NEAR(power, std::pow(double{x}, double{y}), 2 * std::ldexp(1, std::ilogb(power) - 23))
+        << x << "^" << y;
+  }
+  for (const float x : {0.0F, -1.0F, 1e-40F, 1e30F, kernels::kInfinity, std::nanf("")}) {
+    bool usual = true;
+    kernels::UsualPower(x, 0.5F, usual);
+    EXPECT_FALSE(usual) << x;
+  }
+}
+
+TEST(PortableTest, ADivisorAgreesWithDivision) {
+  std::mt19937_64 random(2);
+  for (int i = 0; i < 100000; ++i) {
+    const auto value = static_cast<int64_t>(random() >> (2 + i % 62)) + 1;
+    const auto number = static_cast<int64_t>(random() >> (2 + i % 61));
+    ASSERT_EQ(kernels::Divisor(value).Divide(number), number / value);
+    const auto narrow_value = static_cast<int32_t>(value % INT32_MAX) + 1;
+    const int32_t narrow = INT32_MAX / narrow_value * narrow_value - i % 2;
+    ASSERT_EQ(kernels::Divisor(narrow_value).DivideNarrow(narrow), narrow / narrow_value);
+  }
 }
 
 }  // namespace
