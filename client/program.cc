@@ -4,11 +4,7 @@
 
 namespace tensord {
 
-v1::Operand Named(std::string name) {
-  v1::Operand operand;
-  operand.set_name(std::move(name));
-  return operand;
-}
+v1::Operand Named(std::string name) { return Stored(std::move(name)); }
 
 v1::Operand Number(double value) {
   v1::Operand operand;
@@ -47,8 +43,8 @@ v1::Op& AddStep(v1::Program& program, const std::vector<v1::Output>& outputs) {
 }
 
 absl::StatusOr<HostTensor> Fetched(const v1::RunResponse& response, const std::string& name) {
-  for (auto entry = response.fetched().rbegin(); entry != response.fetched().rend(); ++entry) {
-    if (entry->name() == name) return FromProto(entry->tensor());
+  for (int i = response.fetched_size() - 1; i >= 0; --i) {
+    if (response.fetched(i).name() == name) return FromProto(response.fetched(i).tensor());
   }
   return absl::NotFoundError(absl::StrCat("no output was fetched under the name ", Quoted(name)));
 }

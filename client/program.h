@@ -9,8 +9,7 @@
 //   best.set_k(5);
 #pragma once
 
-#include "tensord/core/tensor.h"
-#include "tensord/v1/service.pb.h"
+#include "tensord/client/client.h"
 
 namespace tensord {
 

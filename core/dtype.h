@@ -78,9 +78,9 @@ constexpr int64_t BytesOf(DType dtype, int64_t elements) {
 // These two are for the integer types and bool.
 constexpr int64_t HighestInteger(DType dtype) {
   if (dtype == DType::kBool) return 1;
+  if (dtype >= DType::kI64) return std::numeric_limits<int64_t>::max();
   const bool is_unsigned = dtype == DType::kU8 || dtype == DType::kU16;
-  return std::numeric_limits<int64_t>::max() >>
-         (64 - 8 * BlockBytes(dtype) - (is_unsigned ? 1 : 0));
+  return (int64_t{1} << (8 * BlockBytes(dtype) - (is_unsigned ? 0 : 1))) - 1;
 }
 
 constexpr int64_t LowestInteger(DType dtype) {

@@ -121,8 +121,8 @@ absl::StatusOr<Record> ReadRecord(Reader& reader) {
   TD_ASSIGN_OR_RETURN(const uint32_t rank, reader.Number<uint32_t>());
   if (rank > kMaxRank) return Invalid("expected a rank of at most ", kMaxRank, ", got ", rank);
   record.shape.resize(rank);
-  for (auto size = record.shape.rbegin(); size != record.shape.rend(); ++size) {
-    TD_ASSIGN_OR_RETURN(*size, reader.Number<int64_t>());
+  for (uint32_t axis = rank; axis > 0; --axis) {
+    TD_ASSIGN_OR_RETURN(record.shape[axis - 1], reader.Number<int64_t>());
   }
   TD_ASSIGN_OR_RETURN(record.type, reader.Number<uint32_t>());
   TD_ASSIGN_OR_RETURN(record.offset, reader.Number<uint64_t>());

@@ -32,7 +32,8 @@ absl::Status SwapAxes(Context& context, const TensorView& from, const Shape& sha
 }  // namespace
 
 KeyCoder::KeyCoder(DType dtype, bool descending) {
-  const uint64_t top = uint64_t{1} << (8 * BlockBytes(dtype) - 1);
+  const uint64_t top =
+      VisitBits(BlockBytes(dtype), [](auto bits) { return uint64_t{1} << (8 * sizeof(bits) - 1); });
   if (IsFloat(dtype) || LowestInteger(dtype) < 0) sign = top;
   if (IsFloat(dtype)) Elements{&infinity, dtype}.Store(0, kInfinity);
   if (descending) flip = top + (top - 1);

@@ -15,7 +15,7 @@ struct Parts {
 
 class ReducePlan {
  public:
-  ReducePlan(const TensorView& input, AxisSet axes);
+  ReducePlan(const TensorView& tensor, AxisSet axes);
 
   // For a first pass that leaves [outer, parts, inner].
   Parts SecondPass(int64_t parts) const;

@@ -10,14 +10,14 @@ namespace tensord::server {
 namespace {
 
 absl::StatusOr<int64_t> CountSteps(Scalar start, Scalar stop, Scalar step) {
-  constexpr int64_t kMost = int64_t{1} << 56;
   double count = std::ceil((stop.as<double>() - start.as<double>()) / step.as<double>());
   if (start.whole() && stop.whole() && step.whole()) {
     const __int128_t span = __int128_t{stop.as<int64_t>()} - start.as<int64_t>();
     const auto stride = step.as<int64_t>();
-    count = static_cast<double>((span + stride + (stride > 0 ? -1 : 1)) / stride);
+    const __int128_t exact = (span + stride + (stride > 0 ? -1 : 1)) / stride;
+    count = static_cast<double>(exact);
   }
-  if (!(count < kMost)) return Invalid("stop: expected fewer than 2^56 steps to it, got ", count);
+  if (!(count < 0x1p56)) return Invalid("stop: expected fewer than 2^56 steps to it, got ", count);
   return static_cast<int64_t>(std::max(count, 0.0));
 }
 

@@ -143,16 +143,15 @@ class Planner final : public Binder {
     return {step.all->name + spec.name, step.all->store, step.all->fetch};
   }
 
-  // An output of an earlier step, or an input that is already bound.
+  // The latest output of an earlier step, or else an input that is already bound.
   Value* Known(const std::string& name) {
     if (name.empty()) return nullptr;
-    Value* input = nullptr;
-    for (auto value = program_.values.rbegin(); value != program_.values.rend(); ++value) {
-      if (value->name != name) continue;
-      if (!value->is_output) input = &*value;
-      if (value->is_output && value->first_step != index_) return &*value;
+    Value* found = nullptr;
+    for (Value& value : program_.values) {
+      const bool wins = value.is_output ? value.first_step != index_ : found == nullptr;
+      if (wins && value.name == name) found = &value;
     }
-    return input;
+    return found;
   }
 
   absl::StatusOr<Value*> BindName(const std::string& name, Accepted accepted) {

@@ -78,8 +78,9 @@ def test_extremes(check, dtype):
 
 
 @pytest.mark.parametrize("dtype", [U8, F32], ids=str)
-def test_many_short_lines(check, dtype):
-    x = RANDOM.integers(0, 9, (300_001, 4)).astype(dtype)
+@pytest.mark.parametrize("shape", [(300_001, 4), (17_001, 85), (16_385, 126), (16_384, 510)])
+def test_many_short_lines(check, dtype, shape):
+    x = RANDOM.integers(0, 9, shape).astype(dtype)
     check("sum", x.sum(1).astype(F32 if dtype == F32 else I64), input=x, axes=1)
     check("argmin", [x.argmin(1), x.min(1)], input=x, axis=1)
 
