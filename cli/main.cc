@@ -1,6 +1,8 @@
 #include <iostream>
 
 #include <CLI/CLI.hpp>
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
@@ -38,6 +40,19 @@ absl::Status RunChosen(const Commands& commands, const std::string& address,
   return std::cout.flush() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "standard output");
 }
 
+// In the reverse order that CLI11 takes. It sees a flag in a negative number with no digit first.
+std::vector<std::string> Arguments(int argc, char** argv) {
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  for (std::string& argument : arguments) {
+    if (argument == "--") break;
+    if (double number = 0; !argument.starts_with('-') || !absl::SimpleAtod(argument, &number))
+      continue;
+    if (argument[1] == '.') argument.insert(1, "0");
+    if (absl::StartsWithIgnoreCase(argument, "-inf")) argument = "-1e999";
+  }
+  return {arguments.rbegin(), arguments.rend()};
+}
+
 int Main(int argc, char** argv) {
   KeepFreedHeapMemory();
   CLI::App app("The command line of tensord.", "tensorctl");
@@ -57,7 +72,11 @@ int Main(int argc, char** argv) {
   AddProgramCommands(app, commands);
   AddBenchCommands(app, commands);
   AddReferenceCommand(app, commands);
-  CLI11_PARSE(app, argc, argv);
+  try {
+    app.parse(Arguments(argc, argv));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error);
+  }
 
   absl::Status status;
   try {

@@ -48,7 +48,9 @@ bool ParseInto(const std::string& text, Message& message) {
     point->set_y(y);
     return valid;
   }
-  if (auto* scalar = dynamic_cast<v1::Scalar*>(&message)) return ParseNumber(text, *scalar);
+  if (auto* scalar = dynamic_cast<v1::Scalar*>(&message)) {
+    return ParseNumber(text == "true" ? "1" : (text == "false" ? "0" : text), *scalar);
+  }
   if (text == "none") return true;
   if (auto* cap = dynamic_cast<v1::Cap*>(&message)) {
     int64_t value = 0;

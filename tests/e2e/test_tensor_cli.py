@@ -37,6 +37,9 @@ def test_every_op_has_help_and_a_kernel(server, rpc):
 def test_flags_and_operands(server):
     x = np.arange(6, dtype=F32).reshape(2, 3)
     assert_matches(server.op("add", x, -1.5, "--alpha=-2"), x + 3)
+    assert_matches(server.op("add", x, "-.5"), x - 0.5)
+    assert_matches(server.op("where", x > 2, x, "-inf"), np.where(x > 2, x, -np.inf))
+    assert_matches(server.op("fill", "--dtype=bool", "--value=true"), np.array(True))
     assert_matches(server.op("clip", x, "--min", 1, "--max", x[0] + 2), np.clip(x, 1, x[0] + 2))
     assert_matches(server.op("slice", x, "--axis=-1", "--start=-1", "--step=-2"), x[:, ::-2])
     assert_matches(server.op("concat", x, x, x, "--axis", 1), np.hstack([x] * 3))
