@@ -22,7 +22,8 @@ tensord_test(kernels
     kernels/nms_test.cc
     kernels/portable_test.cc
   LIBRARIES tensord::test_support)
-tensord_test(runtime SOURCES runtime/executor_test.cc LIBRARIES tensord::runtime)
+tensord_test(runtime SOURCES runtime/executor_test.cc runtime/stretch_test.cc
+  LIBRARIES tensord::runtime)
 tensord_test(client SOURCES client/client_test.cc
   LIBRARIES tensord::client tensord::rpc tensord::service)
 
