@@ -4,7 +4,6 @@
 namespace tensord::kernels {
 
 TD_INSTANTIATE_MAP_FOR_ALL(ArithmeticRun);
-TD_INSTANTIATE_MAP(ArithmeticRun<int32_t>);
 TD_INSTANTIATE_MAP_FOR_ALL(PowerRun);
 TD_INSTANTIATE_MAP_FOR_ALL(FunctionRun);
 
