@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import cv2
@@ -15,7 +14,7 @@ import tensor_cases
 import tensor_ops
 import torch
 import torchvision
-from timing import Array, Row, Timer
+from timing import Array, Timer, print_table
 
 TABLES = ["heads", "dense", "hard", "methods", "tensors", "bandwidth", "quantized", "graphs"]
 
@@ -43,17 +42,6 @@ def parse_arguments() -> argparse.Namespace:
 def load(path: Path) -> Array:
     array: Array = np.load(path)
     return array.astype(np.float32)
-
-
-def print_table(columns: Sequence[str], *groups: Iterable[Row]) -> bool:
-    """Returns whether all the answers agreed."""
-    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    agrees = True
-    for rows in groups:
-        for row in rows:
-            print(f"| {' | '.join(row.cells)} |", flush=True)
-            agrees &= row.agrees
-    return agrees
 
 
 def main() -> int:

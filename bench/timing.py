@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +30,17 @@ class Timed:
 class Row:
     cells: list[str]
     agrees: bool
+
+
+def print_table(columns: Sequence[str], *groups: Iterable[Row]) -> bool:
+    """Returns whether all the answers agreed."""
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    agrees = True
+    for rows in groups:
+        for row in rows:
+            print(f"| {' | '.join(row.cells)} |", flush=True)
+            agrees &= row.agrees
+    return agrees
 
 
 class Timer:

@@ -1,5 +1,8 @@
 add_executable(tensorctl
+  bench_caller.cc
   bench_commands.cc
+  bench_inputs.cc
+  bench_report.cc
   canvas.cc
   detect_command.cc
   detect_report.cc

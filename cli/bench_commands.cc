@@ -1,54 +1,131 @@
 #include <iostream>
-#include <random>
 
-#include <absl/strings/str_format.h>
-
+#include "tensord/cli/bench_caller.h"
+#include "tensord/cli/bench_inputs.h"
+#include "tensord/cli/bench_report.h"
 #include "tensord/cli/command.h"
-#include "tensord/cli/json.h"
-#include "tensord/cli/load.h"
 #include "tensord/cli/op_flags.h"
 #include "tensord/cli/program_flags.h"
-#include "tensord/proto/convert.h"
+#include "tensord/client/program.h"
 
 namespace tensord::cli {
 namespace {
 
+using google::protobuf::FieldDescriptor;
+
+NamedOperands OperandsOfJob(v1::Job& job, const FieldDescriptor* kind) {
+  if (job.has_detect()) return OperandsOf(*job.mutable_detect()->mutable_op());
+  if (job.has_nms()) return OperandsOf(*job.mutable_nms()->mutable_op());
+  if (!job.has_run()) return {};
+  if (kind != nullptr) {
+    v1::Op* op = job.mutable_run()->mutable_program()->mutable_steps(0)->mutable_op();
+    return OperandsOf(*v1::Op::GetReflection()->MutableMessage(op, kind));
+  }
+  NamedOperands inputs;
+  for (auto& [name, operand] : *job.mutable_run()->mutable_inputs()) {
+    inputs.emplace_back(name, &operand);
+  }
+  return inputs;
+}
+
+// Times one job at every combination of the listed settings.
 class Bench : public Command {
  public:
   Bench(CLI::App& parent, const std::string& name, const std::string& summary)
       : Command(parent, name, summary) {
-    app()
-        .add_option("--concurrency", callers_, "Callers at once")
-        ->check(CLI::Range(1, 1024))
-        ->capture_default_str();
-    app().add_option("--duration", duration_, "How long to send requests")->capture_default_str();
+    AddList("--concurrency", callers_, "Callers at once. Default: 1, or 64 with --rate")
+        ->check(CLI::Range(1, 1024));
+    AddList("--rate", rates_, "Requests due each second. Default: each follows the last answer")
+        ->check(CLI::Range(0.001, 1e7));
+    app().add_option("--duration", duration_, "Of each run")->capture_default_str();
+    app().add_flag("--stream", stream_, "Give each caller a stream, in place of a call a request");
     app().add_flag("--json", json_, "Print JSON");
   }
 
  protected:
-  absl::Status Measure(const Remote& remote,
-                       const std::function<absl::Status(const Client&)>& call) const {
-    TD_ASSIGN_OR_RETURN(const auto duration, ParseDuration("--duration", duration_));
-    TD_ASSIGN_OR_RETURN(const LoadResult result, RunLoad(remote.address, callers_, duration, call));
-    if (json_) {
-      std::cout << Json{{"requests", result.requests},
-                        {"errors", result.errors},
-                        {"requests_per_second", result.requests_per_second},
-                        {"p50_us", result.p50_us},
-                        {"p99_us", result.p99_us}}
-                << "\n";
-    } else {
-      std::cout << absl::StreamFormat(
-          "requests    %d\nerrors      %d\nper second  %.1f\np50         %.1f us\np99         %.1f "
-          "us\n",
-          result.requests, result.errors, result.requests_per_second, result.p50_us, result.p99_us);
+  void AddInputFlags() {
+    AddList("--transport", transports_, "Where the operands are. Default: as given")
+        ->check(CLI::IsMember({"inline", "stored", "shm", "cuda-ipc"}));
+    AddList("--batch", batches_, "Repeat the input this often in each request")
+        ->check(CLI::Range(1, 65535));
+    app().add_flag("!--no-verify", verify_, "Do not compare each answer with the first");
+  }
+
+  void AddFilterFlag() {
+    app().add_flag("--filter-anchors", filter_anchors_,
+                   "Send only the anchors that can pass the score threshold");
+  }
+
+  // `kind` is that of the job's only op, if it has one.
+  absl::Status Sweep(const Remote& remote, const v1::Job& job,
+                     const FieldDescriptor* kind = nullptr) const {
+    TD_ASSIGN_OR_RETURN(const std::vector<LoadPlan> plans, Plans());
+    std::vector<BenchRun> runs;
+    for (const std::string& transport : transports_) {
+      for (const int batch : batches_) {
+        BenchInputs inputs(remote.client, remote.options);
+        TD_ASSIGN_OR_RETURN(const Workload workload,
+                            Prepare(remote, job, kind, transport, batch, inputs));
+        for (const LoadPlan& plan : plans) {
+          TD_ASSIGN_OR_RETURN(LoadResult result,
+                              RunLoad(plan, [&] { return NewCaller(remote.address, workload); }));
+          runs.push_back({transport, batch, plan, std::move(result)});
+        }
+      }
     }
-    return result.first_error;
+    std::cout << (json_ ? BenchJson(runs) : BenchTable(runs));
+    for (const BenchRun& run : runs) TD_RETURN_IF_ERROR(run.result.first_error);
+    return absl::OkStatus();
   }
 
  private:
-  int callers_ = 1;
+  template <typename T>
+  CLI::Option* AddList(const char* name, std::vector<T>& values, const char* help) {
+    return app().add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
+  }
+
+  absl::StatusOr<std::vector<LoadPlan>> Plans() const {
+    TD_ASSIGN_OR_RETURN(const auto duration, ParseDuration("--duration", duration_));
+    std::vector<LoadPlan> plans;
+    for (const int callers : callers_.empty() ? std::vector{rates_.empty() ? 1 : 64} : callers_) {
+      if (rates_.empty()) plans.push_back({callers, duration});
+      for (const double rate : rates_) {
+        if (std::isnan(rate)) return Invalid("--rate: expected a number, got nan");
+        plans.push_back({callers, duration, rate});
+      }
+    }
+    return plans;
+  }
+
+  absl::StatusOr<Workload> Prepare(const Remote& remote, const v1::Job& job,
+                                   const FieldDescriptor* kind, const std::string& transport,
+                                   int batch, BenchInputs& inputs) const {
+    const auto request = std::make_shared<v1::StreamRequest>();
+    Workload workload = {.request = request, .stream = stream_, .options = remote.options};
+    workload.options.filter_anchors = filter_anchors_;
+    if (job.kind_case() == v1::Job::KIND_NOT_SET) return workload;
+    if (remote.options.timeout) request->set_timeout_ns(remote.options.timeout->count());
+    *request->mutable_job() = job;
+    const NamedOperands operands = OperandsOfJob(*request->mutable_job(), kind);
+    TD_RETURN_IF_ERROR(inputs.Repeat(operands, batch, kind != nullptr));
+    // Before the operands move, so that the transport is checked too.
+    if (verify_) {
+      TD_ASSIGN_OR_RETURN(v1::JobResult first,
+                          CallOnce(remote.client, request->job(), remote.options));
+      workload.expected = std::make_shared<v1::JobResult>(std::move(first));
+    }
+    if (!transport.empty()) TD_RETURN_IF_ERROR(inputs.Move(operands, transport));
+    return workload;
+  }
+
+  std::vector<std::string> transports_ = {""};
+  std::vector<int> batches_ = {1};
+  std::vector<int> callers_;
+  std::vector<double> rates_;
   std::string duration_ = "2s";
+  bool stream_ = false;
+  bool filter_anchors_ = false;
+  bool verify_ = true;
   bool json_ = false;
 };
 
@@ -56,127 +133,58 @@ class Ping final : public Bench {
  public:
   explicit Ping(CLI::App& parent) : Bench(parent, "ping", "Requests that touch no device") {}
 
-  absl::Status Run(const Remote& remote) override {
-    return Measure(
-        remote, [&](const Client& client) { return client.ServerInfo(remote.options).status(); });
-  }
+  absl::Status Run(const Remote& remote) override { return Sweep(remote, {}); }
 };
 
 class ProgramBench final : public Bench {
  public:
-  explicit ProgramBench(CLI::App& parent) : Bench(parent, "run", "Time a program"), flags_(app()) {}
+  explicit ProgramBench(CLI::App& parent) : Bench(parent, "run", "Time a program"), flags_(app()) {
+    AddInputFlags();
+  }
 
   absl::Status Run(const Remote& remote) override {
-    TD_ASSIGN_OR_RETURN(const v1::RunRequest request, flags_.Request());
-    return Measure(
-        remote, [&](const Client& client) { return client.Run(request, remote.options).status(); });
+    v1::Job job;
+    TD_ASSIGN_OR_RETURN(*job.mutable_run(), flags_.Request());
+    return Sweep(remote, job);
   }
 
  private:
   ProgramFlags flags_;
 };
 
-// Stores tensors under names of its own, and deletes them in the end.
-class Uploads {
- public:
-  explicit Uploads(const Remote& remote) : remote_(remote) {}
-  Uploads(const Uploads&) = delete;
-  Uploads& operator=(const Uploads&) = delete;
-  ~Uploads() {
-    for (const std::string& name : names_)
-      remote_.client.Delete(name, remote_.options).IgnoreError();
-  }
-
-  absl::StatusOr<v1::Operand> Add(const HostTensor& tensor) {
-    std::random_device random;
-    names_.push_back(absl::StrFormat("bench.%08x%08x", random(), random()));
-    TD_RETURN_IF_ERROR(remote_.client.Put(names_.back(), tensor, remote_.options));
-    return Stored(names_.back());
-  }
-
- private:
-  const Remote& remote_;
-  std::vector<std::string> names_;
-};
-
-absl::StatusOr<HostTensor> Repeated(const HostTensor& tensor, int times, bool add_batch_axis) {
-  Shape shape = tensor.spec.shape();
-  if (add_batch_axis || shape.empty()) shape.insert(shape.begin(), 1);
-  shape[0] *= times;
-  std::string bytes;
-  bytes.reserve(tensor.bytes.size() * times);
-  for (int i = 0; i < times; ++i) bytes += tensor.bytes;
-  return HostTensor::Make(tensor.spec.dtype(), std::move(shape), std::move(bytes));
-}
-
 // Times one op, through its own RPC if `named` and otherwise through Run.
 class OpBench final : public Bench {
  public:
-  OpBench(CLI::App& parent, const google::protobuf::FieldDescriptor& kind, bool named)
+  OpBench(CLI::App& parent, const FieldDescriptor& kind, bool named)
       : Bench(parent, kind.name(), absl::StrCat("Time ", kind.name())),
         kind_(kind),
         named_(named),
         flags_(app(), *kind.message_type()) {
-    app()
-        .add_option("--transport", transport_,
-                    "Send the operands with each request, or store them first. Default: as given")
-        ->check(CLI::IsMember({"inline", "stored"}));
-    app()
-        .add_option("--batch", batch_, "Repeat the input this often in each request")
-        ->check(CLI::Range(1, 65535));
+    AddInputFlags();
+    if (named && kind.number() == v1::Op::kDetect) AddFilterFlag();
+    if (!named) app().add_flag("--discard", discard_, "Leave the output on the server, unchecked");
   }
 
   absl::Status Run(const Remote& remote) override {
     v1::Op op;
-    google::protobuf::Message& held = *v1::Op::GetReflection()->MutableMessage(&op, &kind_);
-    TD_RETURN_IF_ERROR(flags_.Fill(held));
-    Uploads uploads(remote);
-    if (batch_ > 1 || !transport_.empty()) TD_RETURN_IF_ERROR(Prepare(remote, held, uploads));
+    TD_RETURN_IF_ERROR(flags_.Fill(*v1::Op::GetReflection()->MutableMessage(&op, &kind_)));
+    v1::Job job;
     if (named_ && op.has_detect()) {
-      v1::DetectRequest request;
-      request.set_allocated_op(op.release_detect());
-      return Measure(remote, [&](const Client& client) {
-        return client.Detect(request, remote.options).status();
-      });
+      job.mutable_detect()->set_allocated_op(op.release_detect());
+    } else if (named_) {
+      job.mutable_nms()->set_allocated_op(op.release_nms());
+    } else {
+      AddStep(*job.mutable_run()->mutable_program(),
+              {discard_ ? Intermediate("") : ToFetch("result")}) = std::move(op);
     }
-    if (named_ && op.has_nms()) {
-      v1::NmsRequest request;
-      request.set_allocated_op(op.release_nms());
-      return Measure(remote, [&](const Client& client) {
-        return client.Nms(request, remote.options).status();
-      });
-    }
-    v1::RunRequest request;
-    *request.mutable_program()->add_steps()->mutable_op() = std::move(op);
-    return Measure(
-        remote, [&](const Client& client) { return client.Run(request, remote.options).status(); });
+    return Sweep(remote, job, &kind_);
   }
 
  private:
-  absl::Status Prepare(const Remote& remote, google::protobuf::Message& op,
-                       Uploads& uploads) const {
-    std::optional<bool> unbatched;  // The first operand tells: boxes without a batch have rank 2.
-    for (const auto& [name, operand] : OperandsOf(op)) {
-      if (!operand->has_name() && !operand->has_tensor()) continue;
-      const bool stored = transport_.empty() ? operand->has_name() : transport_ == "stored";
-      TD_ASSIGN_OR_RETURN(HostTensor tensor,
-                          operand->has_name() ? remote.client.Get(operand->name(), remote.options)
-                                              : FromProto(std::move(*operand->mutable_tensor())));
-      unbatched = unbatched.value_or(tensor.spec.rank() == 2);
-      const bool shared_by_images = name == "anchors" && tensor.spec.rank() == 2;
-      if (batch_ > 1 && !shared_by_images) {
-        TD_ASSIGN_OR_RETURN(tensor, Repeated(tensor, batch_, *unbatched && name != "counts"));
-      }
-      TD_ASSIGN_OR_RETURN(*operand, stored ? uploads.Add(tensor) : Inline(std::move(tensor)));
-    }
-    return absl::OkStatus();
-  }
-
-  const google::protobuf::FieldDescriptor& kind_;
+  const FieldDescriptor& kind_;
   const bool named_;
   OpFlags flags_;
-  std::string transport_;
-  int batch_ = 1;
+  bool discard_ = false;
 };
 
 }  // namespace
@@ -190,8 +198,8 @@ void AddBenchCommands(CLI::App& app, Commands& commands) {
     commands.push_back(std::make_unique<OpBench>(bench, *ops.FindFieldByName(name), true));
   }
   commands.push_back(std::make_unique<ProgramBench>(bench));
-  CLI::App& op =
-      *bench.add_subcommand("op", "Time any op; its outputs are discarded")->require_subcommand(1);
+  CLI::App& op = *bench.add_subcommand("op", "Time any op, which returns its first output")
+                      ->require_subcommand(1);
   for (int i = 0; i < ops.field_count(); ++i) {
     commands.push_back(std::make_unique<OpBench>(op, *ops.field(i), false));
   }

@@ -42,6 +42,8 @@ class Detect final : public Command {
     app()
         .add_option("--store-as", store_as_, "Store the results as NAME.boxes and so on")
         ->excludes(json, coco, draw);
+    app().add_flag("--filter-anchors", filter_anchors_,
+                   "Send only the anchors that can pass the score threshold");
   }
 
   absl::Status Run(const Remote& remote) override {
@@ -62,7 +64,9 @@ class Detect final : public Command {
       TD_RETURN_IF_ERROR(MatchImageSize(*photo, *request.mutable_op()));
     }
 
-    TD_ASSIGN_OR_RETURN(const auto response, remote.client.Detect(request, remote.options));
+    CallOptions options = remote.options;
+    options.filter_anchors = filter_anchors_;
+    TD_ASSIGN_OR_RETURN(const auto response, remote.client.Detect(request, options));
     if (photo) {
       if (response.images_size() != 1) {
         return Invalid("--draw: expected the head of one image, got ", response.images_size());
@@ -93,6 +97,7 @@ class Detect final : public Command {
   OpFlags flags_;
   bool json_ = false;
   bool coco_ = false;
+  bool filter_anchors_ = false;
   std::vector<int64_t> image_ids_;
   std::vector<int64_t> category_ids_;
   std::string labels_path_;

@@ -1,46 +1,108 @@
 #include "tensord/cli/load.h"
 
+#include <sys/prctl.h>
+
 #include <algorithm>
+#include <cmath>
+#include <latch>
 #include <mutex>
 #include <thread>
 
 namespace tensord::cli {
+namespace {
 
-absl::StatusOr<LoadResult> RunLoad(const std::string& address, int callers,
-                                   std::chrono::nanoseconds duration,
-                                   const std::function<absl::Status(const Client&)>& call) {
-  using Clock = std::chrono::steady_clock;
-  std::vector<Client> clients;
-  for (int i = 0; i < callers; ++i) TD_RETURN_IF_ERROR(call(clients.emplace_back(address)));
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
-  LoadResult result;
-  std::vector<float> latencies;
-  std::mutex mutex;
-  const Clock::time_point start = Clock::now();
-  const auto loop = [&](const Client& client) {
-    Clock::time_point sent = Clock::now();
+// The least value that this share of them does not exceed.
+double Quantile(std::vector<float>& values, double share) {
+  if (values.empty()) return 0;
+  const auto rank = static_cast<int64_t>(std::ceil(share * static_cast<double>(values.size()))) - 1;
+  std::ranges::nth_element(values, values.begin() + rank);
+  return values[rank];
+}
+
+class Tally {
+ public:
+  void Add(const Answer& answer, Clock::time_point due) {
+    const std::chrono::duration<float, std::micro> latency = answer.received - due;
+    const std::lock_guard lock(mutex_);
+    ++sums_.requests;
+    if (!answer.status.ok()) {
+      ++sums_.errors[answer.status.code()];
+      // A wrong answer matters more than a refusal that came before it.
+      if (sums_.first_error.ok() || absl::IsDataLoss(answer.status))
+        sums_.first_error = answer.status;
+      error_latencies_.push_back(latency.count());
+      return;
+    }
+    latencies_.push_back(latency.count());
+    sums_.queue_us += static_cast<double>(answer.timings.queue_ns()) / 1e3;
+    sums_.copy_us += static_cast<double>(answer.timings.copy_ns()) / 1e3;
+    sums_.compute_us += static_cast<double>(answer.timings.compute_ns()) / 1e3;
+    sums_.batched_requests += answer.timings.batched_requests();
+  }
+
+  LoadResult Result(Seconds elapsed) {
+    LoadResult result = sums_;
+    const auto succeeded = static_cast<double>(latencies_.size());
+    for (double* sum :
+         {&result.queue_us, &result.copy_us, &result.compute_us, &result.batched_requests}) {
+      *sum /= std::max(succeeded, 1.0);
+    }
+    result.requests_per_second = succeeded / elapsed.count();
+    result.p50_us = Quantile(latencies_, 0.5);
+    result.p99_us = Quantile(latencies_, 0.99);
+    result.p999_us = Quantile(latencies_, 0.999);
+    result.error_p50_us = Quantile(error_latencies_, 0.5);
+    return result;
+  }
+
+ private:
+  std::mutex mutex_;
+  LoadResult sums_;
+  std::vector<float> latencies_;
+  std::vector<float> error_latencies_;
+};
+
+}  // namespace
+
+absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan,
+                                   const std::function<Caller()>& new_caller) {
+  std::vector<Caller> callers;
+  for (int i = 0; i < plan.callers; ++i) {
+    TD_RETURN_IF_ERROR(callers.emplace_back(new_caller())().status);
+  }
+  const auto scheduled =
+      static_cast<int64_t>(std::ceil(plan.per_second.value_or(0) * Seconds(plan.duration).count()));
+  std::atomic<int64_t> next = 0;
+  Tally tally;
+  Clock::time_point start;
+  std::latch started(1);
+  const auto send = [&](const Caller& call) {
+    prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may run 50 us over.
+    started.wait();
     do {
-      const absl::Status status = call(client);
-      const std::chrono::duration<float, std::micro> latency = Clock::now() - sent;
-      const std::lock_guard lock(mutex);
-      ++result.requests;
-      result.first_error.Update(status);
-      if (status.ok()) latencies.push_back(latency.count());
-      sent = Clock::now();
-    } while (sent - start < duration);
+      Clock::time_point due = Clock::now();
+      if (plan.per_second) {
+        const int64_t number = next++;
+        if (number >= scheduled) return;
+        due = start + std::chrono::duration_cast<Clock::duration>(
+                          Seconds(static_cast<double>(number) / *plan.per_second));
+        std::this_thread::sleep_until(due);
+      }
+      tally.Add(call(), due);
+    } while (Clock::now() - start < plan.duration);
   };
-  std::vector<std::thread> threads;
-  threads.reserve(callers);
-  for (const Client& client : clients) threads.emplace_back(loop, std::cref(client));
-  for (std::thread& thread : threads) thread.join();
-
-  const std::chrono::duration<double> elapsed = Clock::now() - start;
-  result.errors = result.requests - std::ssize(latencies);
-  result.requests_per_second = static_cast<double>(latencies.size()) / elapsed.count();
-  if (latencies.empty()) return result;
-  std::sort(latencies.begin(), latencies.end());
-  result.p50_us = latencies[latencies.size() / 2];
-  result.p99_us = latencies[latencies.size() * 99 / 100];
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(callers.size());
+    for (const Caller& caller : callers) threads.emplace_back(send, std::cref(caller));
+    start = Clock::now();
+    started.count_down();
+  }
+  LoadResult result = tally.Result(std::max<Seconds>(Clock::now() - start, plan.duration));
+  result.unsent = std::max<int64_t>(scheduled - result.requests, 0);
   return result;
 }
 

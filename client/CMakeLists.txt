@@ -1,3 +1,13 @@
-tensord_library(client SOURCES client.cc detections.cc program.cc
+tensord_library(client
+  SOURCES
+    anchor_filter.cc
+    client.cc
+    connection.cc
+    cuda_driver.cc
+    detections.cc
+    program.cc
+    serialize.cc
+    shared_region.cc
+    stream.cc
   PUBLIC tensord::proto
-  PRIVATE tensord::service absl::base)
+  PRIVATE tensord::service absl::base ${CMAKE_DL_LIBS})

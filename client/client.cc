@@ -1,124 +1,46 @@
 #include "tensord/client/client.h"
 
-#include <condition_variable>
-#include <mutex>
-
-#include <absl/base/internal/sysinfo.h>
-#include <grpcpp/grpcpp.h>
-
+#include "tensord/client/anchor_filter.h"
+#include "tensord/client/connection.h"
 #include "tensord/proto/convert.h"
-#include "tensord/v1/service.grpc.pb.h"
 
 namespace tensord {
 namespace {
 
-using Stub = v1::TensorService::Stub;
+using internal::AnchorFilter;
+using internal::ApplyTimeout;
+using internal::Connection;
 
-void Apply(const CallOptions& options, grpc::ClientContext& context) {
-  constexpr std::chrono::nanoseconds kForever = std::chrono::hours(24 * 365 * 100);
-  if (options.timeout && *options.timeout < kForever) {
-    context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
-  }
+template <typename Response>
+absl::StatusOr<Response> Call(const Connection& connection, const Connection::Message& request,
+                              const CallOptions& options) {
+  Response response;
+  TD_RETURN_IF_ERROR(connection.Call(request, response, options));
+  return response;
 }
 
-absl::Status CheckSize(const google::protobuf::Message& request) {
-  const auto bytes = static_cast<int64_t>(request.ByteSizeLong());
-  if (bytes <= kMaxInlineBytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("expected a request of under 2 GiB, got ",
-                                                   BytesText(bytes),
-                                                   "; put the tensor, then use its name"));
+template <typename Response, typename Request>
+Client::Future<Response> Start(Connection& connection, Request request, const CallOptions& options,
+                               AnchorFilter filter = {}) {
+  struct Pending {
+    AnchorFilter filter;
+    Response response;
+    std::promise<absl::StatusOr<Response>> promise;
+  };
+  const auto pending = std::make_shared<Pending>(Pending{std::move(filter)});
+  Client::Future<Response> future = pending->promise.get_future();
+  connection.Start(std::make_shared<Request>(std::move(request)), pending->response, options,
+                   [pending](absl::Status status) {
+                     if (!status.ok()) return pending->promise.set_value(std::move(status));
+                     if constexpr (std::is_same_v<Response, v1::DetectResponse>) {
+                       pending->filter.Restore(pending->response);
+                     }
+                     pending->promise.set_value(std::move(pending->response));
+                   });
+  return future;
 }
 
 }  // namespace
-
-class Client::Connection {
- public:
-  explicit Connection(const std::string& address) : address_(address) {
-    // Abseil's first contended mutex looks up the CPU's frequency, which can set errno. Inside gRPC
-    // 1.51's connect, that fails the call with "No such file or directory".
-    absl::base_internal::NominalCPUFrequency();
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(-1);
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-    stub_ = v1::TensorService::NewStub(
-        grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
-  }
-
-  ~Connection() {
-    std::unique_lock lock(mutex_);
-    idle_.wait(lock, [this] { return in_flight_ == 0; });
-  }
-
-  Stub& stub() const { return *stub_; }
-
-  absl::Status Convert(const grpc::Status& status) const {
-    absl::Status converted(static_cast<absl::StatusCode>(status.error_code()),
-                           status.error_message());
-    if (!absl::IsUnavailable(converted)) return converted;
-    return InContext(absl::StrCat("no server is answering at ", Quoted(address_)), converted);
-  }
-
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
-                                const Request& request, const CallOptions& options) const {
-    TD_RETURN_IF_ERROR(CheckSize(request));
-    grpc::ClientContext context;
-    Apply(options, context);
-    Response response;
-    TD_RETURN_IF_ERROR(Convert((stub().*method)(&context, request, &response)));
-    return response;
-  }
-
-  template <typename Request, typename Response>
-  Future<Response> Start(void (Stub::async::*method)(grpc::ClientContext*, const Request*,
-                                                     Response*, std::function<void(grpc::Status)>),
-                         Request request, const CallOptions& options) {
-    struct Pending {
-      grpc::ClientContext context;
-      Request request;
-      Response response;
-      std::promise<absl::StatusOr<Response>> promise;
-    };
-    auto pending = std::make_unique<Pending>();
-    Future<Response> future = pending->promise.get_future();
-    if (absl::Status size = CheckSize(request); !size.ok()) {
-      pending->promise.set_value(std::move(size));
-      return future;
-    }
-    pending->request = std::move(request);
-    Apply(options, pending->context);
-    CountInFlight(1);
-    Pending* call = pending.release();
-    const auto done = [this, call](const grpc::Status& status) {
-      std::unique_ptr<Pending> owned(call);
-      if (status.ok()) {
-        owned->promise.set_value(std::move(owned->response));
-      } else {
-        owned->promise.set_value(Convert(status));
-      }
-      // The context holds the channel, which must not end on one of its own threads.
-      owned.reset();
-      CountInFlight(-1);
-    };
-    (stub().async()->*method)(&call->context, &call->request, &call->response, done);
-    return future;
-  }
-
- private:
-  void CountInFlight(int change) {
-    const std::lock_guard lock(mutex_);
-    in_flight_ += change;
-    if (in_flight_ == 0) idle_.notify_all();
-  }
-
-  const std::string address_;
-  std::unique_ptr<Stub> stub_;
-  std::mutex mutex_;
-  std::condition_variable idle_;
-  int in_flight_ = 0;
-};
 
 v1::Operand Stored(std::string name) {
   v1::Operand operand;
@@ -132,13 +54,14 @@ v1::Operand Inline(HostTensor tensor) {
   return operand;
 }
 
-Client::Client(const std::string& address) : connection_(std::make_unique<Connection>(address)) {}
-Client::~Client() = default;
-Client::Client(Client&&) noexcept = default;
-Client& Client::operator=(Client&&) noexcept = default;
+absl::Status StatusOf(const v1::JobResult& result) {
+  return {static_cast<absl::StatusCode>(result.code()), result.message()};
+}
+
+Client::Client(const std::string& address) : connection_(std::make_shared<Connection>(address)) {}
 
 absl::StatusOr<v1::ServerInfoResponse> Client::ServerInfo(const CallOptions& options) const {
-  return connection_->Call(&Stub::ServerInfo, v1::ServerInfoRequest(), options);
+  return Call<v1::ServerInfoResponse>(*connection_, v1::ServerInfoRequest(), options);
 }
 
 absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::string_view bytes,
@@ -146,7 +69,7 @@ absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::s
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   TD_RETURN_IF_ERROR(CheckByteCount(spec, bytes.size()));
   grpc::ClientContext context;
-  Apply(options, context);
+  ApplyTimeout(options, context);
   v1::PutResponse response;
   const auto writer = connection_->stub().Put(&context, &response);
   v1::PutRequest message;
@@ -172,7 +95,7 @@ absl::StatusOr<Client::Parts> Client::GetParts(const v1::GetRequest& request,
                                                const CallOptions& options) const {
   TD_RETURN_IF_ERROR(CheckUtf8(request.name()));
   grpc::ClientContext context;
-  Apply(options, context);
+  ApplyTimeout(options, context);
   const auto reader = connection_->stub().Get(&context, request);
   absl::StatusOr<TensorSpec> spec = absl::InternalError("the server sent no tensor");
   std::string bytes;
@@ -206,7 +129,7 @@ absl::StatusOr<std::vector<v1::TensorInfo>> Client::List(const std::string& pref
   TD_RETURN_IF_ERROR(CheckUtf8(prefix));
   v1::ListRequest request;
   request.set_prefix(prefix);
-  TD_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::List, request, options));
+  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::ListResponse>(*connection_, request, options));
   return std::vector(response.tensors().begin(), response.tensors().end());
 }
 
@@ -214,7 +137,7 @@ absl::StatusOr<TensorSpec> Client::Stat(const std::string& name, const CallOptio
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   v1::StatRequest request;
   request.set_name(name);
-  TD_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::Stat, request, options));
+  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::StatResponse>(*connection_, request, options));
   return SpecFromProto(response.info());
 }
 
@@ -222,57 +145,82 @@ absl::Status Client::Delete(const std::string& name, const CallOptions& options)
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   v1::DeleteRequest request;
   request.set_name(name);
-  return connection_->Call(&Stub::Delete, request, options).status();
+  return Call<v1::DeleteResponse>(*connection_, request, options).status();
 }
 
 absl::StatusOr<v1::DetectResponse> Client::Detect(const v1::DetectRequest& request,
                                                   const CallOptions& options) const {
-  return connection_->Call(&Stub::Detect, request, options);
+  AnchorFilter filter;
+  v1::DetectRequest fewer;
+  const bool filtered = options.filter_anchors && filter.Apply(request, fewer);
+  auto response = Call<v1::DetectResponse>(*connection_, filtered ? fewer : request, options);
+  if (response.ok()) filter.Restore(*response);
+  return response;
 }
 
 absl::StatusOr<v1::NmsResponse> Client::Nms(const v1::NmsRequest& request,
                                             const CallOptions& options) const {
-  return connection_->Call(&Stub::Nms, request, options);
+  return Call<v1::NmsResponse>(*connection_, request, options);
 }
 
 absl::StatusOr<v1::DecodeBoxesResponse> Client::DecodeBoxes(const v1::DecodeBoxesRequest& request,
                                                             const CallOptions& options) const {
-  return connection_->Call(&Stub::DecodeBoxes, request, options);
+  return Call<v1::DecodeBoxesResponse>(*connection_, request, options);
 }
 
 absl::StatusOr<v1::SortResponse> Client::Sort(const v1::SortRequest& request,
                                               const CallOptions& options) const {
-  return connection_->Call(&Stub::Sort, request, options);
+  return Call<v1::SortResponse>(*connection_, request, options);
 }
 
 absl::StatusOr<v1::RunResponse> Client::Run(const v1::RunRequest& request,
                                             const CallOptions& options) const {
-  return connection_->Call(&Stub::Run, request, options);
+  return Call<v1::RunResponse>(*connection_, request, options);
+}
+
+absl::StatusOr<v1::BatchResponse> Client::Batch(const v1::BatchRequest& request,
+                                                const CallOptions& options) const {
+  if (!options.filter_anchors) return Call<v1::BatchResponse>(*connection_, request, options);
+  std::vector<AnchorFilter> filters(request.jobs_size());
+  v1::BatchRequest fewer;
+  for (int i = 0; i < request.jobs_size(); ++i) {
+    v1::Job& job = *fewer.add_jobs();
+    if (!filters[i].Apply(request.jobs(i).detect(), *job.mutable_detect())) job = request.jobs(i);
+  }
+  TD_ASSIGN_OR_RETURN(auto response, Call<v1::BatchResponse>(*connection_, fewer, options));
+  for (int i = 0; i < response.results_size(); ++i) {
+    filters.at(i).Restore(*response.mutable_results(i));
+  }
+  return response;
 }
 
 Client::Future<v1::DetectResponse> Client::DetectAsync(v1::DetectRequest request,
                                                        const CallOptions& options) const {
-  return connection_->Start(&Stub::async::Detect, std::move(request), options);
+  AnchorFilter filter;
+  if (v1::DetectRequest fewer; options.filter_anchors && filter.Apply(request, fewer)) {
+    request = std::move(fewer);
+  }
+  return Start<v1::DetectResponse>(*connection_, std::move(request), options, std::move(filter));
 }
 
 Client::Future<v1::NmsResponse> Client::NmsAsync(v1::NmsRequest request,
                                                  const CallOptions& options) const {
-  return connection_->Start(&Stub::async::Nms, std::move(request), options);
+  return Start<v1::NmsResponse>(*connection_, std::move(request), options);
 }
 
 Client::Future<v1::DecodeBoxesResponse> Client::DecodeBoxesAsync(v1::DecodeBoxesRequest request,
                                                                  const CallOptions& options) const {
-  return connection_->Start(&Stub::async::DecodeBoxes, std::move(request), options);
+  return Start<v1::DecodeBoxesResponse>(*connection_, std::move(request), options);
 }
 
 Client::Future<v1::SortResponse> Client::SortAsync(v1::SortRequest request,
                                                    const CallOptions& options) const {
-  return connection_->Start(&Stub::async::Sort, std::move(request), options);
+  return Start<v1::SortResponse>(*connection_, std::move(request), options);
 }
 
 Client::Future<v1::RunResponse> Client::RunAsync(v1::RunRequest request,
                                                  const CallOptions& options) const {
-  return connection_->Start(&Stub::async::Run, std::move(request), options);
+  return Start<v1::RunResponse>(*connection_, std::move(request), options);
 }
 
 absl::Status Client::RegisterProgram(const std::string& name, v1::Program program,
@@ -281,13 +229,13 @@ absl::Status Client::RegisterProgram(const std::string& name, v1::Program progra
   v1::RegisterProgramRequest request;
   request.set_name(name);
   *request.mutable_program() = std::move(program);
-  return connection_->Call(&Stub::RegisterProgram, request, options).status();
+  return Call<v1::RegisterProgramResponse>(*connection_, request, options).status();
 }
 
 absl::StatusOr<std::vector<v1::ProgramInfo>> Client::ListPrograms(
     const CallOptions& options) const {
-  TD_ASSIGN_OR_RETURN(const auto response,
-                      connection_->Call(&Stub::ListPrograms, v1::ListProgramsRequest(), options));
+  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::ListProgramsResponse>(
+                                               *connection_, v1::ListProgramsRequest(), options));
   return std::vector(response.programs().begin(), response.programs().end());
 }
 
@@ -295,7 +243,25 @@ absl::Status Client::UnregisterProgram(const std::string& name, const CallOption
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   v1::UnregisterProgramRequest request;
   request.set_name(name);
-  return connection_->Call(&Stub::UnregisterProgram, request, options).status();
+  return Call<v1::UnregisterProgramResponse>(*connection_, request, options).status();
+}
+
+absl::Status Client::RegisterRegion(const v1::RegisterRegionRequest& request,
+                                    const CallOptions& options) const {
+  return Call<v1::RegisterRegionResponse>(*connection_, request, options).status();
+}
+
+absl::StatusOr<std::vector<v1::RegionInfo>> Client::ListRegions(const CallOptions& options) const {
+  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::ListRegionsResponse>(
+                                               *connection_, v1::ListRegionsRequest(), options));
+  return std::vector(response.regions().begin(), response.regions().end());
+}
+
+absl::Status Client::UnregisterRegion(const std::string& name, const CallOptions& options) const {
+  TD_RETURN_IF_ERROR(CheckUtf8(name));
+  v1::UnregisterRegionRequest request;
+  request.set_name(name);
+  return Call<v1::UnregisterRegionResponse>(*connection_, request, options).status();
 }
 
 }  // namespace tensord

@@ -21,6 +21,9 @@
 #include "tensord/v1/service.pb.h"
 
 namespace tensord {
+namespace internal {
+class Connection;
+}  // namespace internal
 
 inline constexpr const char* kDefaultAddress = "127.0.0.1:50051";
 
@@ -33,9 +36,16 @@ struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
   // For Put and Get: called on the calling thread after each chunk.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> progress;
+  // For Detect, also in a batch or on a stream: of an inline YOLO or SSD head, send only the
+  // anchors that can pass the score threshold. The results are the same.
+  bool filter_anchors = false;
 };
 
-// Thread-safe; the threads share one connection. An error has the server's code and message.
+// The status of one job of a batch or a stream.
+absl::Status StatusOf(const v1::JobResult& result);
+
+// Thread-safe. Copies share one connection, and the last of them waits for the asynchronous calls
+// in flight. An error has the server's code and message.
 class Client {
  public:
   template <typename Response>
@@ -43,10 +53,6 @@ class Client {
 
   // HOST:PORT or unix:PATH. It connects at the first call, and again whenever it needs to.
   explicit Client(const std::string& address = kDefaultAddress);
-  // Waits for the asynchronous calls in flight.
-  ~Client();
-  Client(Client&&) noexcept;
-  Client& operator=(Client&&) noexcept;
 
   absl::StatusOr<v1::ServerInfoResponse> ServerInfo(const CallOptions& options = {}) const;
 
@@ -82,8 +88,11 @@ class Client {
   // client/program.h helps to build the request.
   absl::StatusOr<v1::RunResponse> Run(const v1::RunRequest& request,
                                       const CallOptions& options = {}) const;
+  // Independent jobs in one call. Each result has its own status: see StatusOf().
+  absl::StatusOr<v1::BatchResponse> Batch(const v1::BatchRequest& request,
+                                          const CallOptions& options = {}) const;
 
-  // The same, without waiting. They use no thread of their own.
+  // These do not wait, and use no thread of their own.
   Future<v1::DetectResponse> DetectAsync(v1::DetectRequest request,
                                          const CallOptions& options = {}) const;
   Future<v1::NmsResponse> NmsAsync(v1::NmsRequest request, const CallOptions& options = {}) const;
@@ -98,9 +107,16 @@ class Client {
   absl::StatusOr<std::vector<v1::ProgramInfo>> ListPrograms(const CallOptions& options = {}) const;
   absl::Status UnregisterProgram(const std::string& name, const CallOptions& options = {}) const;
 
+  // client/shared_region.h does all of this for you.
+  absl::Status RegisterRegion(const v1::RegisterRegionRequest& request,
+                              const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<v1::RegionInfo>> ListRegions(const CallOptions& options = {}) const;
+  absl::Status UnregisterRegion(const std::string& name, const CallOptions& options = {}) const;
+
  private:
-  class Connection;
-  std::unique_ptr<Connection> connection_;
+  friend class Stream;
+
+  std::shared_ptr<internal::Connection> connection_;
 };
 
 }  // namespace tensord

@@ -34,6 +34,9 @@ absl::Status Invalid(const Parts&... parts) {
 // Puts "context: " before the message of an error.
 absl::Status InContext(const std::string& context, const absl::Status& status);
 
+// At most `bytes` of the text, without splitting a character.
+std::string_view Utf8Prefix(std::string_view text, size_t bytes);
+
 // Quotes untrusted text for a message: control characters are escaped and long text is cut.
 std::string Quoted(std::string_view text);
 

@@ -24,9 +24,17 @@ Message WithSpec(const TensorSpec& spec) {
 
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::TensorInfo& info) { return ReadSpec(info); }
 
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::SharedTensor& tensor) {
+  return ReadSpec(tensor);
+}
+
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor) {
+  return SpecFromProto(tensor, tensor.data().size());
+}
+
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor, size_t data_bytes) {
   TD_ASSIGN_OR_RETURN(TensorSpec spec, ReadSpec(tensor));
-  TD_RETURN_IF_ERROR(CheckByteCount(spec, tensor.data().size()));
+  TD_RETURN_IF_ERROR(CheckByteCount(spec, data_bytes));
   return spec;
 }
 
@@ -37,6 +45,18 @@ absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor) {
 
 bool IsUtf8(const std::string& text) {
   return google::protobuf::internal::IsStructurallyValidUTF8(text);
+}
+
+const google::protobuf::MethodDescriptor& MethodTaking(
+    const google::protobuf::Descriptor& request) {
+  const auto& service = *request.file()->pool()->FindServiceByName("tensord.v1.TensorService");
+  int index = 0;
+  while (service.method(index)->input_type() != &request) ++index;
+  return *service.method(index);
+}
+
+std::string PathOf(const google::protobuf::MethodDescriptor& method) {
+  return absl::StrCat("/", method.service()->full_name(), "/", method.name());
 }
 
 absl::Status CheckUtf8(const std::string& name) {

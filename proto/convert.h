@@ -13,9 +13,17 @@ inline constexpr int64_t kMaxInlineBytes = (int64_t{1} << 31) - (1 << 20);
 inline constexpr int64_t kChunkBytes = 1 << 20;
 
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::TensorInfo& info);
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::SharedTensor& tensor);
 // Also checks the length of the data.
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor);
+// For a tensor whose data, of this length, is elsewhere.
+absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor, size_t data_bytes);
 absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor);
+
+// The RPC of TensorService that takes this request, of which there is one.
+const google::protobuf::MethodDescriptor& MethodTaking(const google::protobuf::Descriptor& request);
+// "/tensord.v1.TensorService/Detect"
+std::string PathOf(const google::protobuf::MethodDescriptor& method);
 
 // A string field can hold nothing else.
 bool IsUtf8(const std::string& text);

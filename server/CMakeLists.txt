@@ -1,7 +1,8 @@
-tensord_library(device SOURCES device/cpu_lane.cc device/device.cc device/lane.cc
+tensord_library(device
+  SOURCES device/cpu_lane.cc device/device.cc device/lane.cc device/lane_pool.cc
   PUBLIC tensord::kernels)
 if(TENSORD_WITH_CUDA)
-  target_sources(tensord_device PRIVATE device/cuda_lane.cc device/replayer.cc)
+  target_sources(tensord_device PRIVATE device/cuda_lane.cc device/cuda_mapper.cc device/replayer.cc)
 endif()
 
 tensord_library(ops
@@ -27,17 +28,23 @@ target_compile_options(tensord_ops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-u
 
 tensord_library(runtime
   SOURCES
+    runtime/batcher.cc
     runtime/executor.cc
+    runtime/merge.cc
     runtime/program.cc
+    runtime/region.cc
+    runtime/region_table.cc
     runtime/registry.cc
+    runtime/shared_regions.cc
     runtime/store.cc
     runtime/stretch.cc
     runtime/transfer.cc
   PUBLIC tensord::ops)
 
-tensord_library(rpc SOURCES rpc/responses.cc rpc/server.cc rpc/service.cc
+tensord_library(rpc
+  SOURCES rpc/jobs.cc rpc/received.cc rpc/responses.cc rpc/server.cc rpc/service.cc
   PUBLIC tensord::runtime
-  PRIVATE tensord::service "${GRPC_REFLECTION_LIBRARY}")
+  PRIVATE PkgConfig::Grpc "${GRPC_REFLECTION_LIBRARY}")
 
 add_executable(tensord main.cc)
 target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11 spdlog::spdlog)

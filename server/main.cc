@@ -76,6 +76,14 @@ int Main(int argc, char** argv) {
       "Never replay programs as CUDA graphs");
   app.add_flag("--allow-unauthenticated", flags.server.allow_unauthenticated,
                "Allow listening beyond loopback");
+  app.add_flag("--allow-shared-memory", flags.server.allow_shared_memory,
+               "Let callers on this host share system and CUDA memory with the server");
+  app.add_option("--max-queue", flags.server.max_queue, "Requests that may wait; more are refused")
+      ->check(CLI::Range(0, 4096))
+      ->capture_default_str();
+  app.add_option("--max-batch", flags.server.max_batch,
+                 "Images of waiting requests that may share launches. Default: 32, or 1 on the CPU")
+      ->check(CLI::Range(1, 1024));
   CLI11_PARSE(app, argc, argv);
 
   spdlog::set_default_logger(spdlog::stderr_color_mt("tensord"));

@@ -22,10 +22,15 @@ tensord_test(kernels
     kernels/nms_test.cc
     kernels/portable_test.cc
   LIBRARIES tensord::test_support)
-tensord_test(runtime SOURCES runtime/executor_test.cc runtime/stretch_test.cc
+tensord_test(runtime
+  SOURCES
+    runtime/executor_test.cc
+    runtime/queue_test.cc
+    runtime/region_test.cc
+    runtime/stretch_test.cc
   LIBRARIES tensord::runtime)
-tensord_test(client SOURCES client/client_test.cc
-  LIBRARIES tensord::client tensord::rpc tensord::service)
+tensord_test(client SOURCES client/client_test.cc client/transport_test.cc
+  LIBRARIES tensord::client tensord::rpc tensord::service tensord::test_support)
 
 add_executable(guarded_server support/guarded_server.cc)
 target_link_libraries(guarded_server PRIVATE tensord::rpc)

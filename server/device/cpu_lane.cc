@@ -16,7 +16,7 @@ absl::Status CpuLane::Upload(void* destination, const void* source, int64_t byte
   return absl::OkStatus();
 }
 
-absl::Status CpuLane::Download(void* destination, const Runs& source) {
+absl::Status CpuLane::Transfer(void* destination, const Runs& source) {
   CopyRuns(destination, source);
   return absl::OkStatus();
 }
@@ -43,7 +43,7 @@ std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit) {
       memory_limit.value_or(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2));
   // More lanes than threads, so that long requests leave room for short ones.
   for (size_t i = 0; i < threads + 4; ++i) {
-    device->AddLane(std::make_unique<CpuLane>(device->budget()));
+    device->lanes().Add(std::make_unique<CpuLane>(device->budget()));
   }
   return device;
 }

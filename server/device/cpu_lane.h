@@ -15,7 +15,7 @@ class CpuLane : public Lane {
   kernels::StepReport& report() override { return report_; }
 
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override;
-  absl::Status Download(void* destination, const Runs& source) override;
+  absl::Status Transfer(void* destination, const Runs& source) override;
   absl::Status Wait() override { return absl::OkStatus(); }
 
  protected:

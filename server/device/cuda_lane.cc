@@ -18,6 +18,7 @@ constexpr size_t kBlasWorkspaceBytes = 32 << 20;  // What cuBLAS asks for on Hop
 // Pinned, and mapped into the device's address space.
 struct HostMemory {
   alignas(kernels::Context::kAlignment) char staging[1 << 20];
+  char upload_staging[4 << 20];
   kernels::StepReport report;
 };
 
@@ -53,6 +54,7 @@ class CudaLane final : public Lane {
   void* zeroed() override { return zeroed_; }
   kernels::StepReport& report() override { return host().report; }
   std::span<char> staging() override { return host().staging; }
+  std::span<char> upload_staging() override { return host().upload_staging; }
 
   void Begin(const Interrupt& interrupt) override {
     Lane::Begin(interrupt);
@@ -97,14 +99,13 @@ class CudaLane final : public Lane {
     return CudaStatus(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream()));
   }
 
-  absl::Status Download(void* destination, const Runs& source) override {
+  absl::Status Transfer(void* destination, const Runs& source) override {
     if (source.count == 1 || source.bytes == source.stride) {
       return CudaStatus(cudaMemcpyAsync(destination, source.first, source.bytes * source.count,
-                                        cudaMemcpyDeviceToHost, stream()));
+                                        cudaMemcpyDefault, stream()));
     }
     return CudaStatus(cudaMemcpy2DAsync(destination, source.bytes, source.first, source.stride,
-                                        source.bytes, source.count, cudaMemcpyDeviceToHost,
-                                        stream()));
+                                        source.bytes, source.count, cudaMemcpyDefault, stream()));
   }
 
   // Even on an idle stream, synchronising takes a twentieth of a small request's time.
@@ -210,12 +211,12 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&free, &total)));
 
   TD_ASSIGN_OR_RETURN(const Pool pool, MakePool(ordinal));
-  auto device =
-      std::make_unique<Device>(properties.name, options.memory_limit.value_or(free / 10 * 9));
+  auto device = std::make_unique<Device>(
+      properties.name, options.memory_limit.value_or(free / 10 * 9), MakeCudaMapper(ordinal));
   for (int i = 0; i < kLanes; ++i) {
     auto lane = std::make_unique<CudaLane>(device->budget(), ordinal, pool, options.graphs);
     TD_RETURN_IF_ERROR(lane->Open());
-    device->AddLane(std::move(lane));
+    device->lanes().Add(std::move(lane));
   }
   return device;
 }

@@ -1,43 +1,33 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 
-#include "tensord/server/device/lane.h"
+#include "tensord/server/device/lane_pool.h"
+#include "tensord/server/device/mapper.h"
 
 namespace tensord::server {
 
 // A CPU or a GPU: its memory budget and its lanes. Thread-safe.
 class Device {
  public:
-  struct LaneReturner {
-    Device* device;
-    void operator()(Lane* lane) const;
-  };
-  // Wait for the lane, or recover it, before this ends.
-  using Lease = std::unique_ptr<Lane, LaneReturner>;
-
-  Device(std::string name, int64_t memory_limit) : name_(std::move(name)), budget_(memory_limit) {}
-
-  // Only before the first lease.
-  void AddLane(std::unique_ptr<Lane> lane);
-
-  // Waits for a free lane. `interrupt` must outlive the lease.
-  absl::StatusOr<Lease> Acquire(const Interrupt& interrupt);
+  Device(std::string name, int64_t memory_limit, std::unique_ptr<Mapper> mapper = nullptr)
+      : name_(std::move(name)), budget_(memory_limit), mapper_(std::move(mapper)) {}
 
   // "cpu" or "cuda".
-  const char* backend() const;
+  const char* backend() const {
+    return lanes_.backend() == kernels::Backend::kCuda ? "cuda" : "cpu";
+  }
   const std::string& name() const { return name_; }
   Budget& budget() { return budget_; }
+  LanePool& lanes() { return lanes_; }
+  // Null on the CPU.
+  Mapper* mapper() const { return mapper_.get(); }
 
  private:
   const std::string name_;
   Budget budget_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
-  std::mutex mutex_;
-  std::condition_variable returned_;
-  std::vector<Lane*> idle_;  // The last one returned, with the warmest memory, goes out first.
+  const std::unique_ptr<Mapper> mapper_;
+  LanePool lanes_;
 };
 
 struct DeviceOptions {

@@ -27,6 +27,25 @@ void Lane::Free(void* data, int64_t bytes) {
   budget_.Release(bytes);
 }
 
+absl::Status Lane::Fill(void* destination, int64_t bytes, Reader read) {
+  char* const to = static_cast<char*>(destination);
+  const std::span<char> staging = upload_staging();
+  if (staging.empty()) return read(0, {to, to + bytes});
+  for (int64_t done = 0; done < bytes;) {
+    const int64_t length = std::min(bytes - done, std::ssize(staging) / 8);
+    if (length > std::ssize(staging) - staged_bytes_) {
+      TD_RETURN_IF_ERROR(FinishStep());
+      staged_bytes_ = 0;
+    }
+    const std::span<char> part = staging.subspan(staged_bytes_, length);
+    TD_RETURN_IF_ERROR(read(done, part));
+    TD_RETURN_IF_ERROR(Transfer(to + done, {part.data(), length}));
+    staged_bytes_ += kernels::RoundUp(length, kAlignment);
+    done += length;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Lane::CheckInterrupt() const {
   return interrupt_ != nullptr && *interrupt_ ? (*interrupt_)() : absl::OkStatus();
 }

@@ -42,8 +42,14 @@ class Lane : public kernels::Context, private kernels::Allocator {
 
   // `kernel` must stay alive until Wait().
   virtual absl::Status Launch(const Kernel& kernel) { return kernel(*this); }
-  // Queues a copy that packs `source` into host memory.
-  virtual absl::Status Download(void* destination, const Runs& source) = 0;
+  // Queues a copy that packs `source`. Each side is host or device memory, and must stay as it is
+  // until Wait().
+  virtual absl::Status Transfer(void* destination, const Runs& source) = 0;
+  // Fills `part`, which is host memory, with a source's bytes from `offset` on.
+  using Reader = absl::FunctionRef<absl::Status(int64_t offset, std::span<char> part)>;
+  // Uploads what `read` gives, with no copy on the host but the one that `read` makes. Each part
+  // is on its way while the next is read. `destination` must not be in use by queued work.
+  absl::Status Fill(void* destination, int64_t bytes, Reader read);
   virtual absl::Status Wait() = 0;
   // Waits, and undoes whatever work that stopped half-way has left in the lane.
   virtual void Recover() { Wait().IgnoreError(); }
@@ -63,9 +69,14 @@ class Lane : public kernels::Context, private kernels::Allocator {
 
   // Host memory that kernels can write, so that small results need no copy. It may be empty.
   virtual std::span<char> staging() { return {}; }
+  // Pinned memory for Fill(). Empty if the host can write to the device's memory.
+  virtual std::span<char> upload_staging() { return {}; }
 
-  // Called on the thread that leased the lane.
-  virtual void Begin(const Interrupt& interrupt) { interrupt_ = &interrupt; }
+  // Starts a request's use of the idle lane. Called on the thread that leased it.
+  virtual void Begin(const Interrupt& interrupt) {
+    interrupt_ = &interrupt;
+    staged_bytes_ = 0;
+  }
 
  protected:
   virtual absl::StatusOr<void*> AllocateRaw(int64_t bytes) = 0;
@@ -76,6 +87,7 @@ class Lane : public kernels::Context, private kernels::Allocator {
 
   Budget& budget_;
   const Interrupt* interrupt_ = nullptr;
+  int64_t staged_bytes_ = 0;  // Of upload_staging(), which queued copies may still read.
 };
 
 }  // namespace tensord::server

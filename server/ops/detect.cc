@@ -31,7 +31,8 @@ absl::StatusOr<kernels::DetectOptions> ReadOptions(const v1::DetectOp& op) {
 
 absl::StatusOr<kernels::DetectInputs> BindInputs(const v1::DetectOp& op, Binder& binder) {
   kernels::DetectInputs inputs;
-  TD_ASSIGN_OR_RETURN(inputs.predictions, binder.Input("predictions", op.predictions()));
+  TD_ASSIGN_OR_RETURN(inputs.predictions,
+                      binder.Input("predictions", op.predictions(), {.changing = true}));
   TD_ASSIGN_OR_RETURN(inputs.anchors, binder.OptionalInput("anchors", op.anchors()));
   TD_ASSIGN_OR_RETURN(inputs.boxes, binder.OptionalInput("boxes", op.boxes()));
   TD_ASSIGN_OR_RETURN(inputs.proposals, binder.OptionalInput("proposals", op.proposals()));

@@ -31,6 +31,8 @@ struct OutputSpec {
 struct Accepted {
   bool packed = false;
   DType number_as = DType::kF32;
+  // The kernel stays in bounds even if the data changes under it, so it needs no copy of its own.
+  bool changing = false;
 };
 
 inline constexpr Accepted kPackedToo = {.packed = true};

@@ -99,6 +99,7 @@ void AddResults(Outcome& outcome, v1::SortResponse& response) {
 
 void AddResults(Outcome& outcome, v1::RunResponse& response) {
   response.set_replayed_steps(outcome.replayed_steps);
+  for (const auto& [name, spec] : outcome.written) *response.add_written() = ToProto(name, spec);
   for (Fetched& fetched : outcome.fetched) {
     v1::NamedTensor& named = *response.add_fetched();
     named.set_name(fetched.name);

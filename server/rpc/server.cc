@@ -47,7 +47,12 @@ absl::Status CheckAddress(const ServerOptions& options) {
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(Device& device) : registry_(device), service_(device, store_, registry_) {}
+  GrpcServer(Device& device, const ServerOptions& options)
+      : service_(device, options.allow_shared_memory,
+                 options.max_batch.value_or(
+                     device.lanes().backend() == kernels::Backend::kCuda ? 32 : 1)) {
+    device.lanes().Limit({.requests = options.max_queue});
+  }
 
   ~GrpcServer() override {
     if (server_ == nullptr) return;
@@ -64,14 +69,15 @@ class GrpcServer final : public Server {
     builder.SetMaxReceiveMessageSize(-1);
     // Two servers on one port would each get some of the clients, and hold different tensors.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // Threads beyond this many end when they are idle, and the next burst has to start new ones.
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat("cannot listen on ", Quoted(address),
                                                  ": it is in use, or not an address of this host"));
     }
-    server_->GetHealthCheckService()->SetServingStatus(v1::TensorService::service_full_name(),
-                                                       true);
+    server_->GetHealthCheckService()->SetServingStatus("tensord.v1.TensorService", true);
     address_ = address.starts_with("unix:")
                    ? address
                    : absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
@@ -79,11 +85,9 @@ class GrpcServer final : public Server {
   }
 
   const std::string& address() const override { return address_; }
-  Registry& registry() { return registry_; }
+  Registry& registry() { return service_.registry(); }
 
  private:
-  Store store_;
-  Registry registry_;
   Service service_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
@@ -95,7 +99,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     Device& device, const ServerOptions& options,
     const std::map<std::string, v1::Program>& programs) {
   TD_RETURN_IF_ERROR(CheckAddress(options));
-  auto server = std::make_unique<GrpcServer>(device);
+  auto server = std::make_unique<GrpcServer>(device, options);
   for (const auto& [name, program] : programs) {
     TD_RETURN_IF_ERROR(InContext(absl::StrCat("the program ", Quoted(name)),
                                  server->registry().Register(name, program)));

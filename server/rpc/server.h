@@ -12,6 +12,12 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:50051";
   // Needed to listen beyond loopback, since anyone who can connect can use every tensor.
   bool allow_unauthenticated = false;
+  // Lets callers name this host's shared memory, which the server then reads and writes.
+  bool allow_shared_memory = false;
+  // Requests that may wait for a lane.
+  int max_queue = QueueLimits().requests;
+  // Images of different requests that may share launches. Default: 32 on a GPU, and 1 on the CPU.
+  std::optional<int> max_batch;
 };
 
 // A running gRPC server with its store, and the standard health and reflection services.

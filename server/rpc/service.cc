@@ -2,29 +2,40 @@
 
 #include <random>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_format.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/support/method_handler.h>
 
 #include "tensord/core/version.h"
-#include "tensord/proto/convert.h"
-#include "tensord/server/rpc/responses.h"
+#include "tensord/server/rpc/received.h"
 #include "tensord/server/runtime/transfer.h"
 
 namespace tensord::server {
 namespace {
 
+using google::protobuf::MessageLite;
+using grpc::ByteBuffer;
+using grpc::ServerContext;
+using grpc::internal::RpcMethod;
+
 grpc::Status ToGrpc(const absl::Status& status) {
-  // A message travels in a header, and gRPC's default limit on those is 8 KiB after escaping.
-  constexpr size_t kLongest = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kLongest))};
+  return {static_cast<grpc::StatusCode>(status.code()), MessageOf(status)};
 }
 
-Interrupt InterruptOf(const grpc::ServerContext& context) {
+absl::Status DeadlinePassed() { return absl::DeadlineExceededError("the deadline passed"); }
+
+Interrupt InterruptOf(const ServerContext& context) {
   return [&context] {
-    if (std::chrono::system_clock::now() >= context.deadline()) {
-      return absl::DeadlineExceededError("the deadline passed");
-    }
+    if (std::chrono::system_clock::now() >= context.deadline()) return DeadlinePassed();
     return context.IsCancelled() ? absl::CancelledError("the client cancelled") : absl::OkStatus();
+  };
+}
+
+Interrupt WithTimeout(const Interrupt& interrupt, std::chrono::nanoseconds timeout) {
+  if (timeout.count() == 0) return interrupt;
+  return [&interrupt, timeout, start = std::chrono::steady_clock::now()] {
+    return std::chrono::steady_clock::now() - start >= timeout ? DeadlinePassed() : interrupt();
   };
 }
 
@@ -33,39 +44,148 @@ std::string NewBootId() {
   return absl::StrFormat("%08x%08x", random(), random());
 }
 
-// The step of an RPC that has one op with several outputs.
-template <typename Request>
-Step StepOf(const Request& request) {
-  if (request.store_as().empty()) return {.op = &request.op(), .all = Destination{.fetch = true}};
-  return {.op = &request.op(), .all = Destination{.name = request.store_as() + ".", .store = true}};
-}
-
 }  // namespace
 
-Service::Service(Device& device, Store& store, Registry& registry)
-    : device_(device), store_(store), registry_(registry), boot_id_(NewBootId()) {}
-
-grpc::Status Service::ServerInfo(grpc::ServerContext* /*context*/,
-                                 const v1::ServerInfoRequest* /*request*/,
-                                 v1::ServerInfoResponse* response) {
-  response->set_version(kVersion);
-  response->set_backend(device_.backend());
-  response->set_device_name(device_.name());
-  response->set_memory_limit_bytes(device_.budget().limit());
-  response->set_memory_used_bytes(device_.budget().used());
-  response->set_tensor_count(store_.size());
-  response->set_boot_id(boot_id_);
-  return grpc::Status::OK;
+Service::Service(Device& device, bool allow_shared_memory, int64_t max_batch)
+    : device_(device),
+      registry_(device),
+      regions_(device.mapper(), allow_shared_memory),
+      jobs_(device, store_, registry_, regions_, max_batch),
+      boot_id_(NewBootId()) {
+  AddStoreMethods();
+  AddJobMethods();
+  AddProgramMethods();
+  AddRegionMethods();
 }
 
-grpc::Status Service::Put(grpc::ServerContext* context, grpc::ServerReader<v1::PutRequest>* reader,
-                          v1::PutResponse* response) {
-  return ToGrpc(InContext("put", Receive(InterruptOf(*context), *reader, *response)));
+void Service::Add(const google::protobuf::Descriptor& request, RpcMethod::RpcType type,
+                  grpc::internal::MethodHandler* handler) {
+  const std::string& path = paths_.emplace_back(PathOf(MethodTaking(request)));
+  AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), type, handler));
 }
 
-absl::Status Service::Receive(const Interrupt& interrupt,
-                              grpc::ServerReader<v1::PutRequest>& reader,
-                              v1::PutResponse& response) {
+template <typename Request, typename Response, typename Handle>
+void Service::AddUnary(Handle handle) {
+  const auto serve = [handle](Service* /*service*/, ServerContext* context,
+                              const ByteBuffer* received, ByteBuffer* sent) {
+    Request request;
+    Response response;
+    const absl::StatusOr<RegionRef> message = ParseLeavingData(*received, request);
+    if (!message.ok()) return ToGrpc(message.status());
+    const absl::Status status = handle(Caller{InterruptOf(*context), *message}, request, response);
+    if (!status.ok()) return ToGrpc(status);
+    bool owned = false;
+    return grpc::SerializationTraits<MessageLite>::Serialize(response, sent, &owned);
+  };
+  Add(*Request::descriptor(), RpcMethod::NORMAL_RPC,
+      new grpc::internal::RpcMethodHandler<Service, ByteBuffer, ByteBuffer>(serve, this));
+}
+
+template <typename Request, typename Response>
+void Service::AddJob() {
+  AddUnary<Request, Response>([this](const Caller& caller, const auto& request, auto& response) {
+    return jobs_.Run(caller, request, response);
+  });
+}
+
+void Service::AddStoreMethods() {
+  AddUnary<v1::ServerInfoRequest, v1::ServerInfoResponse>(
+      [this](const Caller& /*caller*/, const auto& /*request*/, auto& response) {
+        response.set_version(kVersion);
+        response.set_backend(device_.backend());
+        response.set_device_name(device_.name());
+        response.set_memory_limit_bytes(device_.budget().limit());
+        response.set_memory_used_bytes(device_.budget().used());
+        response.set_tensor_count(store_.size());
+        response.set_boot_id(boot_id_);
+        response.set_queued_requests(device_.lanes().queued());
+        return absl::OkStatus();
+      });
+  Add(*v1::PutRequest::descriptor(), RpcMethod::CLIENT_STREAMING,
+      new grpc::internal::ClientStreamingHandler<Service, v1::PutRequest, v1::PutResponse>(
+          [](Service* service, ServerContext* context, auto* reader, auto* response) {
+            return ToGrpc(
+                InContext("put", service->Put(InterruptOf(*context), *reader, *response)));
+          },
+          this));
+  Add(*v1::GetRequest::descriptor(), RpcMethod::SERVER_STREAMING,
+      new grpc::internal::ServerStreamingHandler<Service, v1::GetRequest, v1::GetResponse>(
+          [](Service* service, ServerContext* context, const auto* request, auto* writer) {
+            return ToGrpc(InContext("get", service->Get(InterruptOf(*context), *request, *writer)));
+          },
+          this));
+  AddUnary<v1::ListRequest, v1::ListResponse>(
+      [this](const Caller& /*caller*/, const auto& request, auto& response) {
+        for (const auto& [name, spec] : store_.List(request.prefix())) {
+          *response.add_tensors() = ToProto(name, spec);
+        }
+        return absl::OkStatus();
+      });
+  AddUnary<v1::StatRequest, v1::StatResponse>(
+      [this](const Caller& /*caller*/, const auto& request, auto& response) {
+        const absl::StatusOr<TensorRef> tensor = store_.Find(request.name());
+        if (tensor.ok()) *response.mutable_info() = ToProto(request.name(), (*tensor)->spec);
+        return tensor.status();
+      });
+  AddUnary<v1::DeleteRequest, v1::DeleteResponse>(
+      [this](const Caller& /*caller*/, const auto& request, auto& /*response*/) {
+        return store_.Remove(request.name());
+      });
+}
+
+void Service::AddJobMethods() {
+  AddJob<v1::DetectRequest, v1::DetectResponse>();
+  AddJob<v1::NmsRequest, v1::NmsResponse>();
+  AddJob<v1::DecodeBoxesRequest, v1::DecodeBoxesResponse>();
+  AddJob<v1::SortRequest, v1::SortResponse>();
+  AddJob<v1::RunRequest, v1::RunResponse>();
+  AddUnary<v1::BatchRequest, v1::BatchResponse>(
+      [this](const Caller& caller, const auto& request, auto& response) {
+        return jobs_.RunBatch(caller, request, response);
+      });
+  Add(*v1::StreamRequest::descriptor(), RpcMethod::BIDI_STREAMING,
+      new grpc::internal::BidiStreamingHandler<Service, ByteBuffer, v1::StreamResponse>(
+          [](Service* service, ServerContext* context, JobStream* stream) {
+            return ToGrpc(service->Stream(InterruptOf(*context), *stream));
+          },
+          this));
+}
+
+void Service::AddProgramMethods() {
+  AddUnary<v1::RegisterProgramRequest, v1::RegisterProgramResponse>(
+      [this](const Caller& caller, const auto& request, auto& /*response*/) {
+        return registry_.Register(request.name(), request.program(), caller.interrupt);
+      });
+  AddUnary<v1::ListProgramsRequest, v1::ListProgramsResponse>(
+      [this](const Caller& /*caller*/, const auto& /*request*/, auto& response) {
+        for (v1::ProgramInfo& info : registry_.List()) *response.add_programs() = std::move(info);
+        return absl::OkStatus();
+      });
+  AddUnary<v1::UnregisterProgramRequest, v1::UnregisterProgramResponse>(
+      [this](const Caller& /*caller*/, const auto& request, auto& /*response*/) {
+        return registry_.Unregister(request.name());
+      });
+}
+
+void Service::AddRegionMethods() {
+  AddUnary<v1::RegisterRegionRequest, v1::RegisterRegionResponse>(
+      [this](const Caller& /*caller*/, const auto& request, auto& /*response*/) {
+        return regions_.Register(request);
+      });
+  AddUnary<v1::ListRegionsRequest, v1::ListRegionsResponse>(
+      [this](const Caller& /*caller*/, const auto& /*request*/, auto& response) {
+        const auto listed = regions_.List();
+        if (listed.ok()) response.mutable_regions()->Add(listed->begin(), listed->end());
+        return listed.status();
+      });
+  AddUnary<v1::UnregisterRegionRequest, v1::UnregisterRegionResponse>(
+      [this](const Caller& /*caller*/, const auto& request, auto& /*response*/) {
+        return regions_.Unregister(request.name());
+      });
+}
+
+absl::Status Service::Put(const Interrupt& interrupt, grpc::ServerReader<v1::PutRequest>& reader,
+                          v1::PutResponse& response) {
   v1::PutRequest message;
   if (!reader.Read(&message) || !message.has_info()) {
     return Invalid("info: expected it in the first message, got none");
@@ -85,13 +205,8 @@ absl::Status Service::Receive(const Interrupt& interrupt,
   return absl::OkStatus();
 }
 
-grpc::Status Service::Get(grpc::ServerContext* context, const v1::GetRequest* request,
-                          grpc::ServerWriter<v1::GetResponse>* writer) {
-  return ToGrpc(InContext("get", Send(InterruptOf(*context), *request, *writer)));
-}
-
-absl::Status Service::Send(const Interrupt& interrupt, const v1::GetRequest& request,
-                           grpc::ServerWriter<v1::GetResponse>& writer) {
+absl::Status Service::Get(const Interrupt& interrupt, const v1::GetRequest& request,
+                          grpc::ServerWriter<v1::GetResponse>& writer) {
   TD_ASSIGN_OR_RETURN(const TensorRef tensor, store_.Find(request.name()));
   const int64_t size = tensor->spec.bytes();
   auto ranges = request.ranges();
@@ -118,88 +233,30 @@ absl::Status Service::Send(const Interrupt& interrupt, const v1::GetRequest& req
   return open ? absl::OkStatus() : absl::CancelledError("the client went away");
 }
 
-grpc::Status Service::List(grpc::ServerContext* /*context*/, const v1::ListRequest* request,
-                           v1::ListResponse* response) {
-  for (const auto& [name, spec] : store_.List(request->prefix())) {
-    *response->add_tensors() = ToProto(name, spec);
+absl::Status Service::Stream(const Interrupt& interrupt, JobStream& stream) {
+  const absl::Cleanup count_out = [this] { --streams_; };
+  if (++streams_ > kMaxStreams) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("at most ", kMaxStreams, " streams can be open"));
   }
-  return grpc::Status::OK;
-}
-
-grpc::Status Service::Stat(grpc::ServerContext* /*context*/, const v1::StatRequest* request,
-                           v1::StatResponse* response) {
-  const absl::StatusOr<TensorRef> tensor = store_.Find(request->name());
-  if (tensor.ok()) *response->mutable_info() = ToProto(request->name(), (*tensor)->spec);
-  return ToGrpc(tensor.status());
-}
-
-grpc::Status Service::Delete(grpc::ServerContext* /*context*/, const v1::DeleteRequest* request,
-                             v1::DeleteResponse* /*response*/) {
-  return ToGrpc(store_.Remove(request->name()));
-}
-
-template <typename Response>
-grpc::Status Service::RunSteps(grpc::ServerContext& context, std::span<const Step> steps,
-                               Response& response, const Scope& scope) {
-  absl::StatusOr<Outcome> outcome = Execute(device_, store_, steps, InterruptOf(context), scope);
-  if (!outcome.ok()) return ToGrpc(outcome.status());
-  AddResults(*outcome, response);
-  for (const auto& [name, spec] : outcome->stored) *response.add_stored() = ToProto(name, spec);
-  v1::Timings& timings = *response.mutable_timings();
-  timings.set_queue_ns(outcome->queue_time.count());
-  timings.set_copy_ns(outcome->copy_time.count());
-  timings.set_compute_ns(outcome->compute_time.count());
-  return grpc::Status::OK;
-}
-
-grpc::Status Service::Detect(grpc::ServerContext* context, const v1::DetectRequest* request,
-                             v1::DetectResponse* response) {
-  return RunSteps(*context, std::array{StepOf(*request)}, *response);
-}
-
-grpc::Status Service::Nms(grpc::ServerContext* context, const v1::NmsRequest* request,
-                          v1::NmsResponse* response) {
-  return RunSteps(*context, std::array{StepOf(*request)}, *response);
-}
-
-grpc::Status Service::DecodeBoxes(grpc::ServerContext* context,
-                                  const v1::DecodeBoxesRequest* request,
-                                  v1::DecodeBoxesResponse* response) {
-  const Destination boxes = request->store_as().empty()
-                                ? Destination{.name = "boxes", .fetch = true}
-                                : Destination{.name = request->store_as(), .store = true};
-  return RunSteps(*context, std::array{Step{&request->op(), {boxes}}}, *response);
-}
-
-grpc::Status Service::Sort(grpc::ServerContext* context, const v1::SortRequest* request,
-                           v1::SortResponse* response) {
-  return RunSteps(*context, std::array{StepOf(*request)}, *response);
-}
-
-grpc::Status Service::Run(grpc::ServerContext* context, const v1::RunRequest* request,
-                          v1::RunResponse* response) {
-  const absl::StatusOr<Call> call = registry_.Prepare(*request);
-  return call.ok() ? RunSteps(*context, call->steps, *response, call->scope)
-                   : ToGrpc(call.status());
-}
-
-grpc::Status Service::RegisterProgram(grpc::ServerContext* context,
-                                      const v1::RegisterProgramRequest* request,
-                                      v1::RegisterProgramResponse* /*response*/) {
-  return ToGrpc(registry_.Register(request->name(), request->program(), InterruptOf(*context)));
-}
-
-grpc::Status Service::ListPrograms(grpc::ServerContext* /*context*/,
-                                   const v1::ListProgramsRequest* /*request*/,
-                                   v1::ListProgramsResponse* response) {
-  for (v1::ProgramInfo& info : registry_.List()) *response->add_programs() = std::move(info);
-  return grpc::Status::OK;
-}
-
-grpc::Status Service::UnregisterProgram(grpc::ServerContext* /*context*/,
-                                        const v1::UnregisterProgramRequest* request,
-                                        v1::UnregisterProgramResponse* /*response*/) {
-  return ToGrpc(registry_.Unregister(request->name()));
+  for (ByteBuffer received; stream.Read(&received); received.Clear()) {
+    v1::StreamRequest request;
+    v1::StreamResponse response;
+    const absl::StatusOr<RegionRef> message = ParseLeavingData(received, request);
+    const std::chrono::nanoseconds timeout(request.timeout_ns());
+    response.set_id(request.id());
+    if (!message.ok()) {
+      SetError(message.status(), *response.mutable_result());
+    } else if (timeout.count() < 0) {
+      SetError(Invalid("timeout_ns: expected 0 or more, got ", timeout.count()),
+               *response.mutable_result());
+    } else {
+      jobs_.RunJob({WithTimeout(interrupt, timeout), *message}, request.job(),
+                   *response.mutable_result());
+    }
+    if (!stream.Write(response)) return absl::CancelledError("the client went away");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tensord::server

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "tensord/kernels/layout/layout.h"
-#include "tensord/proto/convert.h"
 #include "tensord/server/runtime/stretch.h"
 
 namespace tensord::server {
@@ -20,6 +19,35 @@ class Stopwatch {
  private:
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
+
+// Queues a copy of an input's data.
+absl::Status Load(Lane& lane, const Value& input, char* destination) {
+  for (const Value* part : input.parts) {
+    TD_RETURN_IF_ERROR(Load(lane, *part, destination));
+    destination += part->view.spec.bytes();
+  }
+  const int64_t bytes = input.view.spec.bytes();
+  if (!input.parts.empty() || bytes == 0) return absl::OkStatus();
+  if (input.shared != nullptr) return lane.Transfer(destination, {input.view.data, bytes});
+  if (input.inline_data != nullptr)
+    return lane.Upload(destination, input.inline_data->data(), bytes);
+  return input.source.region->Read(lane, input.source.offset, bytes, destination);
+}
+
+// Where kernels can read an input that is in a region, or null if they need a copy.
+char* InPlace(const Value& input) {
+  const auto& [region, offset, length] = input.source;
+  if (!input.may_change || region == nullptr || region->device_address() == nullptr) return nullptr;
+  char* data = region->device_address() + offset;
+  return reinterpret_cast<uintptr_t>(data) % Lane::kAlignment == 0 ? data : nullptr;
+}
+
+// A GPU goes on reading pinned pages that their owner has cut off.
+absl::Status CheckSourcesOf(const Value& input) {
+  for (const Value* part : input.parts) TD_RETURN_IF_ERROR(CheckSourcesOf(*part));
+  const auto& [region, offset, length] = input.source;
+  return region != nullptr ? region->CheckStillHas(offset + length) : absl::OkStatus();
+}
 
 // One program's time on a lane.
 class Run {
@@ -38,10 +66,13 @@ class Run {
 
   absl::Status UploadInputs() {
     for (Value& value : program_.values) {
-      if (value.inline_data == nullptr) continue;
+      if (value.is_output || value.shared != nullptr) continue;
+      value.view.data = InPlace(value);
+      if (value.view.data != nullptr) continue;
+      TD_RETURN_IF_ERROR(program_.InStep(value.first_step, lane_.CheckInterrupt()));
       TD_RETURN_IF_ERROR(program_.InStep(value.first_step, Allocate(value)));
       TD_RETURN_IF_ERROR(
-          lane_.Upload(value.view.data, value.inline_data->data(), value.view.spec.bytes()));
+          program_.InStep(value.first_step, Load(lane_, value, value.view.as<char>())));
     }
     return absl::OkStatus();
   }
@@ -62,6 +93,9 @@ class Run {
     }
     TD_RETURN_IF_ERROR(MoveStoredOutOfFixedMemory());
     TD_RETURN_IF_ERROR(lane_.Wait());
+    for (const Value& value : program_.values) {
+      TD_RETURN_IF_ERROR(program_.InStep(value.first_step, CheckSourcesOf(value)));
+    }
     for (int step = 0; step < count; ++step) {
       if (!faults[step].raised) continue;
       return program_.InStep(step, program_.steps[step].fault_message(faults[step].value));
@@ -69,8 +103,9 @@ class Run {
     return absl::OkStatus();
   }
 
-  // `fetched` must outlive the lane's work.
-  absl::Status Fetch(std::vector<Fetched>& fetched) {
+  // `outcome` must outlive the lane's work.
+  absl::Status Fetch(Outcome& outcome) {
+    std::vector<Fetched>& fetched = outcome.fetched;
     // Queued copies point into the elements, so they must not move.
     fetched.reserve(program_.values.size());
     int64_t total = 0;
@@ -84,10 +119,15 @@ class Run {
         TD_ASSIGN_OR_RETURN(spec, TensorSpec::Make(spec.dtype(), std::move(shape)));
         runs = {runs.first, spec.bytes() / spec.dim(0), spec.dim(0), runs.bytes / spec.dim(0)};
       }
-      if ((total += spec.bytes()) > kMaxInlineBytes) {
+      if (value.target.region != nullptr) {
+        outcome.written.push_back({value.destination.name, spec});
+        TD_RETURN_IF_ERROR(WriteToWindow(value, runs));
+        continue;
+      }
+      if ((total += spec.bytes()) > program_.response_room) {
         return absl::ResourceExhaustedError(
-            absl::StrCat("expected a response of at most ", BytesText(kMaxInlineBytes), ", got ",
-                         BytesText(total), " or more; store the result, then get it"));
+            absl::StrCat("expected a response of at most ", BytesText(program_.response_room),
+                         ", got ", BytesText(total), " or more; store the result, then get it"));
       }
       fetched.push_back({value.destination.name, {spec, std::string(spec.bytes(), '\0')}});
       TD_RETURN_IF_ERROR(Read(value, runs, fetched.back().tensor.bytes.data()));
@@ -190,7 +230,14 @@ class Run {
       return absl::OkStatus();
     }
     reading_ = true;
-    return lane_.Download(destination, runs);
+    return lane_.Transfer(destination, runs);
+  }
+
+  absl::Status WriteToWindow(const Value& value, const Runs& runs) {
+    if (runs.bytes == 0) return absl::OkStatus();
+    reading_ = true;
+    return InContext(absl::StrCat("the window ", Quoted(value.name)),
+                     value.target.region->Write(lane_, runs, value.target.offset));
   }
 
   absl::Status AwaitReads() {
@@ -217,14 +264,14 @@ class Run {
   bool reading_ = false;
 };
 
-absl::Status RunOnLane(Lane& lane, Program& program, Outcome& outcome) {
+absl::Status RunTimed(Lane& lane, Program& program, Outcome& outcome) {
   Stopwatch stopwatch;
   Run run(lane, program);
   TD_RETURN_IF_ERROR(run.UploadInputs());
   outcome.copy_time = stopwatch.Lap();
   TD_RETURN_IF_ERROR(run.Compute(outcome.replayed_steps));
   outcome.compute_time = stopwatch.Lap();
-  TD_RETURN_IF_ERROR(run.Fetch(outcome.fetched));
+  TD_RETURN_IF_ERROR(run.Fetch(outcome));
   outcome.copy_time += stopwatch.Lap();
   return absl::OkStatus();
 }
@@ -255,19 +302,50 @@ HostTensor* Outcome::Find(std::string_view name) {
 }
 
 absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const Step> steps,
-                                const Interrupt& interrupt, const Scope& scope) {
+                                const Interrupt& interrupt, const Scope& scope,
+                                const Links& links) {
   Program program;
-  TD_RETURN_IF_ERROR(PlanProgram(store, scope, steps, program));
-  Outcome outcome;
-  Stopwatch stopwatch;
-  TD_ASSIGN_OR_RETURN(Device::Lease lane, device.Acquire(interrupt));
-  outcome.queue_time = stopwatch.Lap();
-  if (absl::Status status = RunOnLane(*lane, program, outcome); !status.ok()) {
-    lane->Recover();  // The tensors must outlive the work that is already queued.
-    return status;
+  TD_RETURN_IF_ERROR(PlanProgram(store, scope, links, steps, program));
+  return Execute(device, store, program, interrupt, DemandOf(program));
+}
+
+Demand DemandOf(const Program& program) {
+  constexpr int64_t kLargeBytes = 16 << 20;
+  int64_t bytes = 0;
+  for (const Program::BoundStep& step : program.steps) {
+    // Suppression takes far longer than reading its boxes.
+    const int64_t weight = step.op.kind() == v1::Op::kNms ? 32 : 1;
+    for (const Value* value : step.operands) {
+      bytes += weight * std::min(value->view.spec.bytes(), kLargeBytes);
+    }
   }
+  return {.large = bytes >= kLargeBytes, .held_bytes = program.message_bytes};
+}
+
+absl::StatusOr<Outcome> Execute(Device& device, Store& store, Program& program,
+                                const Interrupt& interrupt, const Demand& demand) {
+  Stopwatch stopwatch;
+  TD_ASSIGN_OR_RETURN(Lease lane, device.lanes().Acquire(interrupt, demand));
+  const std::chrono::nanoseconds waited = stopwatch.Lap();
+  TD_ASSIGN_OR_RETURN(Outcome outcome, ExecuteOn(std::move(lane), store, program, interrupt));
+  outcome.queue_time = waited;
+  return outcome;
+}
+
+absl::StatusOr<Outcome> ExecuteOn(Lease lane, Store& store, Program& program,
+                                  const Interrupt& interrupt) {
+  TD_ASSIGN_OR_RETURN(Outcome outcome, RunOnLane(*lane, program));
   lane.reset();
   TD_RETURN_IF_ERROR(Publish(program, store, interrupt, outcome));
+  return outcome;
+}
+
+absl::StatusOr<Outcome> RunOnLane(Lane& lane, Program& program) {
+  Outcome outcome;
+  if (absl::Status status = RunTimed(lane, program, outcome); !status.ok()) {
+    lane.Recover();  // The tensors must outlive the work that is already queued.
+    return status;
+  }
   return outcome;
 }
 

@@ -17,8 +17,10 @@ struct Outcome {
   HostTensor* Find(std::string_view name);
 
   std::vector<Fetched> fetched;
+  std::vector<NamedSpec> written;  // To windows, and cut in the same way.
   std::vector<NamedSpec> stored;
   int replayed_steps = 0;
+  int batched_requests = 1;
   std::chrono::nanoseconds queue_time{};
   std::chrono::nanoseconds copy_time{};
   std::chrono::nanoseconds compute_time{};
@@ -27,6 +29,16 @@ struct Outcome {
 // Runs the steps on one lane, then publishes all their stored outputs at once. After a failure or
 // an interrupt nothing is published and no work is left on the device. Thread-safe.
 absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const Step> steps,
-                                const Interrupt& interrupt = {}, const Scope& scope = {});
+                                const Interrupt& interrupt = {}, const Scope& scope = {},
+                                const Links& links = {});
+
+// The same from later points on. A planned program runs once.
+Demand DemandOf(const Program& program);
+absl::StatusOr<Outcome> Execute(Device& device, Store& store, Program& program,
+                                const Interrupt& interrupt, const Demand& demand);
+absl::StatusOr<Outcome> ExecuteOn(Lease lane, Store& store, Program& program,
+                                  const Interrupt& interrupt);
+// Publishes nothing, and leaves the lane idle.
+absl::StatusOr<Outcome> RunOnLane(Lane& lane, Program& program);
 
 }  // namespace tensord::server

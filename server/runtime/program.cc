@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tensord/proto/convert.h"
 #include "tensord/server/ops/arguments.h"
+#include "tensord/server/runtime/region_table.h"
 
 namespace tensord::server {
 namespace {
@@ -26,11 +26,40 @@ absl::Status CheckDeclared(const v1::Input& declared, const TensorSpec& spec) {
   return Invalid("expected the shape ", ShapeText(shape), ", got ", ShapeText(spec.shape()));
 }
 
+absl::StatusOr<Window> FindWindow(const Links& links, const std::string& name, int64_t offset,
+                                  int64_t length, DType dtype) {
+  if (links.regions == nullptr) return Invalid("expected no region, got ", Quoted(name));
+  TD_ASSIGN_OR_RETURN(RegionRef region, links.regions->Find(name));
+  const int alignment = IsPacked(dtype) ? std::min(BlockBytes(dtype), 2) : BlockBytes(dtype);
+  if (offset % alignment != 0) {
+    return Invalid("offset: expected a multiple of ", alignment, " for ", DTypeName(dtype),
+                   ", got ", offset);
+  }
+  return Window::Make(std::move(region), offset, length);
+}
+
+absl::Status BindWindow(const Links& links, const std::string& name, const v1::Window& window,
+                        Program& program) {
+  bool found = false;
+  for (Value& value : program.values) {
+    if (!value.destination.fetch || value.name != name) continue;
+    found = true;
+    const TensorSpec& spec = value.view.spec;
+    TD_ASSIGN_OR_RETURN(value.target, FindWindow(links, window.region(), window.offset(),
+                                                 window.length(), spec.dtype()));
+    if (window.length() < spec.bytes()) {
+      return Invalid("length: expected ", spec.bytes(), " or more for ", spec.ToString(), ", got ",
+                     window.length());
+    }
+  }
+  return found ? absl::OkStatus() : Invalid("expected the name of a fetched output");
+}
+
 // Binds one step after another.
 class Planner final : public Binder {
  public:
-  Planner(const Store& store, const Scope& scope, Program& program)
-      : store_(store), scope_(scope), program_(program) {}
+  Planner(const Store& store, const Scope& scope, const Links& links, Program& program)
+      : store_(store), scope_(scope), links_(links), program_(program) {}
 
   absl::Status Plan(const Step& step, int index) {
     step_ = &step;
@@ -62,6 +91,8 @@ class Planner final : public Binder {
       return Invalid(name, ": expected a type that is not packed, got ", DTypeName(dtype),
                      "; dequantize it first");
     }
+    (*value)->may_change &= accepted.changing;
+    bound().inputs.push_back({name, *value});
     return Use(**value);
   }
 
@@ -173,6 +204,7 @@ class Planner final : public Binder {
   absl::StatusOr<Value*> BindGiven(const Given& given, Accepted accepted) {
     if (given.resident != nullptr) return BindResident(*given.resident);
     if (given.tensor != nullptr) return BindInline(*given.tensor);
+    if (!given.parts.empty()) return BindJoined(given.parts);
     if (given.declared == nullptr) return BindOutside(*given.operand, accepted);
     const auto dtype = static_cast<DType>(given.declared->dtype());
     if (given.declared->dtype() != v1::D_TYPE_UNSPECIFIED && !IsPacked(dtype)) {
@@ -186,6 +218,7 @@ class Planner final : public Binder {
   // An operand whose name, if it has one, is the store's.
   absl::StatusOr<Value*> BindOutside(const v1::Operand& operand, Accepted accepted) {
     if (operand.has_tensor()) return BindInline(operand.tensor());
+    if (operand.has_shared()) return BindShared(operand.shared());
     if (const std::optional<Scalar> number = NumberIn(operand)) {
       TD_ASSIGN_OR_RETURN(HostTensor tensor,
                           TensorOfNumbers("number", {&*number, 1}, accepted.number_as, {}));
@@ -199,9 +232,31 @@ class Planner final : public Binder {
   }
 
   absl::StatusOr<Value*> BindInline(const v1::Tensor& tensor) {
-    TD_ASSIGN_OR_RETURN(TensorSpec spec, SpecFromProto(tensor));
+    TD_ASSIGN_OR_RETURN(Window left, DataLeftIn(links_.message, tensor));
+    const bool was_left = left.region != nullptr;
+    TD_ASSIGN_OR_RETURN(TensorSpec spec,
+                        SpecFromProto(tensor, was_left ? left.length : tensor.data().size()));
     Value& value = Add(std::move(spec));
-    value.inline_data = &tensor.data();
+    value.source = std::move(left);
+    if (!was_left) value.inline_data = &tensor.data();
+    return &value;
+  }
+
+  absl::StatusOr<Value*> BindShared(const v1::SharedTensor& tensor) {
+    TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(tensor));
+    Value& value = Add(spec);
+    TD_ASSIGN_OR_RETURN(value.source, FindWindow(links_, tensor.region(), tensor.offset(),
+                                                 spec.bytes(), spec.dtype()));
+    return &value;
+  }
+
+  absl::StatusOr<Value*> BindJoined(std::span<const Value* const> parts) {
+    Shape shape = parts[0]->view.spec.shape();
+    for (const Value* part : parts.subspan(1)) shape[0] += part->view.spec.dim(0);
+    TD_ASSIGN_OR_RETURN(TensorSpec spec,
+                        TensorSpec::Make(parts[0]->view.spec.dtype(), std::move(shape)));
+    Value& value = Add(std::move(spec));
+    value.parts = parts;
     return &value;
   }
 
@@ -214,6 +269,7 @@ class Planner final : public Binder {
 
   const Store::Snapshot store_;
   const Scope& scope_;
+  const Links& links_;
   Program& program_;
   int operands_ = 0;
 
@@ -238,14 +294,22 @@ absl::Status CheckStepCount(size_t steps) {
   return Invalid("steps: expected from 1 to ", kernels::kMaxSteps, ", got ", steps);
 }
 
-absl::Status PlanProgram(const Store& store, const Scope& scope, std::span<const Step> steps,
-                         Program& program) {
+absl::Status PlanProgram(const Store& store, const Scope& scope, const Links& links,
+                         std::span<const Step> steps, Program& program) {
   TD_RETURN_IF_ERROR(CheckStepCount(steps.size()));
+  program.message_bytes = links.message != nullptr ? links.message->size() : 0;
   program.steps.reserve(steps.size());
-  for (const Step& step : steps) program.steps.push_back({step.op});
-  Planner planner(store, scope, program);
+  for (const auto& [op, outputs, all] : steps) {
+    program.steps.push_back({op, all && all->fetch && !all->store && all->name.empty()});
+  }
+  Planner planner(store, scope, links, program);
   for (size_t i = 0; i < steps.size(); ++i) {
     TD_RETURN_IF_ERROR(program.InStep(i, planner.Plan(steps[i], static_cast<int>(i))));
+  }
+  if (links.windows == nullptr) return absl::OkStatus();
+  for (const auto& [name, window] : *links.windows) {
+    const absl::Status status = BindWindow(links, name, window, program);
+    if (!status.ok()) return InContext(absl::StrCat("the window ", Quoted(name)), status);
   }
   return absl::OkStatus();
 }

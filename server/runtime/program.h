@@ -4,7 +4,9 @@
 #include <deque>
 #include <optional>
 
+#include "tensord/proto/convert.h"
 #include "tensord/server/ops/op.h"
+#include "tensord/server/runtime/region.h"
 #include "tensord/server/runtime/store.h"
 #include "tensord/v1/program.pb.h"
 
@@ -28,16 +30,27 @@ struct Step {
   std::optional<Destination> all;
 };
 
-// A program's input or constant. It has one of the first three.
+struct Value;
+class RegionTable;
+
+// A program's input or constant. It has one of the first four.
 struct Given {
   const v1::Operand* operand = nullptr;
   const v1::Tensor* tensor = nullptr;
   TensorRef resident;
+  std::vector<const Value*> parts;  // Inputs of other programs, to join along the first axis.
   const v1::Input* declared = nullptr;
 };
 
 // The names that come after those of earlier outputs, and before the store's.
 using Scope = std::map<std::string, Given>;
+
+// The memory that a request can name, beyond the server's own.
+struct Links {
+  const RegionTable* regions = nullptr;
+  RegionRef message;  // The request as it came, if it holds its tensors' data.
+  const google::protobuf::Map<std::string, v1::Window>* windows = nullptr;  // By output.
+};
 
 // A tensor that a program reads or writes.
 struct Value {
@@ -50,8 +63,12 @@ struct Value {
   bool is_output = false;
   std::shared_ptr<void> shared;              // The memory of a stored tensor,
   const std::string* inline_data = nullptr;  // or data from the request,
+  Window source;                             // or in a region,
+  std::span<const Value* const> parts;       // or in several other programs' inputs,
   Value* base = nullptr;                     // or the value that it is another shape of.
+  bool may_change = true;                    // Every step that reads it can bear that.
   Destination destination;
+  Window target;  // If it has a region, the value is fetched to there.
   OutputSpec::Kind kind = OutputSpec::kWhole;
   Value* counts = nullptr;  // Of its rows.
   bool counts_rows = false;
@@ -67,12 +84,19 @@ struct Value {
 };
 
 struct Program {
+  struct Input {
+    const char* name;
+    const Value* value;
+  };
+
   struct BoundStep {
     OpRef op;
+    bool fetches_all = false;  // Each output is fetched, under the op's name for it.
     Kernel kernel;
     FaultMessage fault_message;
     absl::InlinedVector<Value*, 12> operands;  // Inputs and outputs.
-    std::vector<kernels::Scalar> numbers;      // The inputs that are no tensors.
+    absl::InlinedVector<Input, 4> inputs;
+    std::vector<kernels::Scalar> numbers;  // The inputs that are no tensors.
   };
 
   // Puts the op's name, and its number if there are several, before the message of an error.
@@ -81,11 +105,13 @@ struct Program {
   std::deque<Value> values;  // Kernels point into it.
   std::vector<BoundStep> steps;
   std::vector<std::unique_ptr<std::string>> number_data;
+  int64_t message_bytes = 0;
+  int64_t response_room = kMaxInlineBytes;
 };
 
 absl::Status CheckStepCount(size_t steps);
 
-absl::Status PlanProgram(const Store& store, const Scope& scope, std::span<const Step> steps,
-                         Program& program);
+absl::Status PlanProgram(const Store& store, const Scope& scope, const Links& links,
+                         std::span<const Step> steps, Program& program);
 
 }  // namespace tensord::server

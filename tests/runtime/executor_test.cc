@@ -27,9 +27,9 @@ class ExecutorTest : public testing::Test {
   ExecutorTest() {
     auto lane = std::make_unique<LateLane>(device_.budget());
     lane_ = lane.get();
-    device_.AddLane(std::move(lane));
+    device_.lanes().Add(std::move(lane));
     // The stored tensors belong to another lane, whose frees do not wait for this one's work.
-    uploader_.AddLane(std::make_unique<LateLane>(uploader_.budget()));
+    uploader_.lanes().Add(std::make_unique<LateLane>(uploader_.budget()));
     EXPECT_TRUE(
         Put(uploader_, store_, "xywh", F32({3, 4}, {0, 0, 4, 4, 0, 0, 4, 3, 9, 9, 1, 1})).ok());
     *nms_.mutable_scores()->mutable_tensor() = ToProto(F32({3}, {0.5F, 0.75F, 0.25F}));
@@ -144,7 +144,7 @@ TEST_F(ExecutorTest, RunningOutOfMemoryIsRecoverable) {
 
 TEST_F(ExecutorTest, ARequestWaitingForALaneHonoursItsDeadline) {
   const server::Interrupt never;
-  const auto held = device_.Acquire(never);
+  const auto held = device_.lanes().Acquire(never);
   EXPECT_TRUE(Fails(RunBoth([] { return absl::DeadlineExceededError("late"); }),
                     StatusCode::kDeadlineExceeded, "late"));
 }

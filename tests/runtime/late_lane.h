@@ -3,6 +3,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <mutex>
 
 #include <gtest/gtest.h>
 
@@ -24,6 +25,9 @@ class LateLane final : public server::CpuLane {
 
   // Runs just before the next wait does its work.
   std::function<void()> before_wait;
+  std::vector<char> staging_for_uploads;
+
+  std::span<char> upload_staging() override { return staging_for_uploads; }
 
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
     return Queue([this, destination, copy = std::string(static_cast<const char*>(source), bytes)] {
@@ -31,8 +35,8 @@ class LateLane final : public server::CpuLane {
     });
   }
 
-  absl::Status Download(void* destination, const server::Runs& source) override {
-    return Queue([=, this] { return CpuLane::Download(destination, source); });
+  absl::Status Transfer(void* destination, const server::Runs& source) override {
+    return Queue([=, this] { return CpuLane::Transfer(destination, source); });
   }
 
   absl::Status Launch(const server::Kernel& kernel) override {
@@ -40,6 +44,7 @@ class LateLane final : public server::CpuLane {
   }
 
   absl::Status Wait() override {
+    const std::lock_guard lock(mutex_);
     if (draining_) return absl::OkStatus();
     if (before_wait) std::exchange(before_wait, nullptr)();
     draining_ = true;
@@ -57,6 +62,7 @@ class LateLane final : public server::CpuLane {
   }
 
   absl::Status Queue(std::function<absl::Status()> work) {
+    const std::lock_guard lock(mutex_);
     TD_RETURN_IF_ERROR(MaybeFail());
     if (draining_) return work();
     queue_.push_back(std::move(work));
@@ -64,6 +70,7 @@ class LateLane final : public server::CpuLane {
   }
 
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
+    const std::lock_guard lock(mutex_);
     TD_RETURN_IF_ERROR(MaybeFail());
     TD_ASSIGN_OR_RETURN(void* data, CpuLane::AllocateRaw(bytes));
     sizes_[data] = bytes;
@@ -72,6 +79,7 @@ class LateLane final : public server::CpuLane {
 
   // In order with this lane's own work, and no other's.
   void FreeRaw(void* data) override {
+    const std::lock_guard lock(mutex_);
     const auto release = [this, data] {
       std::memset(data, 0x7B, sizes_[data]);
       CpuLane::FreeRaw(data);
@@ -81,6 +89,7 @@ class LateLane final : public server::CpuLane {
     queue_.emplace_back(release);
   }
 
+  std::recursive_mutex mutex_;  // A request frees its memory after it has returned the lane.
   std::deque<std::function<absl::Status()>> queue_;
   std::map<void*, int64_t> sizes_;
   bool draining_ = false;

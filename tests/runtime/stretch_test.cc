@@ -34,7 +34,7 @@ class StretchTest : public testing::Test {
   StretchTest() {
     auto lane = std::make_unique<ReplayingLane>(device_.budget());
     lane_ = lane.get();
-    device_.AddLane(std::move(lane));
+    device_.lanes().Add(std::move(lane));
   }
 
   server::Outcome Run(const std::string& steps, const HostTensor& x, double shift = 1) {

@@ -20,13 +20,14 @@ class GuardedLane final : public server::Lane {
   absl::StatusOr<cublasContext*> Blas() override { return inner_.Blas(); }
   void* zeroed() override { return inner_.zeroed(); }
   kernels::StepReport& report() override { return inner_.report(); }
+  std::span<char> upload_staging() override { return inner_.upload_staging(); }
   absl::Status Wait() override { return inner_.Wait(); }
   void Recover() override { inner_.Recover(); }
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
     return inner_.Upload(destination, source, bytes);
   }
-  absl::Status Download(void* destination, const server::Runs& source) override {
-    return inner_.Download(destination, source);
+  absl::Status Transfer(void* destination, const server::Runs& source) override {
+    return inner_.Transfer(destination, source);
   }
 
  private:
@@ -46,7 +47,7 @@ class GuardedLane final : public server::Lane {
     const std::lock_guard lock(mutex_);
     const kernels::Buffer buffer = std::move(buffers_.extract(data).mapped());
     std::string guards(2 * kAlignment, '\0');
-    absl::Status status = inner_.Download(
+    absl::Status status = inner_.Transfer(
         guards.data(), {buffer.get(), kAlignment, 2, buffer.get_deleter().bytes - kAlignment});
     status.Update(inner_.Wait());
     if (guards.find_first_not_of(kPoison) != std::string::npos) {

@@ -14,9 +14,9 @@ namespace {
 absl::Status Serve(const std::string& address, const std::string& choice) {
   TD_ASSIGN_OR_RETURN(const auto real, server::OpenDevice(choice));
   const server::Interrupt never;
-  TD_ASSIGN_OR_RETURN(const auto inner, real->Acquire(never));
+  TD_ASSIGN_OR_RETURN(const auto inner, real->lanes().Acquire(never));
   server::Device device("guarded", real->budget().limit());
-  device.AddLane(std::make_unique<GuardedLane>(device.budget(), *inner));
+  device.lanes().Add(std::make_unique<GuardedLane>(device.budget(), *inner));
   TD_ASSIGN_OR_RETURN(const auto server, server::Server::Start(device, {address}));
   std::signal(SIGTERM, [](int /*signal*/) { _exit(0); });
   std::cerr << "[info] listening on " << server->address() << "\n";

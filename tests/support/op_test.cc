@@ -26,9 +26,9 @@ void OpTest::SetUp() {
   }
   ASSERT_OK(real);
   static const server::Interrupt kNever;
-  inner_lane_ = (*real)->Acquire(kNever).value();
+  inner_lane_ = (*real)->lanes().Acquire(kNever).value();
   device_ = std::make_unique<Device>("guarded", (*real)->budget().limit());
-  device_->AddLane(std::make_unique<GuardedLane>(device_->budget(), *inner_lane_));
+  device_->lanes().Add(std::make_unique<GuardedLane>(device_->budget(), *inner_lane_));
 }
 
 void OpTest::TearDown() {

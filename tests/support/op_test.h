@@ -24,7 +24,7 @@ class OpTest : public testing::TestWithParam<const char*> {
   bool on_gpu() const { return std::string(GetParam()) == "cuda"; }
 
  private:
-  server::Device::Lease inner_lane_{nullptr, {}};
+  server::Lease inner_lane_{nullptr, {}};
   std::unique_ptr<server::Device> device_;
 };
 

@@ -1,0 +1,145 @@
+"""Times YOLOv8 predict through gRPC on loopback, beside a Python service, and under overload."""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import heads
+import numpy as np
+import overload
+from services import Run, Service, serving
+from timing import Row, print_table
+
+COLUMNS = ["Request", "p50, 1 caller", "p99, 1 caller", "Frames/s, 8 callers", "Answers"]
+PEER = "Python and torchvision, inline"
+# Each is a curve of the plot too.
+TRANSPORTS = {
+    "Inline": "--transport inline",
+    "Inline, filtered anchors": "--transport inline --filter-anchors",
+    "System shared memory": "--transport shm",
+    "CUDA IPC": "--transport cuda-ipc",
+    "Stored": "--transport stored",
+    "Stored, on a stream": "--transport stored --stream",
+}
+BATCHED = {
+    "Stored, B=32": "--transport stored --batch 32",
+    "CUDA IPC, B=32": "--transport cuda-ipc --batch 32",
+}
+SHARES_OF_CAPACITY = [0.1, 0.3, 0.5, 0.7, 0.8, 0.9]
+REPEATS = 3
+
+Request = tuple[Service, Sequence[object]]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run wire", description=__doc__)
+    add = parser.add_argument
+    parts = ["transports", "curves", "overload"]
+    add("--parts", nargs="+", choices=parts, default=parts)
+    add("--device", default="auto", help="as for tensord")
+    add("--yolov8", type=Path, metavar="HEAD.npy", help="default: generated")
+    add("--seconds", type=float, default=1, help="of each run; an overload lasts 20 times as long")
+    add("--build", type=Path, default=Path(__file__).parents[1] / "build")
+    add("--curves", type=Path, default=Path("build/curves.json"), help="for `bench/run plot`")
+    return parser.parse_args()
+
+
+def transport_row(name: str, request: Request, seconds: float) -> Row:
+    server, work = request
+    alone, loaded = (
+        [server.bench(seconds, *work, "--concurrency", callers) for _ in range(REPEATS)]
+        for callers in (1, 8)
+    )
+    figures = [
+        statistics.median(run["p50_us"] for run in alone),
+        statistics.median(run["p99_us"] for run in alone),
+        statistics.median(run["requests_per_second"] * run["batch"] for run in loaded),
+    ]
+    agrees = not any(run["errors"] for run in alone + loaded)
+    return Row([name, *(f"{x:,.0f}" for x in figures), "agree" if agrees else "FAIL"], agrees)
+
+
+def curve(request: Request, seconds: float) -> list[Run]:
+    """Fixed arrival rates, up to what a closed loop reaches."""
+    server, work = request
+    callers = ["--concurrency", 16]
+    capacity = server.bench(seconds, *work, *callers)["requests_per_second"]
+    return [
+        server.bench(2 * seconds, *work, *callers, "--rate", capacity * share)
+        for share in SHARES_OF_CAPACITY
+    ]
+
+
+def same_detections(ours: Service, peer: Service, detect: Sequence[object]) -> bool:
+    found = [
+        [
+            [detection["anchor"], detection["class"], detection["score"], *detection["box"]]
+            for detection in server.ask(*detect)["images"][0]["detections"]
+        ]
+        for server in (ours, peer)
+    ]
+    return len(found[0]) == len(found[1]) and np.allclose(found[0], found[1], rtol=0, atol=0.01)
+
+
+def compare(options: argparse.Namespace, tensord: list[object], detect: list[object]) -> bool:
+    binaries = options.build / "bin"
+    with serving(binaries, *tensord, "--allow-shared-memory") as ours:
+        status = ours.ask("status")
+        hardware = f"{status['backend']} back end, {status['device']}, {os.cpu_count()} cores"
+        print(f"Microseconds on the {hardware}")
+        script = Path(__file__).with_name("peer_service.py")
+        descriptors = options.build / "proto" / "generated" / "descriptors.pb"
+        python = [sys.executable, script, descriptors, "--device", status["backend"]]
+        with serving(binaries, *python) as peer:
+            if not same_detections(ours, peer, detect):
+                raise SystemExit("the Python service's detections differ from tensord's")
+            requests: dict[str, Request] = {
+                "Ping": (ours, ["ping"]),
+                "Ping, on a stream": (ours, ["ping", "--stream"]),
+                PEER: (peer, detect),
+            }
+            for name, flags in (TRANSPORTS | BATCHED).items():
+                if status["backend"] == "cuda" or "cuda-ipc" not in flags:
+                    requests[name] = (ours, [*detect, *flags.split()])
+            agrees = "transports" not in options.parts or print_table(
+                COLUMNS, (transport_row(*named, options.seconds) for named in requests.items())
+            )
+            if "curves" in options.parts:
+                plotted = [name for name in requests if name == PEER or name in TRANSPORTS]
+                curves = {name: curve(requests[name], options.seconds) for name in plotted}
+                options.curves.write_text(json.dumps({"hardware": hardware, "curves": curves}))
+                agrees &= not any(run["errors"] for runs in curves.values() for run in runs)
+            return agrees
+
+
+def overload_rows(
+    options: argparse.Namespace, tensord: list[object], detect: list[object]
+) -> Iterator[Row]:
+    val = ["--multi-label", "--score-threshold", 0.001, "--transport", "stored", "--batch", 4]
+    for title, flags in (("Val, stored, B=4", val), ("Predict, inline", [])):
+        with serving(options.build / "bin", *tensord, "--max-queue", overload.MAX_QUEUE) as server:
+            yield from overload.rows(server, title, [*detect, *flags], 20 * options.seconds)
+
+
+def main() -> int:
+    options = parse_arguments()
+    tensord = [options.build / "bin" / "tensord", "--listen", "127.0.0.1:0"]
+    tensord += ["--device", options.device]
+    with tempfile.TemporaryDirectory() as folder:
+        head = Path(folder) / "head.npy"
+        values = np.load(options.yolov8) if options.yolov8 else heads.generated_yolo(0)
+        np.save(head, values.astype(np.float32))
+        detect = ["detect", head, "--head", "yolov8"]
+        agrees = options.parts == ["overload"] or compare(options, tensord, detect)
+        if "overload" in options.parts:
+            agrees &= print_table(overload.COLUMNS, overload_rows(options, tensord, detect))
+    return 0 if agrees else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

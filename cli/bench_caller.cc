@@ -1,0 +1,97 @@
+#include "tensord/cli/bench_caller.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensord/client/stream.h"
+#include "tensord/core/element.h"
+#include "tensord/proto/convert.h"
+
+namespace tensord::cli {
+namespace {
+
+// Sums and matrix products are the same only to rounding.
+bool Agree(const v1::NamedTensor& one, const v1::NamedTensor& other) {
+  const v1::Tensor& a = one.tensor();
+  const v1::Tensor& b = other.tensor();
+  if (a.dtype() != b.dtype() || !std::ranges::equal(a.shape(), b.shape())) return false;
+  if (a.data() == b.data()) return true;
+  const absl::StatusOr<TensorSpec> spec = SpecFromProto(a);
+  if (!spec.ok() || !IsFloat(spec->dtype()) || a.data().size() != b.data().size()) return false;
+  double largest = 0;
+  double difference = 0;
+  for (int64_t i = 0; i < spec->elements(); ++i) {
+    const double x = NumberAt(a.data().data(), spec->dtype(), i);
+    const double y = NumberAt(b.data().data(), spec->dtype(), i);
+    if (std::isnan(x) != std::isnan(y)) return false;
+    if (std::isfinite(x)) largest = std::max(largest, std::abs(x));
+    difference = std::fmax(difference, std::abs(x - y));
+  }
+  return difference <= largest * (BlockBytes(spec->dtype()) == 2 ? 1e-2 : 1e-5);
+}
+
+bool Agree(const v1::JobResult& a, const v1::JobResult& b) {
+  const auto same = [](const auto& x, const auto& y) {
+    return x.SerializeAsString() == y.SerializeAsString();
+  };
+  return std::ranges::equal(a.detect().images(), b.detect().images(), same) &&
+         std::ranges::equal(a.nms().images(), b.nms().images(), same) &&
+         std::ranges::equal(a.run().fetched(), b.run().fetched(),
+                            [](const auto& x, const auto& y) { return Agree(x, y); });
+}
+
+Answer Check(const absl::StatusOr<v1::JobResult>& result, const v1::JobResult* expected) {
+  Answer answer = {result.ok() ? StatusOf(*result) : result.status(),
+                   std::chrono::steady_clock::now()};
+  if (!answer.status.ok()) return answer;
+  answer.timings = result->has_detect() ? result->detect().timings()
+                   : result->has_nms()  ? result->nms().timings()
+                                        : result->run().timings();
+  if (expected != nullptr && !Agree(*expected, *result)) {
+    answer.status = absl::DataLossError(
+        "an answer differs from the first; if it is meant to, run with --no-verify");
+  }
+  return answer;
+}
+
+absl::StatusOr<v1::JobResult> CallOn(Stream& stream,
+                                     const std::shared_ptr<const v1::StreamRequest>& request) {
+  if (absl::Status sent = stream.Send(request); !sent.ok() && !absl::IsAborted(sent)) return sent;
+  TD_ASSIGN_OR_RETURN(v1::StreamResponse response, stream.Receive());
+  if (request->has_job()) return std::move(*response.mutable_result());
+  return v1::JobResult();  // The refusal of an empty job is the stream's ping.
+}
+
+}  // namespace
+
+absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
+                                       const CallOptions& options) {
+  v1::JobResult result;
+  if (job.has_detect()) {
+    TD_ASSIGN_OR_RETURN(*result.mutable_detect(), client.Detect(job.detect(), options));
+  } else if (job.has_nms()) {
+    TD_ASSIGN_OR_RETURN(*result.mutable_nms(), client.Nms(job.nms(), options));
+  } else if (job.has_run()) {
+    TD_ASSIGN_OR_RETURN(*result.mutable_run(), client.Run(job.run(), options));
+  } else {
+    TD_RETURN_IF_ERROR(client.ServerInfo(options).status());
+  }
+  return result;
+}
+
+Caller NewCaller(const std::string& address, const Workload& workload) {
+  const Client client(address);
+  if (!workload.stream) {
+    return [client, workload] {
+      return Check(CallOnce(client, workload.request->job(), workload.options),
+                   workload.expected.get());
+    };
+  }
+  auto stream = std::make_shared<Stream>(
+      client, CallOptions{.filter_anchors = workload.options.filter_anchors});
+  return [stream = std::move(stream), workload] {
+    return Check(CallOn(*stream, workload.request), workload.expected.get());
+  };
+}
+
+}  // namespace tensord::cli

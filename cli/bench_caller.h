@@ -1,0 +1,22 @@
+// The callers of a benchmark, which check each answer.
+#pragma once
+
+#include "tensord/cli/load.h"
+
+namespace tensord::cli {
+
+// Through the job's own RPC.
+absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
+                                       const CallOptions& options);
+
+struct Workload {
+  std::shared_ptr<const v1::StreamRequest> request;  // Without a job, it is a ping.
+  std::shared_ptr<const v1::JobResult> expected;     // If null, any answer will do.
+  bool stream = false;
+  CallOptions options;
+};
+
+// An answer that differs from the expected one fails with DATA_LOSS.
+Caller NewCaller(const std::string& address, const Workload& workload);
+
+}  // namespace tensord::cli

@@ -1,0 +1,235 @@
+#include "tensord/client/anchor_filter.h"
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include <google/protobuf/util/field_mask_util.h>
+
+#include "tensord/core/element.h"
+#include "tensord/proto/convert.h"
+
+namespace tensord::internal {
+namespace {
+
+using Indices = std::vector<int32_t>;
+
+// Where a head has the values of which one must reach the threshold.
+struct Layout {
+  bool planes = false;  // [B, values, A], or else [B, A, values].
+  int64_t anchors = 0;
+  int64_t values = 0;
+  int64_t first_score = 4;
+  int64_t scores = 0;
+};
+
+// yolo-seg's, if the request tells.
+std::optional<int64_t> MaskCoefficients(const v1::DetectOp& op) {
+  if (!op.has_protos()) return 32;
+  const v1::Operand& protos = op.protos();
+  const auto& shape = protos.has_shared() ? protos.shared().shape() : protos.tensor().shape();
+  return shape.size() == 4 && shape[1] > 0 ? std::optional(shape[1]) : std::nullopt;
+}
+
+// Below 1 for a head that is not filtered, or that does not have this many values an anchor.
+int64_t ClassesOf(const v1::DetectOp& op, int64_t values) {
+  switch (op.head()) {
+    case v1::HEAD_YOLOV8:
+    case v1::HEAD_SSD:
+      return values - 4;
+    case v1::HEAD_YOLOV5:
+    case v1::HEAD_YOLO_OBB:
+      return values - 5;
+    case v1::HEAD_YOLO_SEG:
+      return values - 4 - std::min(MaskCoefficients(op).value_or(values), values);
+    case v1::HEAD_YOLO_POSE: {
+      const int64_t classes = op.has_num_classes() ? op.num_classes() : 1;
+      const int64_t extras = values - 4 - classes;
+      return extras >= 3 && extras % 3 == 0 ? classes : 0;
+    }
+    default:
+      return 0;
+  }
+}
+
+// None also for a shape that the server may refuse, so that its message has the caller's own.
+std::optional<Layout> LayoutOf(const v1::DetectOp& op, const TensorSpec& spec) {
+  if (spec.rank() != 3 || spec.elements() == 0 || !ComputesInF32(spec.dtype())) return std::nullopt;
+  Layout layout = {.planes = op.head() != v1::HEAD_YOLOV5 && op.head() != v1::HEAD_SSD};
+  layout.anchors = spec.dim(layout.planes ? 2 : 1);
+  layout.values = spec.dim(layout.planes ? 1 : 2);
+  layout.scores = ClassesOf(op, layout.values);
+  // With more classes than this, and fewer anchors, a head looks transposed to the server.
+  constexpr int64_t kPlausibleClasses = 2000;
+  const bool classes_fit =
+      op.has_num_classes() ? layout.scores == op.num_classes() : layout.scores <= kPlausibleClasses;
+  if (layout.scores < 1 || !classes_fit || layout.anchors > INT_MAX) return std::nullopt;
+  if (op.head() == v1::HEAD_YOLOV5) layout.scores = 1;  // The objectness must pass by itself.
+  if (op.head() != v1::HEAD_SSD) return layout;
+  const absl::StatusOr<TensorSpec> priors = SpecFromProto(op.anchors().tensor());
+  if (!priors.ok() || priors->shape() != Shape{layout.anchors, 4} || IsPacked(priors->dtype())) {
+    return std::nullopt;
+  }
+  ++layout.first_score;  // Past the background.
+  --layout.scores;
+  return layout;
+}
+
+// 0 if there is none.
+float LowestThreshold(const v1::DetectOp& op) {
+  if (!op.class_thresholds().empty()) return std::ranges::min(op.class_thresholds());
+  if (op.has_score_threshold()) return op.score_threshold().value();
+  return op.head() == v1::HEAD_SSD ? 0.5F : 0.25F;
+}
+
+// Compares floats of any width with a positive one by their bits. A NaN passes, to be counted.
+template <typename Bits>
+struct Reaches {
+  Bits operator()(Bits score) const {
+    return (score >= least) | ((score & std::numeric_limits<Bits>::max()) > infinity);
+  }
+
+  Bits least;
+  Bits infinity;
+};
+
+Reaches<int16_t> ForHalves(float (*widen)(uint16_t), int16_t infinity, float threshold) {
+  int16_t least = 0;
+  for (int bit = 1 << 14; bit > 0; bit >>= 1) {
+    if (least + bit <= infinity && widen(least + bit - 1) < threshold) {
+      least = static_cast<int16_t>(least + bit);
+    }
+  }
+  return {least, infinity};
+}
+
+// `images` lie one after another, and an anchor passes if it does in any of them.
+template <typename Bits>
+Indices Passing(const char* data, int64_t images, const Layout& layout, Reaches<Bits> reaches) {
+  const auto [planes, anchors, values, first_score, scores] = layout;
+  std::vector<Bits> passes(anchors);
+  for (int64_t image = 0; image < images; ++image) {
+    const Bits* head = reinterpret_cast<const Bits*>(data) + image * anchors * values;
+    for (int64_t score = 0; planes && score < scores; ++score) {
+      const Bits* plane = head + (first_score + score) * anchors;
+      for (int64_t anchor = 0; anchor < anchors; ++anchor) passes[anchor] |= reaches(plane[anchor]);
+    }
+    for (int64_t anchor = 0; !planes && anchor < anchors; ++anchor) {
+      const Bits* row = head + anchor * values + first_score;
+      Bits any = 0;
+      for (int64_t score = 0; score < scores; ++score) any |= reaches(row[score]);
+      passes[anchor] |= any;
+    }
+  }
+  Indices passing;
+  for (int32_t anchor = 0; anchor < anchors; ++anchor) {
+    if (passes[anchor] != 0) passing.push_back(anchor);
+  }
+  return passing;
+}
+
+Indices Passing(const char* data, DType dtype, int64_t images, const Layout& layout, float least) {
+  if (dtype == DType::kF32) {
+    return Passing(data, images, layout,
+                   Reaches<int32_t>{std::bit_cast<int32_t>(least), 0x7F800000});
+  }
+  return Passing(data, images, layout,
+                 dtype == DType::kF16 ? ForHalves(F16ToFloat, 0x7C00, least)
+                                      : ForHalves(BF16ToFloat, 0x7F80, least));
+}
+
+// The images of a batch need the same number, so anchors that cannot pass make it up.
+void PadTo(size_t count, Indices& anchors) {
+  const size_t passing = anchors.size();
+  size_t next = 0;
+  for (int32_t anchor = 0; anchors.size() < count; ++anchor) {
+    if (next < passing && anchors[next] == anchor) {
+      ++next;
+    } else {
+      anchors.push_back(anchor);
+    }
+  }
+}
+
+// Picks along `axis`, with a list for each index of the first axis, or one list if that is `axis`.
+v1::Tensor Gather(const v1::Tensor& whole, int axis, std::span<const Indices> lists) {
+  v1::Tensor part;
+  part.set_dtype(whole.dtype());
+  *part.mutable_shape() = whole.shape();
+  part.set_shape(axis, std::ssize(lists[0]));
+  int64_t unit = BlockBytes(static_cast<DType>(whole.dtype()));
+  for (int inner = axis + 1; inner < whole.shape_size(); ++inner) unit *= whole.shape(inner);
+  const int64_t line_bytes = unit * whole.shape(axis);
+  const int64_t lines = std::ssize(whole.data()) / line_bytes;
+  part.mutable_data()->resize(lines * part.shape(axis) * unit);
+  char* to = part.mutable_data()->data();
+  for (int64_t line = 0; line < lines; ++line) {
+    for (const int32_t index : lists[line / (lines / std::ssize(lists))]) {
+      std::memcpy(to, whole.data().data() + line * line_bytes + index * unit, unit);
+      to += unit;
+    }
+  }
+  return part;
+}
+
+void CopyAllButPredictions(const v1::DetectOp& op, v1::DetectOp& copy) {
+  using google::protobuf::util::FieldMaskUtil;
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  v1::DetectOp::GetReflection()->ListFields(op, &fields);
+  google::protobuf::FieldMask mask;
+  for (const auto* field : fields) {
+    if (field->number() != v1::DetectOp::kPredictionsFieldNumber) mask.add_paths(field->name());
+  }
+  FieldMaskUtil::MergeMessageTo(op, mask, {}, &copy);
+}
+
+}  // namespace
+
+bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fewer) {
+  const v1::DetectOp& op = request.op();
+  const v1::Tensor& head = op.predictions().tensor();
+  const absl::StatusOr<TensorSpec> spec = SpecFromProto(head);
+  const float least = LowestThreshold(op);
+  if (!spec.ok() || !request.store_as().empty() || !(least > 0)) return false;
+  const std::optional<Layout> layout = LayoutOf(op, *spec);
+  if (!layout) return false;
+
+  // The images of an SSD head share one list of anchors.
+  const bool shared = op.head() == v1::HEAD_SSD;
+  const int64_t images = spec->dim(0);
+  std::vector<Indices> lists;
+  size_t most = 1;
+  for (int64_t image = 0; image < (shared ? 1 : images); ++image) {
+    lists.push_back(Passing(head.data().data() + spec->bytes() / images * image, spec->dtype(),
+                            shared ? images : 1, *layout, least));
+    most = std::max(most, lists.back().size());
+  }
+  // Past half, picking them costs more than sending all.
+  if (static_cast<int64_t>(most) > layout->anchors / 2) return false;
+  for (Indices& list : lists) PadTo(most, list);
+
+  v1::DetectOp& sent = *fewer.mutable_op();
+  CopyAllButPredictions(op, sent);
+  *sent.mutable_predictions()->mutable_tensor() = Gather(head, layout->planes ? 2 : 1, lists);
+  if (shared) *sent.mutable_anchors()->mutable_tensor() = Gather(op.anchors().tensor(), 0, lists);
+  sent_ = std::move(lists);
+  return true;
+}
+
+void AnchorFilter::Restore(v1::DetectResponse& response) const {
+  for (int image = 0; !sent_.empty() && image < response.images_size(); ++image) {
+    v1::Detections& found = *response.mutable_images(image);
+    for (int i = 0; i < found.anchors_size(); ++i) {
+      const Indices& sent = sent_[(found.tiles().empty() ? image : found.tiles(i)) % sent_.size()];
+      found.set_anchors(i, sent.at(found.anchors(i)));
+    }
+  }
+}
+
+void AnchorFilter::Restore(v1::JobResult& result) const {
+  if (result.has_detect()) Restore(*result.mutable_detect());
+}
+
+}  // namespace tensord::internal

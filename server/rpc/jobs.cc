@@ -1,0 +1,130 @@
+#include "tensord/server/rpc/jobs.h"
+
+#include "tensord/server/rpc/responses.h"
+
+namespace tensord::server {
+namespace {
+
+// The step of an RPC that has one op with several outputs.
+template <typename Request>
+Step StepOf(const Request& request) {
+  if (request.store_as().empty()) return {.op = &request.op(), .all = Destination{.fetch = true}};
+  return {.op = &request.op(), .all = Destination{.name = request.store_as() + ".", .store = true}};
+}
+
+Step StepOf(const v1::DecodeBoxesRequest& request) {
+  if (request.store_as().empty()) return {&request.op(), {{.name = "boxes", .fetch = true}}};
+  return {&request.op(), {{.name = request.store_as(), .store = true}}};
+}
+
+template <typename Response>
+absl::Status Answer(absl::StatusOr<Outcome> outcome, Response& response) {
+  TD_RETURN_IF_ERROR(outcome.status());
+  AddResults(*outcome, response);
+  for (const auto& [name, spec] : outcome->stored) *response.add_stored() = ToProto(name, spec);
+  v1::Timings& timings = *response.mutable_timings();
+  timings.set_queue_ns(outcome->queue_time.count());
+  timings.set_copy_ns(outcome->copy_time.count());
+  timings.set_compute_ns(outcome->compute_time.count());
+  timings.set_batched_requests(outcome->batched_requests);
+  return absl::OkStatus();
+}
+
+// Calls `work` with the job's request and the response of that kind. An error takes its place.
+template <typename Work>
+void Visit(const v1::Job& job, v1::JobResult& result, const Work& work) {
+  const absl::Status status = [&] {
+    switch (job.kind_case()) {
+      case v1::Job::kDetect:
+        return work(job.detect(), *result.mutable_detect());
+      case v1::Job::kNms:
+        return work(job.nms(), *result.mutable_nms());
+      case v1::Job::kDecodeBoxes:
+        return work(job.decode_boxes(), *result.mutable_decode_boxes());
+      case v1::Job::kSort:
+        return work(job.sort(), *result.mutable_sort());
+      case v1::Job::kRun:
+        return work(job.run(), *result.mutable_run());
+      case v1::Job::KIND_NOT_SET:
+        break;
+    }
+    return Invalid("job: expected a kind that this server knows, got none");
+  }();
+  if (!status.ok()) SetError(status, result);
+}
+
+}  // namespace
+
+std::string MessageOf(const absl::Status& status) {
+  // gRPC's default limit on headers is 8 KiB after escaping.
+  constexpr size_t kLongest = 2000;
+  return std::string(Utf8Prefix({status.message().data(), status.message().size()}, kLongest));
+}
+
+void SetError(const absl::Status& status, v1::JobResult& result) {
+  result.clear_kind();
+  result.set_code(static_cast<int32_t>(status.code()));
+  result.set_message(MessageOf(status));
+}
+
+struct JobRunner::Planned {
+  Call call;
+  Program program;
+};
+
+template <typename Request>
+absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Planned& planned) const {
+  Links links = {&regions_, caller.message};
+  if constexpr (std::is_same_v<Request, v1::RunRequest>) {
+    TD_ASSIGN_OR_RETURN(planned.call, registry_.Prepare(request));
+    links.windows = &request.windows();
+  } else {
+    planned.call.steps.push_back(StepOf(request));
+  }
+  return PlanProgram(store_, planned.call.scope, links, planned.call.steps, planned.program);
+}
+
+template <typename Request, typename Response>
+absl::Status JobRunner::Run(const Caller& caller, const Request& request, Response& response) {
+  Planned planned;
+  TD_RETURN_IF_ERROR(Plan(caller, request, planned));
+  return Answer(batcher_.Run(planned.program, caller.interrupt), response);
+}
+
+template absl::Status JobRunner::Run(const Caller&, const v1::DetectRequest&, v1::DetectResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::NmsRequest&, v1::NmsResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::DecodeBoxesRequest&,
+                                     v1::DecodeBoxesResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::SortRequest&, v1::SortResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::RunRequest&, v1::RunResponse&);
+
+void JobRunner::RunJob(const Caller& caller, const v1::Job& job, v1::JobResult& result) {
+  Visit(job, result,
+        [&](const auto& request, auto& response) { return Run(caller, request, response); });
+}
+
+absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& request,
+                                 v1::BatchResponse& response) {
+  if (request.jobs_size() > kMaxJobs) {
+    return Invalid("jobs: expected at most ", kMaxJobs, ", got ", request.jobs_size());
+  }
+  std::vector<Planned> planned(request.jobs_size());
+  std::vector<Program*> programs;
+  for (int i = 0; i < request.jobs_size(); ++i) {
+    v1::JobResult& result = *response.add_results();
+    Visit(request.jobs(i), result,
+          [&](const auto& held, auto& /*answer*/) { return Plan(caller, held, planned[i]); });
+    if (result.code() == 0) programs.push_back(&planned[i].program);
+  }
+  auto outcomes = batcher_.RunAll(programs, caller.interrupt, kMaxBatchResponseBytes);
+  auto outcome = outcomes.begin();
+  for (int i = 0; i < request.jobs_size(); ++i) {
+    if (response.results(i).code() != 0) continue;
+    Visit(request.jobs(i), *response.mutable_results(i), [&](const auto& /*held*/, auto& answer) {
+      return Answer(std::move(*outcome++), answer);
+    });
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,127 @@
+#include "tensord/server/rpc/received.h"
+
+#include <climits>
+#include <cstring>
+
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include "tensord/v1/service.pb.h"
+
+namespace tensord::server {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
+using Wire = google::protobuf::internal::WireFormatLite;
+
+constexpr int kLeastToLeave = 64 << 10;
+
+class MessageRegion final : public Region {
+ public:
+  MessageRegion(std::vector<grpc::Slice> slices, int64_t size)
+      : Region(v1::REGION_KIND_SYSTEM, size), slices_(std::move(slices)) {
+    int64_t end = 0;
+    for (const grpc::Slice& slice : slices_) ends_.push_back(end += std::ssize(slice));
+  }
+
+  absl::Status Read(Lane& lane, int64_t offset, int64_t bytes, void* destination) const override {
+    return lane.Fill(destination, bytes, [&](int64_t done, std::span<char> part) {
+      CopyOut(offset + done, part);
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status Write(Lane& /*lane*/, const Runs& /*source*/, int64_t /*offset*/) const override {
+    return absl::InternalError("a request cannot be written to");
+  }
+
+ private:
+  void CopyOut(int64_t offset, std::span<char> part) const {
+    for (auto i = std::ranges::upper_bound(ends_, offset) - ends_.begin(); !part.empty(); ++i) {
+      const int64_t left = ends_[i] - offset;
+      const int64_t length = std::min(left, std::ssize(part));
+      std::memcpy(part.data(), slices_[i].end() - left, length);
+      part = part.subspan(length);
+      offset += length;
+    }
+  }
+
+  const std::vector<grpc::Slice> slices_;
+  std::vector<int64_t> ends_;
+};
+
+// Appends the fields up to the input's limit, with a note in place of an operand's large data.
+// The depth is bounded because no message of the protocol holds its own type.
+bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand,
+                std::string& copy) {
+  google::protobuf::io::StringOutputStream sink(&copy);
+  CodedOutputStream output(&sink);
+  while (input.BytesUntilLimit() > 0) {
+    const uint32_t tag = input.ReadTag();
+    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
+      if (!Wire::SkipField(&input, tag, &output)) return false;
+      continue;
+    }
+    int length = 0;
+    if (!input.ReadVarintSizeAsInt(&length) || length > input.BytesUntilLimit()) return false;
+    const int number = Wire::GetTagFieldNumber(tag);
+    const FieldDescriptor* large =
+        length < kLeastToLeave ? nullptr : type.FindFieldByNumber(number);
+    std::string value;
+    if (large != nullptr && large->message_type() != nullptr) {
+      const CodedInputStream::Limit outer = input.PushLimit(length);
+      if (!CopyFields(input, *large->message_type(), &type == v1::Operand::descriptor(), value)) {
+        return false;
+      }
+      input.PopLimit(outer);
+    } else if (large != nullptr && in_operand && &type == v1::Tensor::descriptor() &&
+               number == v1::Tensor::kDataFieldNumber) {
+      const auto offset = static_cast<uint64_t>(input.CurrentPosition());
+      Wire::WriteFixed64(kLeftInMessageField, offset << 32 | length, &output);
+      if (!input.Skip(length)) return false;
+    } else if (!input.ReadString(&value, length)) {
+      return false;
+    }
+    output.WriteTag(tag);
+    output.WriteVarint32(value.size());
+    output.WriteString(value);
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
+                                           google::protobuf::Message& request) {
+  const auto size = static_cast<int64_t>(bytes.Length());
+  if (size >= INT_MAX) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("expected a request of under 2 GiB, got ", BytesText(size)));
+  }
+  const auto malformed = [&] {
+    return Invalid("expected a ", request.GetTypeName(), ", got ", size, " bytes that are not one");
+  };
+  // The reader takes a pointer that is not const, and only reads.
+  grpc::ProtoBufferReader reader(const_cast<grpc::ByteBuffer*>(&bytes));
+  if (!reader.status().ok()) return malformed();
+  // A registered program outlives its request.
+  if (size < kLeastToLeave || request.GetDescriptor() == v1::RegisterProgramRequest::descriptor()) {
+    if (!request.ParseFromZeroCopyStream(&reader)) return malformed();
+    return nullptr;
+  }
+  CodedInputStream input(&reader);
+  input.PushLimit(static_cast<int>(size));
+  std::string rest;
+  std::vector<grpc::Slice> slices;
+  if (!CopyFields(input, *request.GetDescriptor(), false, rest) || !request.ParseFromString(rest) ||
+      !bytes.Dump(&slices).ok()) {
+    return malformed();
+  }
+  return std::make_shared<MessageRegion>(std::move(slices), size);
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,32 @@
+#include "tensord/server/runtime/region.h"
+
+namespace tensord::server {
+
+absl::Status CheckRange(int64_t offset, int64_t length, int64_t size) {
+  if (offset >= 0 && length >= 0 && offset <= size && length <= size - offset) {
+    return absl::OkStatus();
+  }
+  return Invalid("expected a range within ", size, " bytes, got ", length, " bytes at ", offset);
+}
+
+absl::StatusOr<Window> Window::Make(RegionRef region, int64_t offset, int64_t length) {
+  TD_RETURN_IF_ERROR(CheckRange(offset, length, region->size()));
+  return Window{std::move(region), offset, length};
+}
+
+absl::StatusOr<Window> DataLeftIn(const RegionRef& message, const v1::Tensor& tensor) {
+  if (message == nullptr || !tensor.data().empty()) return Window{};
+  const auto& fields = v1::Tensor::GetReflection()->GetUnknownFields(tensor);
+  for (int i = fields.field_count() - 1; i >= 0; --i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.number() != kLeftInMessageField ||
+        field.type() != google::protobuf::UnknownField::TYPE_FIXED64) {
+      continue;
+    }
+    return Window::Make(message, static_cast<uint32_t>(field.fixed64() >> 32),
+                        static_cast<uint32_t>(field.fixed64()));
+  }
+  return Window{};
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "tensord/core/descriptor.h"
+#include "tensord/server/device/mapper.h"
+#include "tensord/server/runtime/region.h"
+
+namespace tensord::server {
+
+// Binds names to the regions that callers share. Thread-safe.
+class RegionTable {
+ public:
+  static constexpr size_t kMaxRegions = 256;
+
+  // `mapper` is null on the CPU. Unless `allowed`, every method fails with UNIMPLEMENTED.
+  RegionTable(Mapper* mapper, bool allowed);
+
+  absl::Status Register(const v1::RegisterRegionRequest& request);
+  // An unknown name is no error, since its owner's lock may have gone first.
+  absl::Status Unregister(const std::string& name);
+  absl::StatusOr<std::vector<v1::RegionInfo>> List() const;
+  absl::StatusOr<RegionRef> Find(const std::string& name) const;
+
+  // Unregisters the regions whose owners' locks are gone. It also happens every second.
+  void ForgetOrphans();
+
+ private:
+  struct Entry {
+    RegionRef region;
+    FileDescriptor owner;
+  };
+
+  absl::Status CheckAllowed() const;
+  absl::Status CheckRoom(const v1::RegisterRegionRequest& request) const;
+
+  Mapper* const mapper_;
+  const bool allowed_;
+  std::mutex registering_;  // Pinning is slow, and must not hold up Find().
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+  std::jthread sweeper_;
+};
+
+}  // namespace tensord::server
