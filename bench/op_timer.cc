@@ -19,7 +19,7 @@
 #include <nlohmann/json.hpp>
 #include <tbb/global_control.h>
 
-#include "tensord/core/heap.h"
+#include "tensord/core/process.h"
 #include "tensord/formats/npy.h"
 #include "tensord/server/runtime/executor.h"
 #include "tensord/server/runtime/registry.h"
@@ -109,7 +109,7 @@ class Job {
 };
 
 absl::Status Serve(const std::string& choice, int threads) {
-  KeepFreedHeapMemory();
+  TuneProcess();
   const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, threads);
   TD_ASSIGN_OR_RETURN(const auto device, OpenDevice(choice));
   std::unique_ptr<Device> plain;

@@ -7,7 +7,7 @@
 #include <absl/time/time.h>
 
 #include "tensord/cli/command.h"
-#include "tensord/core/heap.h"
+#include "tensord/core/process.h"
 #include "tensord/core/version.h"
 
 namespace tensord::cli {
@@ -54,7 +54,7 @@ std::vector<std::string> Arguments(int argc, char** argv) {
 }
 
 int Main(int argc, char** argv) {
-  KeepFreedHeapMemory();
+  TuneProcess();
   CLI::App app("The command line of tensord.", "tensorctl");
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(1)->fallthrough();

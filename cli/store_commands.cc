@@ -31,6 +31,7 @@ class Status final : public Command {
                         {"memory_used_bytes", info.memory_used_bytes()},
                         {"memory_limit_bytes", info.memory_limit_bytes()},
                         {"tensors", info.tensor_count()},
+                        {"queued_requests", info.queued_requests()},
                         {"boot_id", info.boot_id()}}
                 << "\n";
       return absl::OkStatus();

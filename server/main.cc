@@ -8,7 +8,7 @@
 #include <tbb/global_control.h>
 #include <tbb/info.h>
 
-#include "tensord/core/heap.h"
+#include "tensord/core/process.h"
 #include "tensord/core/version.h"
 #include "tensord/formats/program_file.h"
 #include "tensord/server/rpc/server.h"
@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Server>> StartServer(Device& device, const Flags&
 
 absl::Status Serve(const Flags& flags) {
   CatchStopSignals();
-  KeepFreedHeapMemory();
+  TuneProcess();
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, flags.threads);
   TD_ASSIGN_OR_RETURN(const auto device, OpenDevice(flags.device, flags.device_options));
   TD_ASSIGN_OR_RETURN(const auto server, StartServer(*device, flags));

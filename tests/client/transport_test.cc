@@ -256,8 +256,8 @@ TEST_F(TransportTest, FilteringAnchorsChangesNoResult) {
       "score_threshold {value: 0.95} max_candidates {value: 9} max_detections {value: 4}",
       "score_threshold {value: 0.96} suppression: SUPPRESSION_SOFT_GAUSSIAN",
       "score_threshold {value: 1e30}",
-      "score_threshold {value: 0.97} image_size {width: 64 height: 64} tile_offsets {tensor {"
-      "  dtype: D_TYPE_U8 shape: [3, 2] data: '\\0\\0 \\0\\0 '}}"};
+      R"(score_threshold {value: 0.97} image_size {width: 64 height: 64}
+         tile_offsets {tensor {dtype: D_TYPE_U8 shape: [3, 2] data: '\0\0 \0\0 '}})"};
   uint32_t seed = 0;
   for (const v1::Head head : {v1::HEAD_YOLOV8, v1::HEAD_YOLOV5, v1::HEAD_SSD, v1::HEAD_YOLO_POSE,
                               v1::HEAD_YOLO_SEG, v1::HEAD_YOLO_OBB}) {
