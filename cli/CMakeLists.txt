@@ -23,3 +23,4 @@ add_executable(tensorctl
 target_link_libraries(tensorctl PRIVATE tensord::client tensord::formats CLI11::CLI11
   nlohmann_json::nlohmann_json absl::time PkgConfig::Stb)
 tensord_embed(tensorctl tensord_font "${TENSORD_LABEL_FONT}")
+tensord_unify(tensorctl)

@@ -11,3 +11,4 @@ tensord_library(client
     stream.cc
   PUBLIC tensord::proto
   PRIVATE tensord::service absl::base ${CMAKE_DL_LIBS})
+tensord_unify(tensord_client)

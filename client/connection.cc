@@ -53,7 +53,7 @@ Connection::~Connection() {
 absl::Status Connection::Call(const Message& request, Message& response,
                               const CallOptions& options) const {
   absl::Notification let_go;
-  const absl::Status status = [&]() -> absl::Status {
+  absl::Status status = [&]() -> absl::Status {
     const MessageRef lent(&request, [&](const Message* /*request*/) { let_go.Notify(); });
     TD_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, Serialize(lent));
     grpc::ClientContext context;

@@ -41,6 +41,18 @@ function(tensord_library name)
   target_link_libraries(tensord_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# Compiles, and lints, a target's C++ files as one, since parsing the headers of protobuf, gRPC and
+# CLI11 takes most of each file's time. So names in unnamed namespaces must differ within a target.
+# Clang's analyzer follows the includes only of a file with this word in its name.
+function(tensord_unify)
+  foreach(target IN LISTS ARGV)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.cc$")
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP UnifiedSource)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  endforeach()
+endfunction()
+
 # Links the bytes of `file` into `target`, between the symbols NAME_begin and NAME_end.
 function(tensord_embed target name file)
   set(source "${CMAKE_CURRENT_BINARY_DIR}/${name}.c")

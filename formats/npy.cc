@@ -13,10 +13,10 @@
 namespace tensord::formats {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr size_t kLongestHeader = 4096;
 
-constexpr std::pair<const char*, DType> kTypes[] = {
+constexpr std::pair<const char*, DType> kNpyTypes[] = {
     {"b1", DType::kBool}, {"u1", DType::kU8},  {"i1", DType::kI8},  {"u2", DType::kU16},
     {"i2", DType::kI16},  {"i4", DType::kI32}, {"i8", DType::kI64}, {"f2", DType::kF16},
     {"V2", DType::kBF16}, {"f4", DType::kF32}, {"f8", DType::kF64}};
@@ -41,10 +41,10 @@ absl::StatusOr<Header> ParseHeader(const std::string& text) {
   TD_ASSIGN_OR_RETURN(const std::string type, Field(text, "descr", R"(['"]([<>|=][^'"]*)['"])"));
   TD_ASSIGN_OR_RETURN(const std::string order, Field(text, "fortran_order", "(True|False)"));
   TD_ASSIGN_OR_RETURN(const std::string dims, Field(text, "shape", R"(\(([^)]*)\))"));
-  const auto* known = std::find_if(std::begin(kTypes), std::end(kTypes), [&](const auto& entry) {
-    return type.substr(1) == entry.first;
-  });
-  if (known == std::end(kTypes)) {
+  const auto* known =
+      std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
+                   [&](const auto& entry) { return type.substr(1) == entry.first; });
+  if (known == std::end(kNpyTypes)) {
     return Invalid("expected bool, uint8, int8, uint16, int16, int32, int64, float16, bfloat16, ",
                    "float32 or float64, got the type ", Quoted(type));
   }
@@ -86,9 +86,9 @@ absl::Status Truncated(const char* part, size_t expected, size_t got) {
 }  // namespace
 
 absl::StatusOr<HostTensor> ParseNpy(std::string file) {
-  if (!file.starts_with(kMagic)) {
+  if (!file.starts_with(kNpyMagic)) {
     return Invalid("expected a .npy file, which starts with \\x93NUMPY, got ",
-                   Quoted(std::string_view(file).substr(0, kMagic.size())));
+                   Quoted(std::string_view(file).substr(0, kNpyMagic.size())));
   }
   const int version = file.size() > 6 ? file[6] : 1;
   if (version < 1 || version > 3) return Invalid("expected .npy version 1, 2 or 3, got ", version);
@@ -123,7 +123,7 @@ absl::StatusOr<HostTensor> ReadNpy(const std::string& path) {
 }
 
 std::string NpyHeader(const TensorSpec& spec) {
-  const auto* type = std::find_if(std::begin(kTypes), std::end(kTypes),
+  const auto* type = std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
                                   [&](const auto& entry) { return entry.second == spec.dtype(); });
   std::string text =
       absl::StrCat("{'descr': '", BlockBytes(spec.dtype()) == 1 ? "|" : "<", type->first,
@@ -131,7 +131,7 @@ std::string NpyHeader(const TensorSpec& spec) {
                    spec.rank() == 1 ? "," : "", "), }");
   // The data starts at a multiple of 64 bytes.
   text.append(63 - (10 + text.size()) % 64, ' ').push_back('\n');
-  return std::string(kMagic) +
+  return std::string(kNpyMagic) +
          std::string{1, 0, static_cast<char>(text.size() & 0xFF),
                      static_cast<char>(text.size() >> 8)} +
          text;

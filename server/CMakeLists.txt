@@ -48,3 +48,5 @@ tensord_library(rpc
 
 add_executable(tensord main.cc)
 target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11 spdlog::spdlog)
+
+tensord_unify(tensord_device tensord_ops tensord_runtime tensord_rpc)

@@ -6,6 +6,7 @@ function(tensord_test name)
   add_executable(${name}_test ${arg_SOURCES})
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
+  tensord_unify(${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS ${name} TIMEOUT 900)
 endfunction()
@@ -13,6 +14,7 @@ endfunction()
 tensord_library(test_support
   SOURCES support/op_test.cc support/random_heads.cc support/reference.cc support/scenes.cc
   PUBLIC tensord::runtime GTest::gtest)
+tensord_unify(tensord_test_support)
 
 tensord_test(kernels
   SOURCES
