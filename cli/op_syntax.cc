@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <google/protobuf/descriptor.pb.h>
 
@@ -41,39 +40,12 @@ std::string OneLine(const std::string& comment) {
 
 }  // namespace
 
-std::string Dashed(const std::string& name) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", "-"}});
-}
-
 bool IsPositional(const FieldDescriptor& field) {
   return Holds<v1::Operand>(field) && !field.has_optional_keyword();
 }
 
 std::string FlagName(const FieldDescriptor& field) {
   return IsPositional(field) ? absl::AsciiStrToUpper(field.name()) : "--" + Dashed(field.name());
-}
-
-std::string ChoiceName(const google::protobuf::EnumValueDescriptor& value) {
-  const std::string name = value.name().substr(value.type()->value(0)->name().rfind('_') + 1);
-  return value.type() == v1::DType_descriptor() ? absl::AsciiStrToLower(name) : Dashed(name);
-}
-
-std::string Syntax(const FieldDescriptor& field) {
-  if (const auto* choices = field.enum_type()) {
-    std::vector<std::string> names;
-    for (int i = 1; i < choices->value_count(); ++i) {
-      names.push_back(ChoiceName(*choices->value(i)));
-    }
-    return absl::StrJoin(names, "|");
-  }
-  if (Holds<v1::Operand>(field)) return "OPERAND";
-  if (Holds<v1::Size>(field)) return "WxH";
-  if (Holds<v1::Point>(field)) return "X,Y";
-  if (Holds<v1::Cap>(field)) return "INTEGER|none";
-  if (Holds<v1::Threshold>(field)) return "NUMBER|none";
-  const bool real = Holds<v1::Scalar>(field) || field.type() == FieldDescriptor::TYPE_FLOAT ||
-                    field.type() == FieldDescriptor::TYPE_DOUBLE;
-  return real ? "NUMBER" : "INTEGER";
 }
 
 std::string FieldHelp(const FieldDescriptor& field) {

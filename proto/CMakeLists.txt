@@ -16,9 +16,18 @@ add_custom_command(
   DEPENDS ${protos}
   VERBATIM)
 
-tensord_library(proto SOURCES convert.cc ${messages} PUBLIC tensord::core protobuf::libprotobuf)
+tensord_library(proto SOURCES convert.cc op_text.cc ${messages} PUBLIC tensord::core protobuf::libprotobuf)
 target_include_directories(tensord_proto SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
 tensord_embed(tensord_proto tensord_descriptors "${descriptors}")
 
 tensord_library(service SOURCES "${service}" PUBLIC tensord::proto PkgConfig::Grpc)
 add_dependencies(tensord_service tensord_proto)
+
+add_custom_command(
+  OUTPUT "${generated}/inference/grpc_service.pb.cc"
+  COMMAND protobuf::protoc -I . --cpp_out=${generated} inference/grpc_service.proto
+  WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+  DEPENDS inference/grpc_service.proto
+  VERBATIM)
+tensord_library(inference_proto SOURCES "${generated}/inference/grpc_service.pb.cc"
+  PUBLIC tensord::proto)

@@ -42,9 +42,18 @@ tensord_library(runtime
   PUBLIC tensord::ops)
 
 tensord_library(rpc
-  SOURCES rpc/jobs.cc rpc/received.cc rpc/responses.cc rpc/server.cc rpc/service.cc
+  SOURCES
+    inference/infer.cc
+    inference/models.cc
+    inference/service.cc
+    inference/tensors.cc
+    rpc/jobs.cc
+    rpc/received.cc
+    rpc/responses.cc
+    rpc/server.cc
+    rpc/service.cc
   PUBLIC tensord::runtime
-  PRIVATE PkgConfig::Grpc "${GRPC_REFLECTION_LIBRARY}")
+  PRIVATE tensord::inference_proto PkgConfig::Grpc "${GRPC_REFLECTION_LIBRARY}")
 
 add_executable(tensord main.cc)
 target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11 spdlog::spdlog)

@@ -55,12 +55,6 @@ void Visit(const v1::Job& job, v1::JobResult& result, const Work& work) {
 
 }  // namespace
 
-std::string MessageOf(const absl::Status& status) {
-  // gRPC's default limit on headers is 8 KiB after escaping.
-  constexpr size_t kLongest = 2000;
-  return std::string(Utf8Prefix({status.message().data(), status.message().size()}, kLongest));
-}
-
 void SetError(const absl::Status& status, v1::JobResult& result) {
   result.clear_kind();
   result.set_code(static_cast<int32_t>(status.code()));
@@ -74,21 +68,22 @@ struct JobRunner::Planned {
 
 template <typename Request>
 absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Planned& planned) const {
-  Links links = {&regions_, caller.message};
+  Links links = {&runtime_.regions, caller.message};
   if constexpr (std::is_same_v<Request, v1::RunRequest>) {
-    TD_ASSIGN_OR_RETURN(planned.call, registry_.Prepare(request));
+    TD_ASSIGN_OR_RETURN(planned.call, runtime_.registry.Prepare(request));
     links.windows = &request.windows();
   } else {
     planned.call.steps.push_back(StepOf(request));
   }
-  return PlanProgram(store_, planned.call.scope, links, planned.call.steps, planned.program);
+  return PlanProgram(runtime_.store, planned.call.scope, links, planned.call.steps,
+                     planned.program);
 }
 
 template <typename Request, typename Response>
 absl::Status JobRunner::Run(const Caller& caller, const Request& request, Response& response) {
   Planned planned;
   TD_RETURN_IF_ERROR(Plan(caller, request, planned));
-  return Answer(batcher_.Run(planned.program, caller.interrupt), response);
+  return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), response);
 }
 
 template absl::Status JobRunner::Run(const Caller&, const v1::DetectRequest&, v1::DetectResponse&);
@@ -116,7 +111,7 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
           [&](const auto& held, auto& /*answer*/) { return Plan(caller, held, planned[i]); });
     if (result.code() == 0) programs.push_back(&planned[i].program);
   }
-  auto outcomes = batcher_.RunAll(programs, caller.interrupt, kMaxBatchResponseBytes);
+  auto outcomes = runtime_.batcher.RunAll(programs, caller.interrupt, kMaxBatchResponseBytes);
   auto outcome = outcomes.begin();
   for (int i = 0; i < request.jobs_size(); ++i) {
     if (response.results(i).code() != 0) continue;

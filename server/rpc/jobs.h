@@ -1,19 +1,11 @@
 // The requests that compute, whichever RPC brought them.
 #pragma once
 
-#include "tensord/server/runtime/batcher.h"
-#include "tensord/server/runtime/registry.h"
+#include "tensord/server/rpc/caller.h"
+#include "tensord/server/runtime/runtime.h"
 
 namespace tensord::server {
 
-// Where a request came from.
-struct Caller {
-  Interrupt interrupt;
-  RegionRef message;  // As ParseLeavingData() returned it.
-};
-
-// An error's message, short enough for a header and valid as a string field.
-std::string MessageOf(const absl::Status& status);
 void SetError(const absl::Status& status, v1::JobResult& result);
 
 // Thread-safe.
@@ -22,9 +14,7 @@ class JobRunner {
   static constexpr int kMaxJobs = 1024;
   static constexpr int64_t kMaxBatchResponseBytes = int64_t{1} << 30;
 
-  JobRunner(Device& device, Store& store, const Registry& registry, const RegionTable& regions,
-            int64_t max_batch)
-      : store_(store), registry_(registry), regions_(regions), batcher_(device, store, max_batch) {}
+  explicit JobRunner(Runtime& runtime) : runtime_(runtime) {}
 
   // For each kind of request that a Job can hold.
   template <typename Request, typename Response>
@@ -40,10 +30,7 @@ class JobRunner {
   template <typename Request>
   absl::Status Plan(const Caller& caller, const Request& request, Planned& planned) const;
 
-  const Store& store_;
-  const Registry& registry_;
-  const RegionTable& regions_;
-  Batcher batcher_;
+  Runtime& runtime_;
 };
 
 }  // namespace tensord::server

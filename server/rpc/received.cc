@@ -7,6 +7,7 @@
 #include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include "inference/grpc_service.pb.h"
 #include "tensord/v1/service.pb.h"
 
 namespace tensord::server {
@@ -54,6 +55,17 @@ class MessageRegion final : public Region {
   std::vector<int64_t> ends_;
 };
 
+// Writes the field of a Tensor that tells where its data is.
+bool NoteAndSkip(CodedInputStream& input, int length, CodedOutputStream& output) {
+  const auto offset = static_cast<uint64_t>(input.CurrentPosition());
+  Wire::WriteFixed64(kLeftInMessageField, offset << 32 | length, &output);
+  return input.Skip(length);
+}
+
+bool IsInference(const Descriptor& type) {
+  return &type == inference::ModelInferRequest::descriptor();
+}
+
 // Appends the fields up to the input's limit, with a note in place of an operand's large data.
 // The depth is bounded because no message of the protocol holds its own type.
 bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand,
@@ -72,7 +84,11 @@ bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand
     const FieldDescriptor* large =
         length < kLeastToLeave ? nullptr : type.FindFieldByNumber(number);
     std::string value;
-    if (large != nullptr && large->message_type() != nullptr) {
+    if (IsInference(type) && number == inference::ModelInferRequest::kRawInputContentsFieldNumber) {
+      google::protobuf::io::StringOutputStream value_sink(&value);
+      CodedOutputStream note(&value_sink);
+      if (!NoteAndSkip(input, length, note)) return false;
+    } else if (large != nullptr && large->message_type() != nullptr) {
       const CodedInputStream::Limit outer = input.PushLimit(length);
       if (!CopyFields(input, *large->message_type(), &type == v1::Operand::descriptor(), value)) {
         return false;
@@ -80,9 +96,7 @@ bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand
       input.PopLimit(outer);
     } else if (large != nullptr && in_operand && &type == v1::Tensor::descriptor() &&
                number == v1::Tensor::kDataFieldNumber) {
-      const auto offset = static_cast<uint64_t>(input.CurrentPosition());
-      Wire::WriteFixed64(kLeftInMessageField, offset << 32 | length, &output);
-      if (!input.Skip(length)) return false;
+      if (!NoteAndSkip(input, length, output)) return false;
     } else if (!input.ReadString(&value, length)) {
       return false;
     }
@@ -109,7 +123,9 @@ absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
   grpc::ProtoBufferReader reader(const_cast<grpc::ByteBuffer*>(&bytes));
   if (!reader.status().ok()) return malformed();
   // A registered program outlives its request.
-  if (size < kLeastToLeave || request.GetDescriptor() == v1::RegisterProgramRequest::descriptor()) {
+  const Descriptor& type = *request.GetDescriptor();
+  if ((size < kLeastToLeave && !IsInference(type)) ||
+      &type == v1::RegisterProgramRequest::descriptor()) {
     if (!request.ParseFromZeroCopyStream(&reader)) return malformed();
     return nullptr;
   }
@@ -117,7 +133,7 @@ absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
   input.PushLimit(static_cast<int>(size));
   std::string rest;
   std::vector<grpc::Slice> slices;
-  if (!CopyFields(input, *request.GetDescriptor(), false, rest) || !request.ParseFromString(rest) ||
+  if (!CopyFields(input, type, false, rest) || !request.ParseFromString(rest) ||
       !bytes.Dump(&slices).ok()) {
     return malformed();
   }

@@ -10,6 +10,7 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 
+#include "tensord/server/inference/service.h"
 #include "tensord/server/rpc/service.h"
 
 namespace tensord::server {
@@ -48,7 +49,7 @@ absl::Status CheckAddress(const ServerOptions& options) {
 class GrpcServer final : public Server {
  public:
   GrpcServer(Device& device, const ServerOptions& options)
-      : service_(device, options.allow_shared_memory,
+      : runtime_(device, options.allow_shared_memory,
                  options.max_batch.value_or(
                      device.lanes().backend() == kernels::Backend::kCuda ? 32 : 1)) {
     device.lanes().Limit({.requests = options.max_queue});
@@ -71,13 +72,15 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // Threads beyond this many end when they are idle, and the next burst has to start new ones.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
-    builder.RegisterService(&service_);
+    for (const auto& service : services_) builder.RegisterService(service.get());
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat("cannot listen on ", Quoted(address),
                                                  ": it is in use, or not an address of this host"));
     }
-    server_->GetHealthCheckService()->SetServingStatus("tensord.v1.TensorService", true);
+    for (const auto& service : services_) {
+      server_->GetHealthCheckService()->SetServingStatus(service->name(), true);
+    }
     address_ = address.starts_with("unix:")
                    ? address
                    : absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
@@ -85,10 +88,13 @@ class GrpcServer final : public Server {
   }
 
   const std::string& address() const override { return address_; }
-  Registry& registry() { return service_.registry(); }
+  Registry& registry() { return runtime_.registry; }
 
  private:
-  Service service_;
+  Runtime runtime_;
+  std::atomic<int> streams_ = 0;
+  const std::array<std::unique_ptr<RawService>, 2> services_ = {
+      MakeTensorService(runtime_, streams_), MakeInferenceService(runtime_, streams_)};
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
 };

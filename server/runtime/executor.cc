@@ -272,7 +272,8 @@ absl::Status RunTimed(Lane& lane, Program& program, Outcome& outcome) {
   TD_RETURN_IF_ERROR(run.Compute(outcome.replayed_steps));
   outcome.compute_time = stopwatch.Lap();
   TD_RETURN_IF_ERROR(run.Fetch(outcome));
-  outcome.copy_time += stopwatch.Lap();
+  outcome.fetch_time = stopwatch.Lap();
+  outcome.copy_time += outcome.fetch_time;
   return absl::OkStatus();
 }
 

@@ -23,6 +23,7 @@ struct Outcome {
   int batched_requests = 1;
   std::chrono::nanoseconds queue_time{};
   std::chrono::nanoseconds copy_time{};
+  std::chrono::nanoseconds fetch_time{};  // The part of copy_time that is after the compute.
   std::chrono::nanoseconds compute_time{};
 };
 

@@ -29,7 +29,9 @@ v1::DetectOp OptionsOf(const Program& program) {
 }
 
 absl::StatusOr<Outcome> PartOf(const Outcome& whole, int64_t first_image, int64_t images) {
-  Outcome part = {.copy_time = whole.copy_time, .compute_time = whole.compute_time};
+  Outcome part = {.copy_time = whole.copy_time,
+                  .fetch_time = whole.fetch_time,
+                  .compute_time = whole.compute_time};
   for (const auto& [name, tensor] : whole.fetched) {
     Shape shape = tensor.spec.shape();
     const int64_t each = tensor.spec.bytes() / std::exchange(shape[0], images);
@@ -46,7 +48,9 @@ absl::StatusOr<Outcome> PartOf(const Outcome& whole, int64_t first_image, int64_
 std::optional<MergeKey> MergeKey::Of(const Program& program) {
   const Program::BoundStep& step = program.steps[0];
   if (program.steps.size() > 1 || step.op.kind() != v1::Op::kDetect || !step.fetches_all ||
-      OpOf(program).has_tile_offsets() || ImagesOf(program) == 0 || DemandOf(program).large) {
+      OpOf(program).has_tile_offsets() || ImagesOf(program) == 0 || DemandOf(program).large ||
+      std::ranges::any_of(program.values,
+                          [](const Value& v) { return v.target.region != nullptr; })) {
     return std::nullopt;
   }
   std::string shared = OpOf(program).image_size().empty() ? "" : "sized";

@@ -19,6 +19,7 @@ class RegionTable {
   // `mapper` is null on the CPU. Unless `allowed`, every method fails with UNIMPLEMENTED.
   RegionTable(Mapper* mapper, bool allowed);
 
+  absl::Status CheckAllowed() const;
   absl::Status Register(const v1::RegisterRegionRequest& request);
   // An unknown name is no error, since its owner's lock may have gone first.
   absl::Status Unregister(const std::string& name);
@@ -34,7 +35,6 @@ class RegionTable {
     FileDescriptor owner;
   };
 
-  absl::Status CheckAllowed() const;
   absl::Status CheckRoom(const v1::RegisterRegionRequest& request) const;
 
   Mapper* const mapper_;

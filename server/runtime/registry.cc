@@ -173,6 +173,11 @@ std::vector<v1::ProgramInfo> Registry::List() const {
   return listed;
 }
 
+bool Registry::Has(const std::string& name) const {
+  const std::shared_lock lock(mutex_);
+  return programs_.contains(name);
+}
+
 absl::StatusOr<std::shared_ptr<const Registry::Entry>> Registry::Find(
     const std::string& name) const {
   const std::shared_lock lock(mutex_);

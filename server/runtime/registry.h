@@ -30,6 +30,7 @@ class Registry {
                         const Interrupt& interrupt = {});
   absl::Status Unregister(const std::string& name);
   std::vector<v1::ProgramInfo> List() const;
+  bool Has(const std::string& name) const;
 
   absl::StatusOr<Call> Prepare(const v1::RunRequest& request) const;
 

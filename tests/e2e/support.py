@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TENSORD_BIN", ROOT / "build" / "bin"))
 DATA = Path(os.environ.get("TENSORD_TEST_DATA", ROOT.parent / "shared" / "data"))
 ONNX_NODES = Path(os.environ.get("TENSORD_ONNX_NODES", "/usr/share/libonnx-testdata/data/node"))
+CLIENTS = ROOT / "build" / "clients"  # As .ci/install-clients leaves them.
 PROGRAMS = ROOT / "examples" / "programs"
 ASTRONAUT = ROOT / "examples" / "astronaut"
 

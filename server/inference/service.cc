@@ -1,0 +1,206 @@
+#include "tensord/server/inference/service.h"
+
+#include "tensord/core/version.h"
+#include "tensord/server/inference/infer.h"
+#include "tensord/server/inference/regions.h"
+#include "tensord/server/inference/statistics.h"
+
+namespace tensord::server {
+namespace {
+
+namespace oip = inference;
+
+constexpr auto kSystem = v1::RegisterRegionRequest::kSystemKey;
+constexpr auto kCuda = v1::RegisterRegionRequest::kCudaHandle;
+
+class InferenceService final : public RawService {
+ public:
+  InferenceService(Runtime& runtime, std::atomic<int>& streams)
+      : RawService("inference.GRPCInferenceService", streams),
+        runtime_(runtime),
+        statistics_(runtime.registry),
+        regions_(runtime.regions) {
+    AddServerMethods();
+    AddModelMethods();
+    AddSystemRegionMethods();
+    AddCudaRegionMethods();
+    AddUnary<oip::ModelInferRequest, oip::ModelInferResponse>(
+        [this](const Caller& caller, const auto& request, auto& response) {
+          return Answer(caller, request, response);
+        });
+    AddStream<oip::ModelStreamInferResponse>(
+        "ModelStreamInfer", [this](auto& context, const auto& received, auto& response) {
+          return AnswerOnStream(context, received, response);
+        });
+  }
+
+ private:
+  // For a method that needs no lane.
+  template <typename Request, typename Response, typename Handle>
+  void AddQuick(Handle handle) {
+    AddUnary<Request, Response>([handle](const Caller& /*caller*/, const Request& request,
+                                         Response& response) { return handle(request, response); });
+  }
+
+  template <typename Request>
+  absl::StatusOr<Model> ModelOf(const Request& request) const {
+    return Model::Find(runtime_.registry, request.name(), request.version());
+  }
+
+  void AddServerMethods() {
+    AddQuick<oip::ServerLiveRequest, oip::ServerLiveResponse>([](const auto&, auto& response) {
+      response.set_live(true);
+      return absl::OkStatus();
+    });
+    // The port opens only once the repository is loaded.
+    AddQuick<oip::ServerReadyRequest, oip::ServerReadyResponse>([](const auto&, auto& response) {
+      response.set_ready(true);
+      return absl::OkStatus();
+    });
+    AddQuick<oip::ServerMetadataRequest, oip::ServerMetadataResponse>(
+        [this](const auto&, auto& response) {
+          response.set_name("tensord");
+          response.set_version(kVersion);
+          for (const char* name : {"model_configuration", "parameters", "statistics"}) {
+            response.add_extensions(name);
+          }
+          if (runtime_.regions.CheckAllowed().ok()) {
+            response.add_extensions("system_shared_memory");
+            if (runtime_.device.mapper() != nullptr) response.add_extensions("cuda_shared_memory");
+          }
+          return absl::OkStatus();
+        });
+    AddQuick<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
+        [this](const auto&, auto& response) {
+          for (const std::string& name : ModelNames(runtime_.registry)) {
+            auto& model = *response.add_models();
+            model.set_name(name);
+            model.set_version(kModelVersion);
+            model.set_state("READY");
+          }
+          return absl::OkStatus();
+        });
+  }
+
+  void AddModelMethods() {
+    AddQuick<oip::ModelReadyRequest, oip::ModelReadyResponse>(
+        [this](const auto& request, auto& response) {
+          response.set_ready(ModelOf(request).ok());
+          return absl::OkStatus();
+        });
+    AddQuick<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
+        [this](const auto& request, auto& response) {
+          const absl::StatusOr<Model> model = ModelOf(request);
+          if (model.ok()) response = MetadataOf(runtime_, *model);
+          return model.status();
+        });
+    AddQuick<oip::ModelConfigRequest, oip::ModelConfigResponse>(
+        [this](const auto& request, auto& response) {
+          const absl::StatusOr<Model> model = ModelOf(request);
+          if (model.ok()) *response.mutable_config() = ConfigOf(MetadataOf(runtime_, *model));
+          return model.status();
+        });
+    AddQuick<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
+        [this](const auto& request, auto& response) -> absl::Status {
+          const bool all = request.name().empty();
+          if (!all) TD_RETURN_IF_ERROR(ModelOf(request).status());
+          for (const auto& name :
+               all ? ModelNames(runtime_.registry) : std::vector{request.name()}) {
+            *response.add_model_stats() = statistics_.Of(name);
+          }
+          return absl::OkStatus();
+        });
+  }
+
+  void AddSystemRegionMethods() {
+    AddQuick<oip::SystemSharedMemoryRegisterRequest, oip::SystemSharedMemoryRegisterResponse>(
+        [this](const auto& request, auto&) {
+          v1::RegisterRegionRequest region;
+          region.set_name(request.name());
+          region.set_system_key(request.key());
+          region.set_offset(static_cast<int64_t>(request.offset()));
+          region.set_length(static_cast<int64_t>(request.byte_size()));
+          return regions_.Register(region, 0);
+        });
+    AddQuick<oip::SystemSharedMemoryStatusRequest, oip::SystemSharedMemoryStatusResponse>(
+        [this](const auto& request, auto& response) -> absl::Status {
+          TD_ASSIGN_OR_RETURN(const auto entries, regions_.List(kSystem, request.name()));
+          for (const InferenceRegions::Entry& entry : entries) {
+            auto& status = (*response.mutable_regions())[entry.request.name()];
+            status.set_name(entry.request.name());
+            status.set_key(entry.request.system_key());
+            status.set_offset(entry.request.offset());
+            status.set_byte_size(entry.request.length());
+          }
+          return absl::OkStatus();
+        });
+    AddQuick<oip::SystemSharedMemoryUnregisterRequest, oip::SystemSharedMemoryUnregisterResponse>(
+        [this](const auto& request, auto&) {
+          return regions_.Unregister(kSystem, request.name());
+        });
+  }
+
+  void AddCudaRegionMethods() {
+    AddQuick<oip::CudaSharedMemoryRegisterRequest, oip::CudaSharedMemoryRegisterResponse>(
+        [this](const auto& request, auto&) {
+          v1::RegisterRegionRequest region;
+          region.set_name(request.name());
+          region.set_cuda_handle(request.raw_handle());
+          region.set_length(static_cast<int64_t>(request.byte_size()));
+          return regions_.Register(region, request.device_id());
+        });
+    AddQuick<oip::CudaSharedMemoryStatusRequest, oip::CudaSharedMemoryStatusResponse>(
+        [this](const auto& request, auto& response) -> absl::Status {
+          TD_ASSIGN_OR_RETURN(const auto entries, regions_.List(kCuda, request.name()));
+          for (const InferenceRegions::Entry& entry : entries) {
+            auto& status = (*response.mutable_regions())[entry.request.name()];
+            status.set_name(entry.request.name());
+            status.set_device_id(entry.device_id);
+            status.set_byte_size(entry.request.length());
+          }
+          return absl::OkStatus();
+        });
+    AddQuick<oip::CudaSharedMemoryUnregisterRequest, oip::CudaSharedMemoryUnregisterResponse>(
+        [this](const auto& request, auto&) { return regions_.Unregister(kCuda, request.name()); });
+  }
+
+  absl::Status Answer(const Caller& caller, const oip::ModelInferRequest& request,
+                      oip::ModelInferResponse& response) {
+    const auto start = std::chrono::steady_clock::now();
+    response.set_id(request.id());
+    TD_ASSIGN_OR_RETURN(const Model model, Model::Find(runtime_.registry, request.model_name(),
+                                                       request.model_version()));
+    response.set_model_name(model.name);
+    response.set_model_version(kModelVersion);
+    const absl::StatusOr<Outcome> outcome = Infer(runtime_, model, caller, request, response);
+    statistics_.Record(model.name, outcome, std::chrono::steady_clock::now() - start);
+    return outcome.status();
+  }
+
+  absl::Status AnswerOnStream(const grpc::ServerContext& context, const grpc::ByteBuffer& received,
+                              oip::ModelStreamInferResponse& response) {
+    oip::ModelInferRequest request;
+    oip::ModelInferResponse& answer = *response.mutable_infer_response();
+    (*answer.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    const absl::StatusOr<RegionRef> message = ParseLeavingData(received, request);
+    absl::Status status =
+        message.ok() ? Answer({InterruptOf(context), *message}, request, answer) : message.status();
+    if (status.ok()) return status;
+    const auto ends = context.client_metadata().find("triton_grpc_error");
+    if (ends != context.client_metadata().end() && ends->second == "true") return status;
+    response.set_error_message(MessageOf(status));
+    return absl::OkStatus();
+  }
+
+  Runtime& runtime_;
+  Statistics statistics_;
+  InferenceRegions regions_;
+};
+
+}  // namespace
+
+std::unique_ptr<RawService> MakeInferenceService(Runtime& runtime, std::atomic<int>& streams) {
+  return std::make_unique<InferenceService>(runtime, streams);
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+
+#include "tensord/server/runtime/region.h"
+
+namespace tensord::server {
+
+// Where a request came from.
+struct Caller {
+  Interrupt interrupt;
+  RegionRef message;  // As ParseLeavingData() returned it.
+};
+
+inline absl::Status DeadlinePassed() { return absl::DeadlineExceededError("the deadline passed"); }
+
+// A timeout of 0 is none. `interrupt` must outlive the result.
+inline Interrupt WithTimeout(const Interrupt& interrupt, std::chrono::nanoseconds timeout) {
+  if (timeout.count() == 0) return interrupt;
+  return [&interrupt, timeout, start = std::chrono::steady_clock::now()] {
+    return std::chrono::steady_clock::now() - start >= timeout ? DeadlinePassed() : interrupt();
+  };
+}
+
+// An error's message, short enough for a header and valid as a string field.
+inline std::string MessageOf(const absl::Status& status) {
+  // gRPC's default limit on headers is 8 KiB after escaping.
+  constexpr size_t kLongest = 2000;
+  return std::string(Utf8Prefix({status.message().data(), status.message().size()}, kLongest));
+}
+
+}  // namespace tensord::server
