@@ -1,0 +1,79 @@
+"""Between arrays and the protocol's tensors."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _dlpack
+from ._errors import InvalidArgumentError
+from ._protocol import Message, choices
+
+Array: TypeAlias = NDArray[Any]
+
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "bool": np.dtype(np.bool_),
+    "u8": np.dtype(np.uint8),
+    "i8": np.dtype(np.int8),
+    "u16": np.dtype(np.uint16),
+    "i16": np.dtype(np.int16),
+    "i32": np.dtype(np.int32),
+    "i64": np.dtype(np.int64),
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f32": np.dtype(np.float32),
+    "f64": np.dtype(np.float64),
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_NAMES_BY_NUMBER = {number: name for name, number in choices("DType").items()}
+
+
+def dtype_number(dtype: Any) -> int:
+    """Of one of tensord's names, such as "i8" for 8 bits, or of a NumPy type."""
+    known = choices("DType")
+    name = dtype if isinstance(dtype, str) else _NAMES.get(np.dtype(dtype))
+    if name not in known:
+        raise InvalidArgumentError(f"expected one of the types {', '.join(known)}, got {dtype!s}")
+    return known[name]
+
+
+def dtype_name(number: int) -> str:
+    return _NAMES_BY_NUMBER[number]
+
+
+def numpy_dtype(number: int) -> np.dtype[Any]:
+    name = dtype_name(number)
+    if name not in _DTYPES:
+        raise InvalidArgumentError(f"NumPy cannot hold {name}; dequantize it first")
+    return _DTYPES[name]
+
+
+def as_array(value: Any) -> Array:
+    """Dense and little-endian. It copies only if it must. Lists of floats become f32."""
+    if isinstance(value, _dlpack.SupportsDLPack) and not isinstance(value, np.ndarray):
+        value = _dlpack.view(value)
+    array = np.asarray(value)
+    if isinstance(value, list | tuple) and array.dtype == np.float64:
+        return array.astype(np.float32)
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    return array.astype(native, order="C", copy=False)
+
+
+def bytes_of(array: Array) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
+
+
+def describe(message: Message, array: Array) -> None:
+    message.dtype = dtype_number(array.dtype)
+    message.shape.extend(array.shape)
+
+
+def empty_like(message: Message) -> Array:
+    return np.empty(tuple(message.shape), numpy_dtype(message.dtype))
+
+
+def to_array(tensor: Message) -> Array:
+    array = empty_like(tensor)
+    bytes_of(array)[:] = np.frombuffer(tensor.data, np.uint8)
+    return array

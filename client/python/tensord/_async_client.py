@@ -1,0 +1,131 @@
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self, TypeAlias, Unpack
+
+import grpc
+
+from . import _session
+from ._arrays import Array
+from ._errors import Error, NotFoundError, converted
+from ._fields import DType, Named, Operand
+from ._ops import DetectOptions, Functions, Head, NmsOptions
+from ._program import Program
+from ._protocol import Message, stubs
+from ._results import Detections, Kept, ServerInfo
+from ._session import Handle, request
+
+_One: TypeAlias = Coroutine[Any, Any, "AsyncTensor"]
+_Many: TypeAlias = Coroutine[Any, Any, tuple["AsyncTensor", ...]]
+
+
+class AsyncTensor(Handle[_One, _Many]):
+    """A Tensor whose ops are awaited."""
+
+    _owner: "AsyncClient"
+
+    async def numpy(self) -> Array:
+        return await self._owner.get(self)
+
+
+class AsyncClient(Functions[_One, _Many]):
+    """A Client for asyncio. Make it in the loop that uses it. Cancelling a call stops its work."""
+
+    def __init__(self, address: str | None = None, *, timeout: float | None = None) -> None:
+        self.timeout = timeout
+        self._session = _session.Session(address)
+        self._channel = grpc.aio.insecure_channel(self._session.address, _session.CHANNEL_OPTIONS)
+        self._stubs = stubs(self._channel)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._session.release_temporaries()
+        with suppress(Error):
+            await self._delete_unwanted()
+        await self._channel.close()
+
+    async def info(self) -> ServerInfo:
+        return ServerInfo._read(await self._call(request("ServerInfo")))
+
+    async def detect(
+        self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]
+    ) -> list[Detections]:
+        fields = {"predictions": predictions, "head": head, **options}
+        response = await self._call(self._session.op_request("Detect", fields))
+        return [Detections._read(image) for image in response.images]
+
+    async def nms(
+        self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]
+    ) -> list[Kept]:
+        fields = {"boxes": boxes, "scores": scores, **options}
+        response = await self._call(self._session.op_request("Nms", fields))
+        return [Kept._read(image) for image in response.images]
+
+    async def put(self, values: Operand, name: str | None = None) -> AsyncTensor:
+        claim = self._session.claim(name)
+        response = await self._call(_session.upload(claim.name, values), "Put")
+        return AsyncTensor(self, response.info, claim)
+
+    async def get(self, tensor: Named | str) -> Array:
+        download = _session.Download()
+        sent = request("Get", name=getattr(tensor, "name", tensor))
+        with converted(self._session.address):
+            async for response in self._stubs["Get"](sent, timeout=self.timeout):
+                download.add(response)
+        return download.array
+
+    async def tensor(self, name: str) -> AsyncTensor:
+        return AsyncTensor(self, (await self._call(request("Stat", name=name))).info)
+
+    async def tensors(self, prefix: str = "") -> list[AsyncTensor]:
+        return [
+            AsyncTensor(self, info)
+            for info in (await self._call(request("List", prefix=prefix))).tensors
+        ]
+
+    async def delete(self, tensor: Named | str) -> None:
+        await self._call(request("Delete", name=getattr(tensor, "name", tensor)))
+
+    async def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
+        return _session.fetched(await self._call(self._session.run_request(program, inputs)))
+
+    async def register(self, name: str, program: Program) -> None:
+        await self._call(_session.registration(name, program))
+
+    async def unregister(self, name: str) -> None:
+        await self._call(request("UnregisterProgram", name=name))
+
+    async def programs(self) -> list[str]:
+        return [program.name for program in (await self._call(request("ListPrograms"))).programs]
+
+    async def shared_array(self, shape: Sequence[int], dtype: DType = "f32") -> Array:
+        with self._session.regions.creating(shape, dtype) as (array, sent):
+            await self._call(sent)
+        return array
+
+    async def _apply(
+        self, op: str, fields: Mapping[str, Any], names: Sequence[str | None]
+    ) -> tuple[AsyncTensor, ...]:
+        claims = [self._session.claim(name) for name in names]
+        stored = (await self._call(self._session.step_request(op, fields, claims))).stored
+        return tuple(AsyncTensor(self, *pair) for pair in zip(stored, claims, strict=True))
+
+    async def _first(self, outputs: _Many) -> AsyncTensor:
+        return (await outputs)[0]
+
+    async def _send(self, sent: Message, method: str | None = None) -> Message:
+        with converted(self._session.address):
+            return await self._stubs[method or _session.method_of(sent)](sent, timeout=self.timeout)
+
+    async def _delete_unwanted(self) -> None:
+        for deletion in self._session.deletions():
+            with suppress(NotFoundError):
+                await self._send(deletion)
+
+    async def _call(self, sent: Message, method: str | None = None) -> Message:
+        await self._delete_unwanted()
+        return await self._send(sent, method)

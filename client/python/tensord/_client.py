@@ -1,0 +1,136 @@
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self, Unpack
+
+import grpc
+
+from . import _session
+from ._arrays import Array
+from ._errors import Error, NotFoundError, converted
+from ._fields import DType, Named, Operand
+from ._ops import DetectOptions, Functions, Head, NmsOptions
+from ._program import Program
+from ._protocol import Message, stubs
+from ._results import Detections, Kept, ServerInfo
+from ._session import Handle, request
+
+
+class Tensor(Handle["Tensor", tuple["Tensor", ...]]):
+    """A stored tensor. Each op is one call, and stores its results, as temporaries or as `out`."""
+
+    _owner: "Client"
+
+    def numpy(self) -> Array:
+        return self._owner.get(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+
+class Client(Functions[Tensor, tuple[Tensor, ...]]):
+    """A connection to a server. Thread-safe.
+
+    The address is HOST:PORT or unix:PATH; by default TENSORD_ADDRESS, or else 127.0.0.1:50051.
+    `timeout` is each call's, in seconds.
+    """
+
+    def __init__(self, address: str | None = None, *, timeout: float | None = None) -> None:
+        self.timeout = timeout
+        self._session = _session.Session(address)
+        self._channel = grpc.insecure_channel(self._session.address, _session.CHANNEL_OPTIONS)
+        self._stubs = stubs(self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also deletes the temporaries."""
+        self._session.release_temporaries()
+        with suppress(Error):
+            self._delete_unwanted()
+        self._channel.close()
+
+    def info(self) -> ServerInfo:
+        return ServerInfo._read(self._call(request("ServerInfo")))
+
+    def detect(
+        self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]
+    ) -> list[Detections]:
+        """Turns a detector's raw head into each image's detections."""
+        fields = {"predictions": predictions, "head": head, **options}
+        response = self._call(self._session.op_request("Detect", fields))
+        return [Detections._read(image) for image in response.images]
+
+    def nms(self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]) -> list[Kept]:
+        """Exact non-maximum suppression. Boxes without a batch axis are one image."""
+        fields = {"boxes": boxes, "scores": scores, **options}
+        response = self._call(self._session.op_request("Nms", fields))
+        return [Kept._read(image) for image in response.images]
+
+    def put(self, values: Operand, name: str | None = None) -> Tensor:
+        """Stores an array of any size. Without a name, it lasts as long as its handle."""
+        claim = self._session.claim(name)
+        response = self._call(_session.upload(claim.name, values), "Put")
+        return Tensor(self, response.info, claim)
+
+    def get(self, tensor: Named | str) -> Array:
+        download = _session.Download()
+        sent = request("Get", name=getattr(tensor, "name", tensor))
+        with converted(self._session.address):
+            for response in self._stubs["Get"](sent, timeout=self.timeout):
+                download.add(response)
+        return download.array
+
+    def tensor(self, name: str) -> Tensor:
+        return Tensor(self, self._call(request("Stat", name=name)).info)
+
+    def tensors(self, prefix: str = "") -> list[Tensor]:
+        return [Tensor(self, info) for info in self._call(request("List", prefix=prefix)).tensors]
+
+    def delete(self, tensor: Named | str) -> None:
+        self._call(request("Delete", name=getattr(tensor, "name", tensor)))
+
+    def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
+        """Runs a program, or a registered one by name, and returns what it fetches."""
+        return _session.fetched(self._call(self._session.run_request(program, inputs)))
+
+    def register(self, name: str, program: Program) -> None:
+        self._call(_session.registration(name, program))
+
+    def unregister(self, name: str) -> None:
+        self._call(request("UnregisterProgram", name=name))
+
+    def programs(self) -> list[str]:
+        return [program.name for program in self._call(request("ListPrograms")).programs]
+
+    def shared_array(self, shape: Sequence[int], dtype: DType = "f32") -> Array:
+        """Zeros in shared memory. As an operand, it and its dense views are not sent."""
+        with self._session.regions.creating(shape, dtype) as (array, sent):
+            self._call(sent)
+        return array
+
+    def _apply(
+        self, op: str, fields: Mapping[str, Any], names: Sequence[str | None]
+    ) -> tuple[Tensor, ...]:
+        claims = [self._session.claim(name) for name in names]
+        stored = self._call(self._session.step_request(op, fields, claims)).stored
+        return tuple(Tensor(self, *pair) for pair in zip(stored, claims, strict=True))
+
+    def _first(self, outputs: tuple[Tensor, ...]) -> Tensor:
+        return outputs[0]
+
+    def _send(self, sent: Message, method: str | None = None) -> Message:
+        with converted(self._session.address):
+            return self._stubs[method or _session.method_of(sent)](sent, timeout=self.timeout)
+
+    def _delete_unwanted(self) -> None:
+        for deletion in self._session.deletions():
+            with suppress(NotFoundError):
+                self._send(deletion)
+
+    def _call(self, sent: Message, method: str | None = None) -> Message:
+        self._delete_unwanted()
+        return self._send(sent, method)

@@ -1,0 +1,73 @@
+"""Reads DLPack tensors. NumPy's own reader refuses bfloat16."""
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any, Protocol, runtime_checkable
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import InvalidArgumentError
+
+_HOST_DEVICES = (1, 3)  # The CPU, and CUDA's pinned memory.
+_KINDS = {0: "int", 1: "uint", 2: "float", 6: "bool"}
+_BFLOAT = 4
+
+
+@runtime_checkable
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_tensor_in = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
+    if tensor.lanes != 1 or tensor.bits % 8 or tensor.code not in (*_KINDS, _BFLOAT):
+        raise InvalidArgumentError(
+            f"expected integers, floats or bool, got DLPack type {tensor.code}:{tensor.bits}"
+        )
+    if tensor.code == _BFLOAT:
+        return np.dtype(ml_dtypes.bfloat16)
+    kind = _KINDS[tensor.code]
+    name: str = kind if kind == "bool" else f"{kind}{tensor.bits}"
+    return np.dtype(name)
+
+
+def view(source: SupportsDLPack) -> NDArray[Any]:
+    if int(source.__dlpack_device__()[0]) not in _HOST_DEVICES:
+        raise InvalidArgumentError("expected a tensor in host memory, got one on a device")
+    capsule = source.__dlpack__()
+    tensor = _tensor_in(capsule, b"dltensor").contents
+    dtype = _dtype_of(tensor)
+    shape = tuple(tensor.shape[: tensor.rank])
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    steps = tensor.strides[: tensor.rank] if tensor.strides else None
+    layout = {
+        "version": 3,
+        "data": (tensor.data + tensor.byte_offset, True),
+        "typestr": f"<u{dtype.itemsize}",
+        "shape": shape,
+        "strides": tuple(step * dtype.itemsize for step in steps) if steps else None,
+    }
+    # The array keeps its base, and so the capsule that owns the memory.
+    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=capsule)).view(dtype)

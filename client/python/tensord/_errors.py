@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+
+class Error(Exception):
+    """A request failed. `code` is the name of its gRPC status, and `message` says why."""
+
+    code = "UNKNOWN"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class InvalidArgumentError(Error, ValueError):
+    code = "INVALID_ARGUMENT"
+
+
+class NotFoundError(Error, LookupError):
+    code = "NOT_FOUND"
+
+
+class ResourceExhaustedError(Error):
+    """The memory limit, or a full queue."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+
+class DeadlineExceededError(Error):
+    code = "DEADLINE_EXCEEDED"
+
+
+class UnavailableError(Error):
+    code = "UNAVAILABLE"
+
+
+_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+@contextmanager
+def converted(address: str) -> Iterator[None]:
+    """Turns gRPC's errors into ours."""
+    try:
+        yield
+    except grpc.RpcError as error:
+        code, message = error.code().name, error.details()
+        if code == UnavailableError.code:
+            message = f"no server is answering at {address!r}: {message}"
+        raise _BY_CODE.get(code, Error)(message, code) from None

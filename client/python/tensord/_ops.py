@@ -1,0 +1,1492 @@
+"""Every op, with types. generate.py writes this file from the protocol."""
+
+from collections.abc import Sequence
+from typing import Generic, Literal, TypedDict, Unpack
+
+from ._fields import DType, Operand, Point, Size, as_list
+from ._operators import Applier, Many, One, Operators
+
+ActivationLayout = Literal[
+    "sample-major",
+    "dimension-major",
+]
+
+BoxFormat = Literal[
+    "xyxy",
+    "xywh",
+    "cxcywh",
+    "yxyx",
+    "cxcywha",
+]
+
+Coding = Literal[
+    "squeezedet",
+    "ssd",
+    "rcnn",
+]
+
+Distribution = Literal[
+    "uniform",
+    "normal",
+    "bernoulli",
+]
+
+Granularity = Literal[
+    "tensor",
+    "channel",
+    "group",
+]
+
+Head = Literal[
+    "yolov8",
+    "yolov5",
+    "ssd",
+    "squeezedet",
+    "yolo-pose",
+    "yolo-seg",
+    "yolo-obb",
+    "rcnn",
+    "detr",
+]
+
+Initializer = Literal[
+    "zeros",
+    "ones",
+    "lecun-normal",
+    "lecun-uniform",
+    "xavier-normal",
+    "xavier-uniform",
+    "he-normal",
+    "he-uniform",
+]
+
+Metric = Literal[
+    "iou",
+    "giou",
+    "diou",
+    "ios",
+]
+
+Overlap = Literal[
+    "iou",
+    "ios",
+]
+
+Suppression = Literal[
+    "greedy",
+    "fast",
+    "soft-linear",
+    "soft-gaussian",
+    "merge",
+    "none",
+]
+
+WeightLayout = Literal[
+    "out-in",
+    "in-out",
+]
+
+class DetectOptions(TypedDict, total=False):
+    anchors: Operand
+    boxes: Operand
+    proposals: Operand
+    protos: Operand
+    num_classes: int
+    input_size: Size
+    image_size: Size | Sequence[Size]
+    scale: float
+    pad: Point
+    shift: Point
+    clip: bool
+    score_threshold: float | Literal["none"]
+    class_thresholds: float | Sequence[float]
+    only_classes: int | Sequence[int]
+    multi_label: bool
+    class_agnostic: bool
+    iou_threshold: float
+    suppression: Suppression
+    overlap: Overlap
+    sigma: float
+    score_inclusive: bool
+    iou_inclusive: bool
+    plus_one: bool
+    max_candidates: int | Literal["none"]
+    max_detections: int | Literal["none"]
+    max_per_class: int | Literal["none"]
+    variances: float | Sequence[float]
+    weights: float | Sequence[float]
+    mask_size: Size
+    tile_offsets: Operand
+    tile_suppression: Suppression
+    tile_overlap: Overlap
+    tile_threshold: float
+
+
+class NmsOptions(TypedDict, total=False):
+    classes: Operand
+    counts: Operand
+    tile_offsets: Operand
+    box_format: BoxFormat
+    score_threshold: float | Literal["none"]
+    class_agnostic: bool
+    iou_threshold: float
+    suppression: Suppression
+    overlap: Overlap
+    sigma: float
+    score_inclusive: bool
+    iou_inclusive: bool
+    plus_one: bool
+    max_candidates: int | Literal["none"]
+    max_detections: int | Literal["none"]
+    max_per_class: int | Literal["none"]
+
+
+class Functions(Applier[One, Many], Generic[One, Many]):
+    """The ops that start from no tensor, or from a list of them."""
+
+    def generate_anchors(
+        self,
+        *,
+        input_size: Size | None = None,
+        grids: Size | Sequence[Size] | None = None,
+        shapes: float | Sequence[float] | None = None,
+        shapes_per_grid: int | Sequence[int] | None = None,
+        steps: Point | Sequence[Point] | None = None,
+        offset: float | None = None,
+        normalize: bool | None = None,
+        clamp: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Make anchors on grids: by grid, row, column, then shape. Output: anchors, f32 [A, 4] as
+        cx, cy, w, h.
+
+        input_size: The size of the network's input.
+        grids: The columns and rows of each grid.
+        shapes: Widths and heights in input pixels: w1,h1,w2,h2 and so on.
+        shapes_per_grid: How many of the shapes, in order, each grid takes. Default: every grid
+        takes them all.
+        steps: For each grid, the distance between centres. Default: the input size over the
+        grid's.
+        offset: The first centre, in steps. Default: 0.5.
+        normalize: Give fractions of the input size.
+        clamp: Clamp each normalised value to [0, 1].
+        """
+        return self._one("generate_anchors", out,
+            input_size=input_size, grids=grids, shapes=shapes, shapes_per_grid=shapes_per_grid,
+            steps=steps, offset=offset, normalize=normalize, clamp=clamp)
+
+    def fill(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        value: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """A tensor of one value.
+
+        shape: Default: a scalar.
+        dtype: Default: f32.
+        value: Default: 0.
+        """
+        return self._one("fill", out,
+            shape=shape, dtype=dtype, value=value)
+
+    def arange(
+        self,
+        *,
+        start: float | None = None,
+        stop: float | None = None,
+        step: float | None = None,
+        dtype: DType | None = None,
+        out: str | None = None,
+    ) -> One:
+        """start, start + step, and so on, up to but without stop.
+
+        start: Default: 0.
+        stop: Required.
+        step: Default: 1.
+        dtype: Default: f32.
+        """
+        return self._one("arange", out,
+            start=start, stop=stop, step=step, dtype=dtype)
+
+    def fill_diagonal(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        value: float | None = None,
+        off_value: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """One value where all the coordinates are equal, and another elsewhere. By default, the
+        identity.
+
+        shape: Of any rank.
+        dtype: Default: f32.
+        value: On the diagonal. Default: 1.
+        off_value: Off it. Default: 0.
+        """
+        return self._one("fill_diagonal", out,
+            shape=shape, dtype=dtype, value=value, off_value=off_value)
+
+    def fill_linear(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        offset: float | None = None,
+        coefficients: float | Sequence[float] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """An offset, plus a coefficient times each coordinate.
+
+        shape: Of any rank.
+        dtype: Default: f32.
+        offset: Default: 0.
+        coefficients: One for each axis.
+        """
+        return self._one("fill_linear", out,
+            shape=shape, dtype=dtype, offset=offset, coefficients=coefficients)
+
+    def random(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        distribution: Distribution | None = None,
+        seed: int | None = None,
+        low: float | None = None,
+        high: float | None = None,
+        mean: float | None = None,
+        stddev: float | None = None,
+        probability: float | None = None,
+        fractional_bits: int | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Random values. Each depends only on the seed and its place in row-major order.
+
+        shape: Default: a scalar.
+        dtype: Normals need a float type. Default: f32.
+        distribution: Default: uniform.
+        seed: Default: 0.
+        low: For uniform: the lowest value. Default: 0.
+        high: For uniform: the values are below this. Default: 1.
+        mean: For normal. Default: 0.
+        stddev: For normal. Default: 1.
+        probability: For bernoulli: the chance of a 1. Default: 0.5.
+        fractional_bits: Truncate toward zero, to this many bits after the binary point.
+        """
+        return self._one("random", out,
+            shape=shape, dtype=dtype, distribution=distribution, seed=seed, low=low, high=high,
+            mean=mean, stddev=stddev, probability=probability, fractional_bits=fractional_bits)
+
+    def initialize(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        initializer: Initializer | None = None,
+        seed: int | None = None,
+        layout: WeightLayout | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Initial weights. The variance is 1 / fan-in for LeCun, 2 / (fan-in + fan-out) for
+        Xavier, and 2 / fan-in for He. Normals are not truncated.
+
+        shape: Of a dense layer or a convolution. A vector's length is both its fans.
+        dtype: Default: f32.
+        initializer: Required.
+        seed: Default: 0.
+        layout: out-in is [out, in, kernel...], as in PyTorch; in-out is [kernel..., in, out],
+        as in Keras. Default: out-in.
+        """
+        return self._one("initialize", out,
+            shape=shape, dtype=dtype, initializer=initializer, seed=seed, layout=layout)
+
+    def dropout_mask(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        probability: float | None = None,
+        seed: int | None = None,
+        out: str | None = None,
+    ) -> One:
+        """0 with the given probability, and otherwise 1 / (1 - probability).
+
+        shape: Default: a scalar.
+        dtype: A float type. Default: f32.
+        probability: Below 1. Default: 0.5.
+        seed: Default: 0.
+        """
+        return self._one("dropout_mask", out,
+            shape=shape, dtype=dtype, probability=probability, seed=seed)
+
+    def zoneout_mask(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: DType | None = None,
+        probability: float | None = None,
+        seed: int | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """1 with the given probability, and otherwise 0. Outputs: mask, complement.
+
+        shape: Default: a scalar.
+        dtype: Default: f32.
+        probability: Default: 0.5.
+        seed: Default: 0.
+        """
+        return self._many("zoneout_mask", 2, out,
+            shape=shape, dtype=dtype, probability=probability, seed=seed)
+
+    def concat(
+        self,
+        inputs: Sequence[Operand],
+        *,
+        axis: int | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Tensors joined along an axis.
+
+        inputs: One or more, of one type.
+        axis: Default: 0.
+        """
+        return self._one("concat", out,
+            inputs=inputs, axis=axis)
+
+    def linear_transform_each(
+        self,
+        images: Sequence[Operand],
+        matrix: Operand,
+        offset: Operand,
+        *,
+        dtype: DType | None = None,
+        roi: int | Sequence[int] | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """M x + b on the channels of every pixel, in f32, then rounded and saturated. Outputs: one
+        for each image operand.
+
+        images: One or more, of any sizes, with the channels last.
+        matrix: [out, in]; or [B, out, in] for B images, given apart or as the first axis of one
+        operand.
+        offset: A number, [out] or [B, out].
+        dtype: Default: the image's.
+        roi: x,y,width,height: transform and return only this region. One for all, or one for
+        each operand.
+        """
+        return self._many("linear_transform", len(images), out,
+            images=images, matrix=matrix, offset=offset, dtype=dtype, roi=roi)
+
+class Methods(Operators[One, Many], Generic[One, Many]):
+    """The ops that take this tensor first."""
+
+    def detect(
+        self,
+        head: Head,
+        *,
+        out: Sequence[str] | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> Many:
+        """Turn a detector's raw head into detections. What is left out has the head's own default.
+        Outputs: boxes, scores, classes, anchors, counts, invalid, truncated; then, where they
+        apply, tiles, rotated_boxes, keypoints, masks, mask_grids.
+
+        predictions: The head's tensor, with a batch axis: f32, f16 or bf16.
+        head: The kind of head.
+        anchors: For ssd and squeezedet: [A, 4] as cx, cy, w, h.
+        boxes: For rcnn: the deltas, [B, R, 4C]. For detr: [B, Q, 4].
+        proposals: For rcnn: [B, R, 4] as corners.
+        protos: For yolo-seg, to get masks: [B, M, H, W].
+        num_classes: The C of the head's shape. It is checked against the tensor.
+        input_size: The size of the network's input.
+        image_size: The size of the source image, one for all or one each. Boxes are mapped to
+        its pixels.
+        scale: Input pixels per source pixel, in place of what the two sizes imply.
+        pad: The letterbox's padding in input pixels, in place of what the two sizes imply.
+        shift: Added to the boxes, in source pixels.
+        clip: Clip boxes to the source image.
+        score_threshold: A candidate needs a score above this.
+        class_thresholds: A score threshold for each class, in place of the common one.
+        only_classes: Keep only these classes.
+        multi_label: Make a candidate of every class of an anchor, not only of its best.
+        class_agnostic: Let boxes of different classes suppress each other.
+        iou_threshold: An overlap above this suppresses.
+        suppression: What a box does to the worse boxes that it overlaps.
+        overlap: The measure of overlap. Default: iou.
+        sigma: For soft-gaussian. Default: 0.5.
+        score_inclusive: Let a score equal to the threshold pass.
+        iou_inclusive: Let an overlap equal to the threshold suppress.
+        plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
+        max_candidates: Per image, suppress among only this many best candidates.
+        max_detections: Per image, return at most this many.
+        max_per_class: Per image, return at most this many of a class.
+        variances: For ssd: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
+        weights: For rcnn: x, y, w, h. Default: 10,10,5,5.
+        mask_size: The size of a mask, which covers the network's input. Default: that of the
+        prototypes.
+        tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
+        options above apply to each tile, and the tiles' detections are then joined into one
+        list.
+        tile_suppression: How to join tiles. Default: merge, or greedy for rotated boxes.
+        tile_overlap: The measure of overlap for joining tiles. Default: ios.
+        tile_threshold: An overlap above this joins. Default: 0.5.
+        """
+        return self._many("detect", 7, out,
+            predictions=self, head=head, **options)
+
+    def nms(
+        self,
+        scores: Operand,
+        *,
+        out: Sequence[str] | None = None,
+        **options: Unpack[NmsOptions],
+    ) -> Many:
+        """Exact non-maximum suppression, at any size. Outputs: indices, counts, invalid,
+        truncated, scores, classes, boxes; then, for rotated boxes, rotated_boxes.
+
+        boxes: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes: f32, f16 or bf16.
+        scores: [N] or [B, N]; or [B, C, N] for a score per class.
+        classes: [N] or [B, N], integers. Only boxes of one class suppress each other.
+        counts: [B], integers: how many rows of each image are boxes. The rest are padding.
+        tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
+        result is one list, in which box n of tile b has the index b * N + n.
+        box_format: Default: xyxy.
+        score_threshold: A candidate needs a score above this. Default: none.
+        class_agnostic: Let boxes of different classes suppress each other.
+        iou_threshold: An overlap above this suppresses. Default: 0.5.
+        suppression: What a box does to the worse boxes that it overlaps. Default: greedy.
+        overlap: The measure of overlap. Default: iou.
+        sigma: For soft-gaussian. Default: 0.5.
+        score_inclusive: Let a score equal to the threshold pass.
+        iou_inclusive: Let an overlap equal to the threshold suppress.
+        plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
+        max_candidates: Per image, suppress among only this many best candidates. Default: none.
+        max_detections: Per image, return at most this many. Default: none.
+        max_per_class: Per image, return at most this many of a class. Default: none.
+        """
+        return self._many("nms", 7, out,
+            boxes=self, scores=scores, **options)
+
+    def decode_boxes(
+        self,
+        anchors: Operand,
+        *,
+        coding: Coding | None = None,
+        anchor_format: BoxFormat | None = None,
+        variances: float | Sequence[float] | None = None,
+        weights: float | Sequence[float] | None = None,
+        max_size_delta: float | Literal["none"] | None = None,
+        input_size: Size | None = None,
+        image_size: Size | Sequence[Size] | None = None,
+        scale: float | None = None,
+        pad: Point | None = None,
+        shift: Point | None = None,
+        clip: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Apply deltas to anchors. Output: boxes, f32 corners in the shape of the deltas.
+
+        deltas: [A, 4] or [B, A, 4], with 4C in place of 4 for deltas per class.
+        anchors: [A, 4] or [B, A, 4].
+        coding: Whose formula to use.
+        anchor_format: Default: cxcywh.
+        variances: For ssd: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
+        weights: For rcnn: x, y, w, h. Default: 10,10,5,5.
+        max_size_delta: Clamp the size deltas to this. Default: ln(1000 / 16) for rcnn, and
+        otherwise none.
+        input_size: The size of the network's input. Default for squeezedet: 1248x384.
+        image_size: The size of the source image, one for all or one each. Boxes are mapped to
+        its pixels.
+        scale: Input pixels per source pixel, in place of what the two sizes imply.
+        pad: The letterbox's padding in input pixels.
+        shift: Added to the boxes, in source pixels.
+        clip: Clip boxes to the source image. Default: yes, except for ssd.
+        """
+        return self._one("decode_boxes", out,
+            deltas=self, anchors=anchors, coding=coding, anchor_format=anchor_format,
+            variances=variances, weights=weights, max_size_delta=max_size_delta,
+            input_size=input_size, image_size=image_size, scale=scale, pad=pad, shift=shift,
+            clip=clip)
+
+    def convert_boxes(
+        self,
+        *,
+        from_format: BoxFormat | None = None,
+        to_format: BoxFormat | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Change the format of boxes. A rotated box gives its enclosing box. Output: boxes, f32.
+
+        boxes: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
+        from_format: Default: xyxy.
+        to_format: Default: xyxy.
+        """
+        return self._one("convert_boxes", out,
+            boxes=self, from_format=from_format, to_format=to_format)
+
+    def clip_boxes(
+        self,
+        *,
+        image_size: Size | Sequence[Size] | None = None,
+        box_format: BoxFormat | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Clip boxes to [0, width] and [0, height]. Output: boxes, f32.
+
+        boxes: [N, 4] or [B, N, 4].
+        image_size: One for all images, or one each.
+        box_format: Of the input and the output. Default: xyxy.
+        """
+        return self._one("clip_boxes", out,
+            boxes=self, image_size=image_size, box_format=box_format)
+
+    def undo_letterbox(
+        self,
+        *,
+        input_size: Size | None = None,
+        image_size: Size | Sequence[Size] | None = None,
+        scale: float | None = None,
+        pad: Point | None = None,
+        shift: Point | None = None,
+        clip: bool | None = None,
+        box_format: BoxFormat | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Map boxes from a letterboxed input to the source image. Output: boxes, f32.
+
+        boxes: [N, 4] or [B, N, 4].
+        input_size: The size of the network's input. Default: 640x640.
+        image_size: The size of the source image, one for all or one each.
+        scale: Input pixels per source pixel, in place of what the two sizes imply.
+        pad: The padding in input pixels, in place of what the two sizes imply.
+        shift: Added to the boxes, in source pixels.
+        clip: Clip boxes to the source image. Default: yes.
+        box_format: Of the input and the output. Default: xyxy.
+        """
+        return self._one("undo_letterbox", out,
+            boxes=self, input_size=input_size, image_size=image_size, scale=scale, pad=pad,
+            shift=shift, clip=clip, box_format=box_format)
+
+    def box_iou(
+        self,
+        second: Operand,
+        *,
+        metric: Metric | None = None,
+        box_format: BoxFormat | None = None,
+        plus_one: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The overlap of every pair of boxes. Output: overlaps, f32 [N, M] or [B, N, M].
+
+        first: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
+        second: [M, 4] or [B, M, 4], likewise.
+        metric: Default: iou. Rotated boxes have iou and ios.
+        box_format: Default: xyxy.
+        plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
+        """
+        return self._one("box_iou", out,
+            first=self, second=second, metric=metric, box_format=box_format, plus_one=plus_one)
+
+    def sequence_mask(
+        self,
+        *,
+        max_length: int | None = None,
+        dtype: DType | None = None,
+        reverse: bool | None = None,
+        align_end: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """For each length, a row of that many ones, then zeros.
+
+        lengths: Integers from 0 to max_length, in any shape.
+        max_length: The size of the new last axis. Required.
+        dtype: Default: f32.
+        reverse: Swap the ones and the zeros, so that the padding is marked.
+        align_end: Put each sequence at the end of its row.
+        """
+        return self._one("sequence_mask", out,
+            lengths=self, max_length=max_length, dtype=dtype, reverse=reverse, align_end=align_end)
+
+    def copy(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """The same values in new memory.
+
+        input: Of any type, packed ones too.
+        """
+        return self._one("copy", out,
+            input=self)
+
+    def cast(
+        self,
+        *,
+        dtype: DType | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Another type. Values round to the nearest, ties to even, and finite ones saturate. For
+        an integer type, NaN gives 0.
+
+        dtype: Required.
+        """
+        return self._one("cast", out,
+            input=self, dtype=dtype)
+
+    def reshape(
+        self,
+        *,
+        shape: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Another shape for the same memory. Nothing is copied.
+
+        input: Of any type, packed ones too.
+        shape: One size may be -1, for whatever is left.
+        """
+        return self._one("reshape", out,
+            input=self, shape=shape)
+
+    def slice(
+        self,
+        *,
+        axis: int | Sequence[int] | None = None,
+        start: int | Sequence[int] | None = None,
+        length: int | Sequence[int] | None = None,
+        step: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Part of a tensor. Each list has an entry for each sliced axis.
+
+        axis: Default: the first axes.
+        start: A negative one counts from the end. Default: the first element, or the last if
+        the step is negative.
+        length: How many elements to take. Default: up to the end.
+        step: It may be negative. Default: 1.
+        """
+        return self._one("slice", out,
+            input=self, axis=axis, start=start, length=length, step=step)
+
+    def transpose(
+        self,
+        *,
+        perm: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The axes in another order.
+
+        perm: The input's axis for each of the output's: 0,2,3,1 turns NCHW into NHWC. Default:
+        reversed.
+        """
+        return self._one("transpose", out,
+            input=self, perm=perm)
+
+    def split(
+        self,
+        *,
+        axis: int | None = None,
+        sizes: int | Sequence[int] | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """A tensor cut along an axis. Outputs: a part for each size.
+
+        axis: Default: 0.
+        sizes: They add up to the size of the axis. One may be -1, for whatever is left.
+        """
+        return self._many("split", len(as_list(sizes)), out,
+            input=self, axis=axis, sizes=sizes)
+
+    def tile(
+        self,
+        *,
+        repeats: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """A tensor repeated along its axes.
+
+        repeats: How often, for each of the last axes. More than the rank adds axes in front.
+        """
+        return self._one("tile", out,
+            input=self, repeats=repeats)
+
+    def gather(
+        self,
+        indices: Operand,
+        *,
+        axis: int | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The entries of an axis that the indices name. The shape of the indices takes that axis's
+        place.
+
+        indices: Integers. A negative one counts from the end.
+        axis: Default: 0.
+        """
+        return self._one("gather", out,
+            input=self, indices=indices, axis=axis)
+
+    def update_slice(
+        self,
+        values: Operand,
+        *,
+        axis: int | Sequence[int] | None = None,
+        start: int | Sequence[int] | None = None,
+        length: int | Sequence[int] | None = None,
+        step: int | Sequence[int] | None = None,
+        index: int | Sequence[int] | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """A copy in which a region is alpha times the values, plus beta times what it was. The
+        region is given as for slice.
+
+        values: A number, or a tensor that broadcasts to the region.
+        axis: Default: the first axes.
+        start: Default: the first element, or the last if the step is negative.
+        length: Default: the size of the values along that axis; if they lack it, up to the end.
+        step: Default: 1.
+        index: In place of start, length and step: one position on each axis.
+        alpha: Default: 1.
+        beta: Default: 0.
+        """
+        return self._one("update_slice", out,
+            input=self, values=values, axis=axis, start=start, length=length, step=step,
+            index=index, alpha=alpha, beta=beta)
+
+    def diagonal(
+        self,
+        *,
+        offset: int | None = None,
+        axes: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The diagonals of a tensor's matrices, as a new last axis.
+
+        offset: Above the main diagonal if positive, and below it if negative.
+        axes: The axes of the rows and the columns. Default: the last two.
+        """
+        return self._one("diagonal", out,
+            input=self, offset=offset, axes=axes)
+
+    def set_diagonal(
+        self,
+        values: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """A copy with new diagonals in the matrices of the last two axes.
+
+        values: A number, a vector, or a vector for each matrix.
+        """
+        return self._one("set_diagonal", out,
+            input=self, values=values)
+
+    def set_off_diagonal(
+        self,
+        values: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """A copy in which the matrices of the last two axes keep only their diagonals.
+
+        values: For all the other elements: a number, or a tensor that broadcasts.
+        """
+        return self._one("set_off_diagonal", out,
+            input=self, values=values)
+
+    def add(
+        self,
+        b: Operand,
+        *,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """a + alpha b. The operands broadcast. Integers wrap around.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result.
+        beta: Default: 1.
+        """
+        return self._one("add", out,
+            a=self, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+    def subtract(
+        self,
+        b: Operand,
+        *,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """a - alpha b. The operands broadcast. Integers wrap around.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result.
+        beta: Default: 1.
+        """
+        return self._one("subtract", out,
+            a=self, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+    def multiply(
+        self,
+        b: Operand,
+        *,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """alpha a b. The operands broadcast. Integers wrap around.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result.
+        beta: Default: 1.
+        """
+        return self._one("multiply", out,
+            a=self, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+    def divide(
+        self,
+        b: Operand,
+        *,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """alpha a / b. Integers round down, and dividing one by zero is an error. The operands
+        broadcast. Integers wrap around.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result.
+        beta: Default: 1.
+        """
+        return self._one("divide", out,
+            a=self, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+    def pow(
+        self,
+        exponent: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """base^exponent. The operands broadcast. For integers, a negative exponent is an error.
+
+        base: A tensor or a number.
+        exponent: Likewise, of the same type.
+        """
+        return self._one("pow", out,
+            base=self, exponent=exponent)
+
+    def abs(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """The magnitude.
+        """
+        return self._one("abs", out,
+            input=self)
+
+    def sqrt(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """The square root, of floats.
+        """
+        return self._one("sqrt", out,
+            input=self)
+
+    def rsqrt(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """1 / sqrt(x), of floats.
+        """
+        return self._one("rsqrt", out,
+            input=self)
+
+    def exp(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """e^x, of floats.
+        """
+        return self._one("exp", out,
+            input=self)
+
+    def log(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """The natural logarithm, of floats.
+        """
+        return self._one("log", out,
+            input=self)
+
+    def erf(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """The error function, of floats.
+        """
+        return self._one("erf", out,
+            input=self)
+
+    def sin(
+        self,
+        *,
+        alpha: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """sin(alpha x), of floats.
+
+        input: In radians.
+        alpha: Default: 1.
+        """
+        return self._one("sin", out,
+            input=self, alpha=alpha)
+
+    def cos(
+        self,
+        *,
+        alpha: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """cos(alpha x), of floats.
+
+        input: In radians.
+        alpha: Default: 1.
+        """
+        return self._one("cos", out,
+            input=self, alpha=alpha)
+
+    def tan(
+        self,
+        *,
+        alpha: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """tan(alpha x), of floats.
+
+        input: In radians.
+        alpha: Default: 1.
+        """
+        return self._one("tan", out,
+            input=self, alpha=alpha)
+
+    def sigmoid(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """1 / (1 + e^-x), of floats.
+        """
+        return self._one("sigmoid", out,
+            input=self)
+
+    def relu(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """max(x, 0).
+        """
+        return self._one("relu", out,
+            input=self)
+
+    def clip(
+        self,
+        *,
+        min: Operand | None = None,
+        max: Operand | None = None,
+        out: str | None = None,
+    ) -> One:
+        """min(max(input, min), max). The operands broadcast.
+
+        min: A number or a tensor. Default: none.
+        max: Likewise.
+        """
+        return self._one("clip", out,
+            input=self, min=min, max=max)
+
+    def equal(
+        self,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a == b. The operands broadcast, and the result is bool.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("equal", out,
+            a=self, b=b)
+
+    def not_equal(
+        self,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a != b. The operands broadcast, and the result is bool.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("not_equal", out,
+            a=self, b=b)
+
+    def less(
+        self,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a < b. The operands broadcast, and the result is bool.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("less", out,
+            a=self, b=b)
+
+    def less_equal(
+        self,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a <= b. The operands broadcast, and the result is bool.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("less_equal", out,
+            a=self, b=b)
+
+    def greater(
+        self,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a > b. The operands broadcast, and the result is bool.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("greater", out,
+            a=self, b=b)
+
+    def greater_equal(
+        self,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a >= b. The operands broadcast, and the result is bool.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("greater_equal", out,
+            a=self, b=b)
+
+    def where(
+        self,
+        a: Operand,
+        b: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """a where the condition holds, and b elsewhere. The operands broadcast.
+
+        condition: bool.
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        """
+        return self._one("where", out,
+            condition=self, a=a, b=b)
+
+    def softmax(
+        self,
+        *,
+        axis: int | None = None,
+        out: str | None = None,
+    ) -> One:
+        """e^x over the sum of e^x along an axis, of floats.
+
+        axis: Default: the last.
+        """
+        return self._one("softmax", out,
+            input=self, axis=axis)
+
+    def sum(
+        self,
+        *,
+        axes: int | Sequence[int] | None = None,
+        keep_dims: bool | None = None,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """alpha times the sum; i64 for integers and bool.
+
+        axes: Default: all.
+        keep_dims: Keep those axes, with a size of 1.
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result.
+        beta: Default: 1.
+        """
+        return self._one("sum", out,
+            input=self, axes=axes, keep_dims=keep_dims, alpha=alpha, accumulate=accumulate,
+            beta=beta)
+
+    def mean(
+        self,
+        *,
+        axes: int | Sequence[int] | None = None,
+        keep_dims: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The mean; f64 for integers.
+
+        axes: Default: all.
+        keep_dims: Keep those axes, with a size of 1.
+        """
+        return self._one("mean", out,
+            input=self, axes=axes, keep_dims=keep_dims)
+
+    def max(
+        self,
+        *,
+        axes: int | Sequence[int] | None = None,
+        keep_dims: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The largest value, or NaN if there is one.
+
+        axes: Default: all.
+        keep_dims: Keep those axes, with a size of 1.
+        """
+        return self._one("max", out,
+            input=self, axes=axes, keep_dims=keep_dims)
+
+    def min(
+        self,
+        *,
+        axes: int | Sequence[int] | None = None,
+        keep_dims: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The smallest value, or NaN if there is one.
+
+        axes: Default: all.
+        keep_dims: Keep those axes, with a size of 1.
+        """
+        return self._one("min", out,
+            input=self, axes=axes, keep_dims=keep_dims)
+
+    def max_abs(
+        self,
+        *,
+        axes: int | Sequence[int] | None = None,
+        keep_dims: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The largest magnitude; i64 for integers.
+
+        axes: Default: all.
+        keep_dims: Keep those axes, with a size of 1.
+        """
+        return self._one("max_abs", out,
+            input=self, axes=axes, keep_dims=keep_dims)
+
+    def l2_norm(
+        self,
+        *,
+        axes: int | Sequence[int] | None = None,
+        keep_dims: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The root of the sum of squares; f64 for integers.
+
+        axes: Default: all.
+        keep_dims: Keep those axes, with a size of 1.
+        """
+        return self._one("l2_norm", out,
+            input=self, axes=axes, keep_dims=keep_dims)
+
+    def argmax(
+        self,
+        *,
+        axis: int | None = None,
+        keep_dims: bool | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """The first index of the largest value, or of a NaN if there is one. Outputs: indices
+        (i64), values.
+
+        axis: Default: the flattened tensor.
+        keep_dims: Keep that axis, with a size of 1.
+        """
+        return self._many("argmax", 2, out,
+            input=self, axis=axis, keep_dims=keep_dims)
+
+    def argmin(
+        self,
+        *,
+        axis: int | None = None,
+        keep_dims: bool | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """The first index of the smallest value, or of a NaN if there is one. Outputs: indices
+        (i64), values.
+
+        axis: Default: the flattened tensor.
+        keep_dims: Keep that axis, with a size of 1.
+        """
+        return self._many("argmin", 2, out,
+            input=self, axis=axis, keep_dims=keep_dims)
+
+    def normalize(
+        self,
+        *,
+        axis: int | None = None,
+        epsilon: float | None = None,
+        out: str | None = None,
+    ) -> One:
+        """x / max(L2 norm along an axis, epsilon), of floats.
+
+        axis: Default: the last.
+        epsilon: Default: 1e-12.
+        """
+        return self._one("normalize", out,
+            input=self, axis=axis, epsilon=epsilon)
+
+    def all_finite(
+        self,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """Whether no value is NaN or infinite, as a bool scalar.
+        """
+        return self._one("all_finite", out,
+            input=self)
+
+    def all_close(
+        self,
+        b: Operand,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        equal_nan: bool | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Whether |a - b| <= atol + rtol |b| everywhere, as a bool scalar. The operands broadcast.
+
+        a: A tensor or a number.
+        b: Likewise, of the same type.
+        rtol: Default: 1e-5.
+        atol: Default: 1e-8.
+        equal_nan: Let NaN equal NaN.
+        """
+        return self._one("all_close", out,
+            a=self, b=b, rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+    def sort(
+        self,
+        *,
+        axis: int | None = None,
+        descending: bool | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """A stable sort along an axis. NaN is the largest value. Outputs: values, indices (i64).
+
+        axis: Default: the last.
+        descending: Largest first.
+        """
+        return self._many("sort", 2, out,
+            input=self, axis=axis, descending=descending)
+
+    def top_k(
+        self,
+        *,
+        k: int | None = None,
+        axis: int | None = None,
+        smallest: bool | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """The k largest values along an axis, largest first. Ties go to the lower index, and NaN
+        is the largest value. Outputs: values, indices (i64).
+
+        k: From 0 to the size of the axis. Required.
+        axis: Default: the last.
+        smallest: The k smallest instead, smallest first.
+        """
+        return self._many("top_k", 2, out,
+            input=self, k=k, axis=axis, smallest=smallest)
+
+    def matmul(
+        self,
+        b: Operand,
+        *,
+        transpose_a: bool | None = None,
+        transpose_b: bool | None = None,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        tf32: bool | None = None,
+        scales: Operand | None = None,
+        out: str | None = None,
+    ) -> One:
+        """alpha times the matrix product, in the type of a. Leading axes broadcast, and a vector
+        counts as a row on the left and as a column on the right. Outputs: a product for each b.
+
+        a: f16, bf16, f32 or f64.
+        b: One or more: of a's type, f16 or bf16 for an f32 a, or a quantised matrix.
+        transpose_a: Swap a's last two axes first.
+        transpose_b: Likewise. Quantised weights are fastest so, stored as [outputs, inputs].
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result. It broadcasts, so it can be a bias.
+        beta: Default: 1.
+        tf32: Let a GPU round f32 inputs to TF32, which is faster.
+        scales: For a b of i4, i8 or i16: its scales, as quantize gives them.
+        """
+        return self._one("matmul", out,
+            a=self, b=[b], transpose_a=transpose_a, transpose_b=transpose_b, alpha=alpha,
+            accumulate=accumulate, beta=beta, tf32=tf32, scales=scales)
+
+    def matmul_each(
+        self,
+        b: Sequence[Operand],
+        *,
+        transpose_a: bool | None = None,
+        transpose_b: bool | None = None,
+        alpha: float | None = None,
+        accumulate: Operand | None = None,
+        beta: float | None = None,
+        tf32: bool | None = None,
+        scales: Operand | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """alpha times the matrix product, in the type of a. Leading axes broadcast, and a vector
+        counts as a row on the left and as a column on the right. Outputs: a product for each b.
+
+        a: f16, bf16, f32 or f64.
+        b: One or more: of a's type, f16 or bf16 for an f32 a, or a quantised matrix.
+        transpose_a: Swap a's last two axes first.
+        transpose_b: Likewise. Quantised weights are fastest so, stored as [outputs, inputs].
+        alpha: Default: 1.
+        accumulate: beta times this is added to the result. It broadcasts, so it can be a bias.
+        beta: Default: 1.
+        tf32: Let a GPU round f32 inputs to TF32, which is faster.
+        scales: For a b of i4, i8 or i16: its scales, as quantize gives them.
+        """
+        return self._many("matmul", len(b), out,
+            a=self, b=b, transpose_a=transpose_a, transpose_b=transpose_b, alpha=alpha,
+            accumulate=accumulate, beta=beta, tf32=tf32, scales=scales)
+
+    def quantize(
+        self,
+        *,
+        dtype: DType | None = None,
+        granularity: Granularity | None = None,
+        group_size: int | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """Floats to GGUF blocks, or to integers with scales. Outputs: quantized; then, for i4, i8
+        and i16, scales (f32).
+
+        input: Finite f32, f16 or bf16.
+        dtype: q4_0, q8_0, q4_k, q6_k, i4, i8 or i16. Required.
+        granularity: For integers: a scale for the tensor, for each index of the first axis, or
+        for each group along the last. Default: group if a group size is given, and otherwise
+        tensor.
+        group_size: Default: 32.
+        """
+        return self._many("quantize", 1 if str(dtype).startswith("q") else 2, out,
+            input=self, dtype=dtype, granularity=granularity, group_size=group_size)
+
+    def dequantize(
+        self,
+        *,
+        scales: Operand | None = None,
+        dtype: DType | None = None,
+        out: str | None = None,
+    ) -> One:
+        """The values that a quantised tensor stands for.
+
+        input: q4_0, q8_0, q4_k, q6_k, i4, i8 or i16.
+        scales: For i4, i8 and i16: as quantize gives them.
+        dtype: f32, f16 or bf16. Default: f32.
+        """
+        return self._one("dequantize", out,
+            input=self, scales=scales, dtype=dtype)
+
+    def linear_transform(
+        self,
+        matrix: Operand,
+        offset: Operand,
+        *,
+        dtype: DType | None = None,
+        roi: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """M x + b on the channels of every pixel, in f32, then rounded and saturated. Outputs: one
+        for each image operand.
+
+        images: One or more, of any sizes, with the channels last.
+        matrix: [out, in]; or [B, out, in] for B images, given apart or as the first axis of one
+        operand.
+        offset: A number, [out] or [B, out].
+        dtype: Default: the image's.
+        roi: x,y,width,height: transform and return only this region. One for all, or one for
+        each operand.
+        """
+        return self._one("linear_transform", out,
+            images=[self], matrix=matrix, offset=offset, dtype=dtype, roi=roi)
+
+    def visualize_activation(
+        self,
+        *,
+        dimension: int | None = None,
+        channels: int | None = None,
+        layout: ActivationLayout | None = None,
+        out: str | None = None,
+    ) -> One:
+        """One dimension x of activations as f32 pixels, with the channels as a new last axis. One
+        channel is x itself. More are max(-x, 0), max(x, 0), 0, and then 1.
+
+        activations: [samples..., D] if sample-major, and [D, samples...] if dimension-major.
+        dimension: Which of the D to show. Default: 0.
+        channels: Default: 3.
+        layout: Default: sample-major.
+        """
+        return self._one("visualize_activation", out,
+            activations=self, dimension=dimension, channels=channels, layout=layout)
