@@ -1,4 +1,5 @@
 add_executable(tensorctl
+  archive_commands.cc
   bench_caller.cc
   bench_commands.cc
   bench_inputs.cc

@@ -144,7 +144,7 @@ class ProgramBench final : public Bench {
 
   absl::Status Run(const Remote& remote) override {
     v1::Job job;
-    TD_ASSIGN_OR_RETURN(*job.mutable_run(), flags_.Request());
+    TD_ASSIGN_OR_RETURN(*job.mutable_run(), flags_.Request(remote));
     return Sweep(remote, job);
   }
 

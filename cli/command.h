@@ -36,6 +36,7 @@ class Command {
 using Commands = std::list<std::unique_ptr<Command>>;
 
 void AddStoreCommands(CLI::App& app, Commands& commands);
+void AddArchiveCommands(CLI::App& app, Commands& commands);
 void AddDetectCommand(CLI::App& app, Commands& commands);
 void AddOpCommands(CLI::App& app, Commands& commands);
 void AddProgramCommands(CLI::App& app, Commands& commands);

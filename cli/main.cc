@@ -67,6 +67,7 @@ int Main(int argc, char** argv) {
   app.add_option("--timeout", timeout, "The deadline of each call, such as 500ms. Default: none");
   Commands commands;
   AddStoreCommands(app, commands);
+  AddArchiveCommands(app, commands);
   AddDetectCommand(app, commands);
   AddOpCommands(app, commands);
   AddProgramCommands(app, commands);

@@ -1,7 +1,6 @@
 #include "tensord/cli/op_flags.h"
 
 #include "tensord/cli/op_syntax.h"
-#include "tensord/formats/tensor_file.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -11,19 +10,31 @@ using google::protobuf::Descriptor;
 using google::protobuf::Message;
 using google::protobuf::Reflection;
 
+formats::Wanted WantedFor(const FieldDescriptor& operand) {
+  const std::string& name = operand.name();
+  if (name == "classes" || name == "counts" || name == "indices" || name == "lengths") {
+    return {.kind = formats::Wanted::kIntegers, .vector = true};
+  }
+  const bool floats = operand.file() == v1::DetectOp::descriptor()->file() || name == "scales" ||
+                      operand.containing_type() == v1::QuantizeOp::descriptor();
+  return {.kind = floats ? formats::Wanted::kFloats : formats::Wanted::kAny,
+          .vector = name == "scores" || name == "offset"};
+}
+
 absl::Status FillField(const std::string& text, const FieldDescriptor* field, Message& op) {
   if (!Holds<v1::Operand>(*field)) {
     return InContext(FlagName(*field), ParseAttribute(text, field, op));
   }
-  TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)), ParseOperand(text));
+  TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)),
+                      ParseOperand(text, WantedFor(*field)));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Operand> ParseOperand(const std::string& text) {
+absl::StatusOr<v1::Operand> ParseOperand(const std::string& text, const formats::Wanted& wanted) {
   if (formats::NamesTensorFile(text)) {
-    TD_ASSIGN_OR_RETURN(HostTensor tensor, formats::ReadTensorFile(text));
+    TD_ASSIGN_OR_RETURN(HostTensor tensor, formats::ReadTensorFile(text, wanted));
     return Inline(std::move(tensor));
   }
   if (v1::Operand number; ParseNumber(text, number)) return number;

@@ -6,11 +6,12 @@
 #include <CLI/CLI.hpp>
 
 #include "tensord/client/client.h"
+#include "tensord/formats/tensor_file.h"
 
 namespace tensord::cli {
 
 // A number, a file with a known extension, or else a stored name.
-absl::StatusOr<v1::Operand> ParseOperand(const std::string& text);
+absl::StatusOr<v1::Operand> ParseOperand(const std::string& text, const formats::Wanted& wanted);
 
 // The operands of an op's message that are set.
 std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(google::protobuf::Message& op);

@@ -50,7 +50,7 @@ class RunProgram final : public Command {
       TD_RETURN_IF_ERROR(CheckSavedExtension("--save", save.second));
       paths.insert(save);
     }
-    TD_ASSIGN_OR_RETURN(const v1::RunRequest request, flags_.Request());
+    TD_ASSIGN_OR_RETURN(const v1::RunRequest request, flags_.Request(remote));
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Run(request, remote.options));
     for (const auto& [name, path] : paths) {
       TD_ASSIGN_OR_RETURN(const HostTensor tensor, Fetched(response, name));

@@ -19,13 +19,18 @@ ProgramFlags::ProgramFlags(CLI::App& app) {
   app.add_option("INPUTS", inputs_, "The program's inputs")->type_name("NAME=OPERAND");
 }
 
-absl::StatusOr<v1::RunRequest> ProgramFlags::Request() const {
+absl::StatusOr<v1::RunRequest> ProgramFlags::Request(const Remote& remote) const {
   v1::RunRequest request;
+  google::protobuf::RepeatedPtrField<v1::Input> declared;
   if (formats::NamesProgramFile(program_)) {
     TD_ASSIGN_OR_RETURN(*request.mutable_program(), formats::ReadProgramFile(program_));
+    declared = request.program().inputs();
   } else {
     TD_RETURN_IF_ERROR(CheckUtf8(program_));
     request.set_program_name(program_);
+    TD_ASSIGN_OR_RETURN(const auto registered, remote.client.ListPrograms(remote.options));
+    const auto found = std::ranges::find(registered, program_, &v1::ProgramInfo::name);
+    if (found != registered.end()) declared = found->inputs();
   }
   for (const std::string& text : inputs_) {
     TD_ASSIGN_OR_RETURN(const auto input, SplitAssignment("NAME=OPERAND", text));
@@ -34,7 +39,12 @@ absl::StatusOr<v1::RunRequest> ProgramFlags::Request() const {
     if (request.inputs().contains(name)) {
       return Invalid("expected each input once, got ", Quoted(name), " twice");
     }
-    TD_ASSIGN_OR_RETURN((*request.mutable_inputs())[name], ParseOperand(operand));
+    formats::Wanted wanted;
+    for (const v1::Input& its : declared) {
+      if (its.name() != name) continue;
+      wanted = {.dtype = KnownType(its.dtype()), .vector = its.shape_size() == 1};
+    }
+    TD_ASSIGN_OR_RETURN((*request.mutable_inputs())[name], ParseOperand(operand, wanted));
   }
   return request;
 }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <CLI/CLI.hpp>
-
-#include "tensord/client/client.h"
+#include "tensord/cli/command.h"
 
 namespace tensord::cli {
 
@@ -16,7 +14,7 @@ class ProgramFlags {
   explicit ProgramFlags(CLI::App& app);
 
   // Reads the files among them.
-  absl::StatusOr<v1::RunRequest> Request() const;
+  absl::StatusOr<v1::RunRequest> Request(const Remote& remote) const;
 
  private:
   std::string program_;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tensord/cli/number_format.h"
+#include "tensord/formats/archive.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/gguf.h"
 #include "tensord/formats/npy.h"
@@ -93,7 +94,7 @@ absl::Status WritePicture(const std::string& path, const HostTensor& tensor,
 }  // namespace
 
 absl::Status CheckSavedExtension(const char* flag, const std::string& path) {
-  for (const char* extension : {".npy", ".gguf", ".txt", ".csv", ".png"}) {
+  for (const char* extension : {".npy", ".safetensors", ".gguf", ".txt", ".csv", ".tsv", ".png"}) {
     if (HasExtension(path, extension)) return absl::OkStatus();
   }
   return Invalid(flag, ": expected a path that ends in ", kSavedExtensions, ", got ", Quoted(path));
@@ -103,6 +104,10 @@ absl::Status SaveTensor(const std::string& path, const std::string& name, const 
                         const SaveOptions& options) {
   if (HasExtension(path, ".npy")) return formats::WriteNpy(path, tensor);
   if (HasExtension(path, ".gguf")) return formats::WriteGguf(path, name, tensor);
+  if (HasExtension(path, ".safetensors")) {
+    return formats::WriteSafetensors(path, std::array{std::pair(name, &tensor)});
+  }
+  if (HasExtension(path, ".tsv")) return WriteRows(path, tensor, '\t', options.format);
   if (HasExtension(path, ".png")) return WritePicture(path, tensor, options.range);
   return WriteRows(path, tensor, HasExtension(path, ".csv") ? ',' : ' ', options.format);
 }

@@ -7,7 +7,8 @@
 
 namespace tensord::cli {
 
-inline constexpr const char* kSavedExtensions = ".npy, .gguf, .txt, .csv or .png";
+inline constexpr const char* kSavedExtensions =
+    ".npy, .safetensors, .gguf, .txt, .csv, .tsv or .png";
 
 struct SaveOptions {
   std::string format;         // For text, as NumberFormat takes it.

@@ -120,11 +120,22 @@ class Put final : public Command {
  public:
   explicit Put(CLI::App& parent) : Command(parent, "put", "Store a tensor from a file") {
     app().add_option("NAME", name_, "Replaces any tensor of this name")->required();
-    app().add_option("FILE", path_, "PATH.npy, PATH.gguf or PATH.gguf:TENSOR")->required();
+    app()
+        .add_option("FILE", path_, "An array, a table or a picture; PATH:NAME for one of several")
+        ->required();
+    std::map<std::string, DType> types;
+    for (int number = 1; number <= v1::D_TYPE_F64; ++number) {
+      types[DTypeName(static_cast<DType>(number))] = static_cast<DType>(number);
+    }
+    app()
+        .add_option_function<std::string>(
+            "--dtype", [this, types](const std::string& name) { dtype_ = types.at(name); },
+            "Convert to this type. Default: the file's, or f32 for text")
+        ->check(CLI::IsMember(types));
   }
 
   absl::Status Run(const Remote& remote) override {
-    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadTensorFile(path_));
+    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadTensorFile(path_, {.dtype = dtype_}));
     ProgressBar bar;
     return remote.client.Put(name_, tensor, bar.Watching(remote.options));
   }
@@ -132,6 +143,7 @@ class Put final : public Command {
  private:
   std::string name_;
   std::string path_;
+  std::optional<DType> dtype_;
 };
 
 class Get final : public Command {

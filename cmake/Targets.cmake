@@ -37,7 +37,9 @@ function(tensord_library name)
   add_library(tensord_${name} STATIC ${arg_SOURCES})
   add_library(tensord::${name} ALIAS tensord_${name})
   target_compile_features(tensord_${name} PUBLIC cxx_std_20)
-  target_include_directories(tensord_${name} PUBLIC "$<BUILD_INTERFACE:${TENSORD_INCLUDE_DIR}>")
+  target_include_directories(tensord_${name} PUBLIC
+    "$<BUILD_INTERFACE:${TENSORD_INCLUDE_DIR}>" "$<INSTALL_INTERFACE:include>")
+  set_target_properties(tensord_${name} PROPERTIES EXPORT_NAME ${name})
   target_link_libraries(tensord_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 

@@ -1,4 +1,15 @@
-tensord_library(formats SOURCES file.cc gguf.cc npy.cc picture.cc program_file.cc tensor_file.cc
+tensord_library(formats
+  SOURCES
+    coerce.cc
+    file.cc
+    gguf.cc
+    npy.cc
+    npz.cc
+    picture.cc
+    program_file.cc
+    safetensors.cc
+    table.cc
+    tensor_file.cc
   PUBLIC tensord::proto
-  PRIVATE PkgConfig::Stb)
+  PRIVATE PkgConfig::Stb PkgConfig::Zip nlohmann_json::nlohmann_json)
 tensord_unify(tensord_formats)

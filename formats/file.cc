@@ -22,7 +22,7 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   return bytes;
 }
 
-absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts) {
+absl::Status WriteFile(const std::string& path, const std::vector<std::string_view>& parts) {
   const std::string partial = absl::StrCat(path, ".partial-", getpid());
   std::ofstream file(partial, std::ios::binary);
   for (const std::string_view part : parts) file << part;

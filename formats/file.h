@@ -1,8 +1,8 @@
 // Whole files. An error names the path and the system's reason.
 #pragma once
 
-#include <initializer_list>
 #include <string_view>
+#include <vector>
 
 #include "tensord/core/status.h"
 
@@ -11,7 +11,7 @@ namespace tensord::formats {
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
 // Writes the parts one after another. An existing file is replaced only once all are written.
-absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts);
+absl::Status WriteFile(const std::string& path, const std::vector<std::string_view>& parts);
 
 // `extension` is in lower case, with its dot. The path's may be in any case.
 bool HasExtension(const std::string& path, const char* extension);

@@ -8,6 +8,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
+#include "tensord/formats/coerce.h"
 #include "tensord/formats/file.h"
 
 namespace tensord::formats {
@@ -25,6 +26,7 @@ struct Header {
   TensorSpec spec;
   bool big_endian = false;
   bool fortran_order = false;
+  bool to_widen = false;  // It is u32 or u64, and the spec has the signed type of that width.
 };
 
 // The text that `pattern`'s one group matches in the value of `key`.
@@ -41,12 +43,13 @@ absl::StatusOr<Header> ParseHeader(const std::string& text) {
   TD_ASSIGN_OR_RETURN(const std::string type, Field(text, "descr", R"(['"]([<>|=][^'"]*)['"])"));
   TD_ASSIGN_OR_RETURN(const std::string order, Field(text, "fortran_order", "(True|False)"));
   TD_ASSIGN_OR_RETURN(const std::string dims, Field(text, "shape", R"(\(([^)]*)\))"));
-  const auto* known =
-      std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
-                   [&](const auto& entry) { return type.substr(1) == entry.first; });
+  const bool to_widen = type.ends_with("u4") || type.ends_with("u8");
+  const std::string code = to_widen ? "i" + type.substr(2) : type.substr(1);
+  const auto* known = std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
+                                   [&](const auto& entry) { return code == entry.first; });
   if (known == std::end(kNpyTypes)) {
-    return Invalid("expected bool, uint8, int8, uint16, int16, int32, int64, float16, bfloat16, ",
-                   "float32 or float64, got the type ", Quoted(type));
+    return Invalid("expected bool, integers, float16, bfloat16, float32 or float64, got the type ",
+                   Quoted(type));
   }
   Shape shape;
   // Python 2 wrote an L after each dimension.
@@ -57,7 +60,7 @@ absl::StatusOr<Header> ParseHeader(const std::string& text) {
     }
   }
   TD_ASSIGN_OR_RETURN(TensorSpec spec, TensorSpec::Make(known->second, std::move(shape)));
-  return Header{std::move(spec), type[0] == '>', order == "True"};
+  return Header{std::move(spec), type[0] == '>', order == "True", to_widen};
 }
 
 std::string FromFortranOrder(const TensorSpec& spec, const std::string& source) {
@@ -112,7 +115,10 @@ absl::StatusOr<HostTensor> ParseNpy(std::string file) {
   for (auto at = file.begin(); header.big_endian && at != file.end(); at += width) {
     std::reverse(at, at + width);
   }
-  return HostTensor{spec, header.fortran_order ? FromFortranOrder(spec, file) : std::move(file)};
+  if (header.fortran_order) file = FromFortranOrder(spec, file);
+  if (!header.to_widen) return HostTensor{spec, std::move(file)};
+  TD_ASSIGN_OR_RETURN(std::string wide, WidenUnsigned(file, width));
+  return HostTensor::Make(DType::kI64, spec.shape(), std::move(wide));
 }
 
 absl::StatusOr<HostTensor> ReadNpy(const std::string& path) {

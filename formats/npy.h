@@ -5,7 +5,7 @@
 
 namespace tensord::formats {
 
-// Big-endian and Fortran-order data are converted.
+// Big-endian and Fortran-order data are converted, and u32 and u64 become i64.
 absl::StatusOr<HostTensor> ParseNpy(std::string file);
 absl::StatusOr<HostTensor> ReadNpy(const std::string& path);
 

@@ -9,21 +9,54 @@
 
 namespace tensord::formats {
 
-absl::StatusOr<Picture> ReadPicture(const std::string& path) {
+namespace {
+
+// With `channels` of 0, the file's own channels and depth.
+absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) {
   TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
-  Picture picture;
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(file.data()),
-                            static_cast<int>(std::min<size_t>(file.size(), INT32_MAX)),
-                            &picture.width, &picture.height, nullptr, sizeof(Rgb)),
+  const auto refuse = [&](const auto&... cause) {
+    return Invalid(Quoted(path), ": expected a PNG or JPEG picture, got ", cause...);
+  };
+  if (!file.starts_with("\x89PNG") && !file.starts_with("\xFF\xD8")) {
+    return refuse("another kind of file");
+  }
+  const auto* data = reinterpret_cast<const stbi_uc*>(file.data());
+  const auto size = static_cast<int>(std::min<size_t>(file.size(), INT32_MAX));
+  int width = 0;
+  int height = 0;
+  int own = 0;
+  // Neither format packs pixels more tightly than this, so a header that claims more is damaged.
+  constexpr int64_t kMostPixelsPerByte = 8300;
+  if (stbi_info_from_memory(data, size, &width, &height, &own) != 0 &&
+      int64_t{width} * height > kMostPixelsPerByte * size) {
+    return refuse("one that claims ", width, "x", height, " pixels in ", size, " bytes");
+  }
+  const bool deep = channels == 0 && stbi_is_16_bit_from_memory(data, size) != 0;
+  const std::unique_ptr<void, void (*)(void*)> pixels(
+      deep ? static_cast<void*>(stbi_load_16_from_memory(data, size, &width, &height, &own, 0))
+           : stbi_load_from_memory(data, size, &width, &height, &own, channels),
       stbi_image_free);
   if (pixels == nullptr) {
-    return Invalid(Quoted(path), ": expected a PNG or JPEG picture, got: ", stbi_failure_reason());
+    const char* reason = stbi_failure_reason();
+    return refuse("a damaged one: ", Quoted(reason != nullptr ? reason : "corrupt"));
   }
-  const auto* first = reinterpret_cast<const Rgb*>(pixels.get());
-  picture.pixels.assign(first, first + int64_t{picture.width} * picture.height);
-  return picture;
+  TD_ASSIGN_OR_RETURN(const TensorSpec spec,
+                      TensorSpec::Make(deep ? DType::kU16 : DType::kU8,
+                                       {height, width, channels == 0 ? own : channels}));
+  return HostTensor{spec, std::string(static_cast<const char*>(pixels.get()), spec.bytes())};
 }
+
+}  // namespace
+
+absl::StatusOr<Picture> ReadPicture(const std::string& path) {
+  TD_ASSIGN_OR_RETURN(const HostTensor tensor, DecodePicture(path, sizeof(Rgb)));
+  const std::span<const Rgb> pixels = tensor.values<Rgb>();
+  return Picture{static_cast<int>(tensor.spec.dim(1)),
+                 static_cast<int>(tensor.spec.dim(0)),
+                 {pixels.begin(), pixels.end()}};
+}
+
+absl::StatusOr<HostTensor> ReadPixels(const std::string& path) { return DecodePicture(path, 0); }
 
 absl::Status WritePng(const std::string& path, const Picture& picture) {
   return WritePng(path, picture.width, picture.height, sizeof(Rgb), picture.pixels.data());

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "tensord/core/status.h"
+#include "tensord/core/tensor.h"
 
 namespace tensord::formats {
 
@@ -17,6 +17,9 @@ struct Picture {
 
 // PNG or JPEG. The pixels are as stored: an EXIF orientation is not applied.
 absl::StatusOr<Picture> ReadPicture(const std::string& path);
+// Likewise, as [H, W, C] with the file's own channels: u8, or u16 for a PNG of 16 bits.
+absl::StatusOr<HostTensor> ReadPixels(const std::string& path);
+
 absl::Status WritePng(const std::string& path, const Picture& picture);
 // The channels are grey, grey and alpha, RGB or RGBA.
 absl::Status WritePng(const std::string& path, int width, int height, int channels,

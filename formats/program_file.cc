@@ -30,9 +30,11 @@ absl::Status ReadConstant(const fs::path& folder, v1::Constant& constant) {
                    Quoted(constant.file()));
   }
   if (constant.has_tensor()) return Invalid("expected a file or a tensor, got both");
-  TD_ASSIGN_OR_RETURN(HostTensor tensor, ReadTensorFile(folder / relative));
+  TD_ASSIGN_OR_RETURN(HostTensor tensor,
+                      ReadTensorFile(folder / relative, {.dtype = KnownType(constant.dtype())}));
   *constant.mutable_tensor() = ToProto(std::move(tensor));
   constant.clear_file();
+  constant.clear_dtype();
   return absl::OkStatus();
 }
 

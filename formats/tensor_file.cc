@@ -1,32 +1,122 @@
 #include "tensord/formats/tensor_file.h"
 
-#include <absl/strings/ascii.h>
+#include <algorithm>
+#include <fstream>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
+#include "tensord/formats/coerce.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/gguf.h"
 #include "tensord/formats/npy.h"
+#include "tensord/formats/picture.h"
+#include "tensord/formats/table.h"
 
 namespace tensord::formats {
 namespace {
 
-// Of the colon in PATH.gguf:NAME.
-std::optional<size_t> FindColon(const std::string& text) {
-  constexpr std::string_view kMark = ".gguf:";
-  const size_t found = absl::AsciiStrToLower(text).find(kMark);
-  return found == std::string::npos ? std::nullopt : std::optional(found + kMark.size() - 1);
+constexpr std::array kOfSeveral = {".gguf", ".npz", ".safetensors"};
+constexpr std::array kTables = {".csv", ".tsv", ".txt"};
+constexpr std::array kPictures = {".png", ".jpg", ".jpeg"};
+
+bool HasAny(const std::string& path, std::span<const char* const> extensions) {
+  return std::ranges::any_of(extensions, [&](const char* it) { return HasExtension(path, it); });
+}
+
+// PATH and NAME.
+std::pair<std::string, std::optional<std::string>> SplitName(const std::string& text) {
+  for (size_t colon = text.find(':'); colon != std::string::npos;
+       colon = text.find(':', colon + 1)) {
+    std::string path = text.substr(0, colon);
+    if (HasAny(path, kOfSeveral)) return {std::move(path), text.substr(colon + 1)};
+  }
+  return {text, std::nullopt};
+}
+
+absl::StatusOr<HostTensor> ReadMember(Archive& archive, const std::optional<std::string>& name) {
+  const std::vector<std::string>& names = archive.names();
+  const auto found = name ? std::ranges::find(names, *name) : names.begin();
+  if (found != names.end() && (name || names.size() == 1)) {
+    absl::StatusOr<HostTensor> tensor = archive.Read(found - names.begin());
+    if (!tensor.ok()) return InContext(Quoted(*found), tensor.status());
+    return tensor;
+  }
+  std::vector<std::string> shown;
+  for (size_t i = 0; i < std::min<size_t>(names.size(), 8); ++i) shown.push_back(Quoted(names[i]));
+  if (shown.size() < names.size()) shown.emplace_back("...");
+  const std::string held = absl::StrCat("it has ", names.size(), ": ", absl::StrJoin(shown, ", "));
+  if (name)
+    return absl::NotFoundError(absl::StrCat("no tensor is named ", Quoted(*name), "; ", held));
+  return Invalid("expected one tensor, or FILE:NAME; ", held);
+}
+
+// f32 unless that would change an integer.
+DType TypeForText(const HostTensor& table) {
+  const auto inexact = [](int64_t value) { return value < -(1 << 24) || value > 1 << 24; };
+  return table.spec.dtype() == DType::kI64 && std::ranges::any_of(table.values<int64_t>(), inexact)
+             ? DType::kI64
+             : DType::kF32;
+}
+
+absl::StatusOr<HostTensor> AsWanted(HostTensor tensor, const Wanted& wanted, bool is_text) {
+  if (is_text && wanted.vector && tensor.spec.rank() == 2 && tensor.spec.dim(0) == 1) {
+    TD_ASSIGN_OR_RETURN(tensor.spec, TensorSpec::Make(tensor.spec.dtype(), {tensor.spec.dim(1)}));
+  }
+  DType dtype = tensor.spec.dtype();
+  if (wanted.dtype) {
+    dtype = *wanted.dtype;
+  } else if (wanted.kind == Wanted::kFloats) {
+    if (IsInteger(dtype) || dtype == DType::kF64) dtype = DType::kF32;
+  } else if (wanted.kind == Wanted::kIntegers) {
+    if (IsFloat(dtype)) dtype = DType::kI64;
+  } else if (is_text) {
+    dtype = TypeForText(tensor);
+  }
+  return Coerce(std::move(tensor), dtype);
+}
+
+absl::StatusOr<HostTensor> InFile(const std::string& path, absl::StatusOr<HostTensor> tensor) {
+  if (!tensor.ok()) return InContext(Quoted(path), tensor.status());
+  return tensor;
+}
+
+absl::StatusOr<HostTensor> ReadAsStored(const std::string& path,
+                                        const std::optional<std::string>& name) {
+  if (HasExtension(path, ".gguf")) return ReadGguf(path, name);
+  if (HasAny(path, kPictures)) return ReadPixels(path);
+  if (HasAny(path, kOfSeveral)) {
+    TD_ASSIGN_OR_RETURN(const std::unique_ptr<Archive> archive, OpenArchive(path));
+    return InFile(path, ReadMember(*archive, name));
+  }
+  if (!HasAny(path, kTables)) return ReadNpy(path);
+  TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  return InFile(path, ParseTable(file));
 }
 
 }  // namespace
 
 bool NamesTensorFile(const std::string& text) {
-  return HasExtension(text, ".npy") || HasExtension(text, ".gguf") || FindColon(text);
+  const std::string path = SplitName(text).first;
+  return HasExtension(path, ".npy") || HasAny(path, kOfSeveral) || HasAny(path, kTables) ||
+         HasAny(path, kPictures);
 }
 
-absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text) {
-  if (const auto colon = FindColon(text)) {
-    return ReadGguf(text.substr(0, *colon), text.substr(*colon + 1));
+absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted) {
+  const auto [path, name] = SplitName(text);
+  TD_ASSIGN_OR_RETURN(HostTensor tensor, ReadAsStored(path, name));
+  return InFile(text, AsWanted(std::move(tensor), wanted, HasAny(path, kTables)));
+}
+
+absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path) {
+  const bool is_npz = HasExtension(path, ".npz");
+  if (!is_npz && !HasExtension(path, ".safetensors")) {
+    return Invalid("expected a path that ends in .safetensors or .npz, got ", Quoted(path));
   }
-  return HasExtension(text, ".gguf") ? ReadGguf(text, std::nullopt) : ReadNpy(text);
+  if (std::ifstream(path).peek() == EOF) TD_RETURN_IF_ERROR(ReadFile(path).status());
+  absl::StatusOr<std::unique_ptr<Archive>> archive = is_npz ? OpenNpz(path) : OpenSafetensors(path);
+  if (!archive.ok()) return InContext(Quoted(path), archive.status());
+  return archive;
 }
 
 }  // namespace tensord::formats

@@ -1,13 +1,31 @@
-// The files that tensors are read from: PATH.npy, PATH.gguf and PATH.gguf:NAME.
+// The files that tensors are read from, by extension. PATH:NAME picks one of a file's several.
 #pragma once
 
-#include "tensord/core/tensor.h"
+#include <optional>
+
+#include "tensord/formats/archive.h"
 
 namespace tensord::formats {
 
+// What the tensor is for. Text has no type of its own, and by default gives f32.
+struct Wanted {
+  enum Kind {
+    kAny,
+    kFloats,    // f64 and integers become f32.
+    kIntegers,  // Floats become i64, if they are whole.
+  };
+
+  Kind kind = kAny;
+  std::optional<DType> dtype;  // In place of the kind: exactly this.
+  bool vector = false;         // One line of text is a vector, not a matrix of one row.
+};
+
 bool NamesTensorFile(const std::string& text);
 
-// Text that is none of those is read as a .npy file.
-absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text);
+// Text with no known extension is read as a .npy file.
+absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted = {});
+
+// A .npz or .safetensors file.
+absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path);
 
 }  // namespace tensord::formats

@@ -22,6 +22,11 @@ Message WithSpec(const TensorSpec& spec) {
 
 }  // namespace
 
+std::optional<DType> KnownType(v1::DType dtype) {
+  if (dtype == v1::D_TYPE_UNSPECIFIED || !v1::DType_IsValid(dtype)) return std::nullopt;
+  return static_cast<DType>(dtype);
+}
+
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::TensorInfo& info) { return ReadSpec(info); }
 
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::SharedTensor& tensor) {

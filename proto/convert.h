@@ -1,6 +1,8 @@
 // Between the core types and their messages.
 #pragma once
 
+#include <optional>
+
 #include "tensord/core/tensor.h"
 #include "tensord/v1/tensor.pb.h"
 
@@ -11,6 +13,9 @@ inline constexpr int64_t kMaxInlineBytes = (int64_t{1} << 31) - (1 << 20);
 
 // The size of the chunks that Put and Get send.
 inline constexpr int64_t kChunkBytes = 1 << 20;
+
+// None if it is unspecified, or no type at all.
+std::optional<DType> KnownType(v1::DType dtype);
 
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::TensorInfo& info);
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::SharedTensor& tensor);

@@ -103,7 +103,7 @@ def test_register_list_run_and_unregister(server, repository):
         ([x, x], "expected each input once"),
         (["x"], "expected NAME=OPERAND"),
         (["x=1"], "the input 'x': expected the shape [-1, 2], got []"),
-        ([f"x={server.save(np.zeros((1, 2)))}"], "the input 'x': expected the type f32, got f64"),
+        ([f"x={server.save(np.full((1, 2), 1e39))}"], "expected values that fit f32, got 1e+39"),
     ]:
         assert cause in server.error("run", "scale", *arguments)
     server.ok("unregister", "scale")

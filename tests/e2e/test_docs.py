@@ -1,0 +1,34 @@
+"""Runs the manual's snippets."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from support import BIN, ROOT, Server
+
+
+@pytest.mark.parametrize("page", ["python.md", "inference.md", "migrating.md"])
+def test_the_snippets_run(page, tmp_path, monkeypatch):
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert any("assert" in snippet for snippet in snippets)
+    with Server(tmp_path, "--device=cpu", "--allow-shared-memory") as server:
+        monkeypatch.setenv("TENSORD_ADDRESS", server.address)
+        monkeypatch.chdir(ROOT)
+        exec(compile("\n".join(snippets), page, "exec"), {})
+
+
+def first_snippet(page, language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_first_commands_run(cpu_server):
+    environment = {"PATH": str(BIN), "TENSORD_ADDRESS": cpu_server.address}
+    command = ["/bin/sh", "-ec", first_snippet("cli.md", "sh")]
+    printed = subprocess.check_output(command, cwd=ROOT, env=environment)
+    assert len(json.loads(printed)["images"][0]["detections"]) == 1
+
+
+def test_the_cpp_snippet_is_the_example_and_runs(cpu_server):
+    assert first_snippet("client.md", "cpp") in (ROOT / "examples/cpp/remote_detect.cc").read_text()
+    assert subprocess.check_output([BIN / "remote_detect", cpu_server.address]) == b"1 0.75\n"
