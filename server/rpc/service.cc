@@ -211,7 +211,8 @@ void Service::AnswerOnStream(const Interrupt& interrupt, const grpc::ByteBuffer&
   if (timeout.count() < 0) {
     return SetError(Invalid("timeout_ns: expected 0 or more, got ", timeout.count()), result);
   }
-  jobs_.RunJob({WithTimeout(interrupt, timeout), *message}, request.job(), result);
+  const Interrupt hurried = WithTimeout(interrupt, timeout);
+  jobs_.RunJob({hurried, *message}, request.job(), result);
 }
 
 }  // namespace

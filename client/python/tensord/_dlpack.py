@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from ._errors import InvalidArgumentError
 
 _HOST_DEVICES = (1, 3)  # The CPU, and CUDA's pinned memory.
-_KINDS = {0: "int", 1: "uint", 2: "float", 6: "bool"}
-_BFLOAT = 4
+_KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: ml_dtypes.bfloat16.__name__, 6: "bool"}
 
 
 @runtime_checkable
@@ -41,15 +40,12 @@ _tensor_in = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctyp
 
 
 def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
-    if tensor.lanes != 1 or tensor.bits % 8 or tensor.code not in (*_KINDS, _BFLOAT):
+    if tensor.lanes != 1 or tensor.bits % 8 or tensor.code not in _KINDS:
         raise InvalidArgumentError(
             f"expected integers, floats or bool, got DLPack type {tensor.code}:{tensor.bits}"
         )
-    if tensor.code == _BFLOAT:
-        return np.dtype(ml_dtypes.bfloat16)
-    kind = _KINDS[tensor.code]
-    name: str = kind if kind == "bool" else f"{kind}{tensor.bits}"
-    return np.dtype(name)
+    dtype: np.dtype[Any] = np.dtype(_KINDS[tensor.code].format(tensor.bits))
+    return dtype
 
 
 def view(source: SupportsDLPack) -> NDArray[Any]:
