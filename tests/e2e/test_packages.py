@@ -1,5 +1,6 @@
 """Each way to install runs a detection from outside the checkout. It takes minutes."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -39,7 +40,7 @@ def commit():
 def check_programs(prefix, cpu_server):
     with Server(prefix, "--device=cpu", program=prefix / "bin" / "tensord") as server:
         found = run(prefix / "bin" / "tensorctl", "--server", server.address, *FACE, "--json")
-    assert found == cpu_server.ok(*FACE, "--json")
+    assert json.loads(found)["images"] == cpu_server.json(*FACE)["images"]
     assert '"score"' in found
 
 

@@ -10,15 +10,15 @@ Message: TypeAlias = Any
 
 _POOL = descriptor_pool.DescriptorPool()
 _DESCRIPTORS = files(__package__).joinpath("descriptors.pb").read_bytes()
-for _file in descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS).file:
-    _POOL.Add(_file)
-
+# All are kept, since protobuf 4 crashes on a field whose class is gone.
+_CLASSES = message_factory.GetMessages(
+    descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS).file, _POOL
+)
 SERVICE = _POOL.FindServiceByName("tensord.v1.TensorService")
 
 
-@cache
 def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensord.v1.{name}"))
+    return _CLASSES[f"tensord.v1.{name}"]
 
 
 @cache
