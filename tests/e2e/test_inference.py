@@ -10,6 +10,7 @@ import uuid
 import grpc
 import numpy as np
 import pytest
+import tensord
 import tritonclient.grpc as triton
 from rpc import BF16, FLOATS, PLAIN
 from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need
@@ -327,6 +328,15 @@ def test_system_shared_memory(client, head):
             client.get_system_shared_memory_status("both")
     finally:
         shared_memory.destroy_shared_memory_region(memory)
+
+
+def test_unregistering_all_spares_the_regions_of_our_own_clients(server, client):
+    with tensord.Client(server.address) as ours:
+        shared = ours.shared_array([2])
+        shared[:] = 1, 2
+        assert not client.get_system_shared_memory_status().regions
+        client.unregister_system_shared_memory()
+        assert ours.run("echo", x=shared)["y"].tolist() == [1, 2]
 
 
 def test_shared_memory_is_off_by_default(cpu_server):
