@@ -1,5 +1,7 @@
 #include <set>
 
+#include <tbb/global_control.h>
+
 #include "tensord/server/device/cpu_lane.h"
 #include "tensord/server/runtime/executor.h"
 #include "tensord/server/runtime/registry.h"
@@ -45,6 +47,8 @@ class StretchTest : public testing::Test {
     return Execute(device_, store_, call.steps, {}, call.scope).value();
   }
 
+  // ThreadSanitizer cannot follow oneTBB's threads.
+  const tbb::global_control one_thread_{tbb::global_control::max_allowed_parallelism, 1};
   server::Device device_{"replaying", 1 << 26};
   ReplayingLane* lane_;
   server::Store store_;
