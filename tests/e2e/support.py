@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,21 @@ def need(path):
     if not path.exists():
         (pytest.fail if "TENSORD_REQUIRE_DATA" in os.environ else pytest.skip)(f"no {path}")
     return path
+
+
+def await_true(condition):
+    give_up = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < give_up
+        time.sleep(0.01)
+
+
+def sparse_head(shape, rarity):
+    """A YOLOv8 head whose scores are uniform values to the power `rarity`."""
+    values = np.random.default_rng(0).random(shape, np.float32)
+    values[:, :4] *= 200
+    values[:, 4:] **= rarity
+    return values
 
 
 class Server:

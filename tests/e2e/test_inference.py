@@ -13,7 +13,7 @@ import pytest
 import tensord
 import tritonclient.grpc as triton
 from rpc import BF16, FLOATS, PLAIN
-from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need
+from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need, sparse_head
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
@@ -47,10 +47,7 @@ def client(server):
 
 @pytest.fixture
 def head():
-    values = np.random.default_rng(0).random((2, 14, 3000), np.float32)
-    values[:, :4] *= 200
-    values[:, 4:] **= 1000
-    return values
+    return sparse_head((2, 14, 3000), 1000)
 
 
 def register(server, name, text):

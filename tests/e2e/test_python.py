@@ -5,7 +5,6 @@ import gc
 import pickle
 import subprocess
 import sys
-import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 import tensord
 from rpc import BF16, PLAIN, POOL, Rpc
-from support import ASTRONAUT, BIN, ROOT, Server
+from support import ASTRONAUT, BIN, ROOT, Server, await_true, sparse_head
 
 PACKAGE = ROOT / "client" / "python"
 
@@ -34,10 +33,7 @@ def client(server):
 
 @pytest.fixture
 def head():
-    values = np.random.default_rng(0).random((2, 39, 500), np.float32)
-    values[:, :4] *= 200
-    values[:, 4:] **= 300
-    return values
+    return sparse_head((2, 39, 500), 300)
 
 
 class OnlyDLPack:
@@ -212,10 +208,7 @@ def test_a_shared_array_is_not_sent_and_its_region_goes_with_it(server, client, 
         assert len(rpc.call("ListRegions").regions) == 1
         del shared
         gc.collect()
-        give_up = time.monotonic() + 60
-        while rpc.call("ListRegions").regions:
-            assert time.monotonic() < give_up
-            time.sleep(0.05)
+        await_true(lambda: not rpc.call("ListRegions").regions)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import grpc
 import numpy as np
 import pytest
 from rpc import Rpc, message, set_operand, step, to_array
-from support import Server
+from support import Server, await_true, sparse_head
 
 SERVICE = "/tensord.v1.TensorService"
 
@@ -28,17 +28,7 @@ def sharing(device, tmp_path_factory):
 @pytest.fixture
 def head():
     """A YOLOv8 head in which one anchor in a hundred passes."""
-    values = np.random.default_rng(0).random((1, 14, 3000), np.float32)
-    values[:, :4] *= 200
-    values[:, 4:] **= 1000
-    return values
-
-
-def await_true(condition):
-    give_up = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.01)
+    return sparse_head((1, 14, 3000), 1000)
 
 
 def copy_request(array):
