@@ -88,7 +88,7 @@ def test_dlpack(client):
     for form in (values, values.T, values[:, 1:, ::-2], values[:0], values > 4):
         assert np.array_equal(client.put(OnlyDLPack(form)), form)
     with pytest.raises(tensord.InvalidArgumentError, match="host memory"):
-        client.put(OnlyDLPack(values, device=2))
+        client.put(OnlyDLPack(values, device=10))
 
 
 def test_pytorch_tensors(client, head):
@@ -203,7 +203,7 @@ def test_a_shared_array_is_not_sent_and_its_region_goes_with_it(server, client, 
     assert_same(client.detect(shared, "yolov8"), expected)
     assert_same(client.detect(shared[1:], "yolov8"), expected[1:])
     assert_same(client.detect(shared[::-1], "yolov8"), expected[::-1])
-    assert client._session.op_request("Detect", {"predictions": shared[1:]}).ByteSize() < 100
+    assert client._session.op_job("Detect", {"predictions": shared[1:]}).sent.ByteSize() < 100
     with Rpc(server) as rpc:
         assert len(rpc.call("ListRegions").regions) == 1
         del shared

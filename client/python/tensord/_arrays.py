@@ -64,7 +64,7 @@ def bytes_of(array: Array) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def describe(message: Message, array: Array) -> None:
+def describe(message: Message, array: Array | _dlpack.CudaTensor) -> None:
     message.dtype = dtype_number(array.dtype)
     message.shape.extend(array.shape)
 

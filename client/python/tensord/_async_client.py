@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeAlias, Unpack
@@ -6,6 +7,7 @@ import grpc
 
 from . import _session
 from ._arrays import Array
+from ._dlpack import is_on_cuda
 from ._errors import Error, NotFoundError, converted
 from ._fields import DType, Named, Operand
 from ._ops import DetectOptions, Functions, Head, NmsOptions
@@ -44,6 +46,7 @@ class AsyncClient(Functions[_One, _Many]):
 
     async def close(self) -> None:
         self._session.release_temporaries()
+        self._session.regions.release_allocations()
         with suppress(Error):
             await self._delete_unwanted()
         await self._channel.close()
@@ -55,17 +58,19 @@ class AsyncClient(Functions[_One, _Many]):
         self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]
     ) -> list[Detections]:
         fields = {"predictions": predictions, "head": head, **options}
-        response = await self._call(self._session.op_request("Detect", fields))
+        response = await self._compute(self._session.op_job("Detect", fields))
         return [Detections._read(image) for image in response.images]
 
     async def nms(
         self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]
     ) -> list[Kept]:
         fields = {"boxes": boxes, "scores": scores, **options}
-        response = await self._call(self._session.op_request("Nms", fields))
+        response = await self._compute(self._session.op_job("Nms", fields))
         return [Kept._read(image) for image in response.images]
 
     async def put(self, values: Operand, name: str | None = None) -> AsyncTensor:
+        if is_on_cuda(values):
+            return await self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name)
         response = await self._call(_session.upload(claim.name, values), "Put")
         return AsyncTensor(self, response.info, claim)
@@ -91,7 +96,7 @@ class AsyncClient(Functions[_One, _Many]):
         await self._call(request("Delete", name=getattr(tensor, "name", tensor)))
 
     async def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
-        return _session.fetched(await self._call(self._session.run_request(program, inputs)))
+        return _session.fetched(await self._compute(self._session.run_job(program, inputs)))
 
     async def register(self, name: str, program: Program) -> None:
         await self._call(_session.registration(name, program))
@@ -111,7 +116,7 @@ class AsyncClient(Functions[_One, _Many]):
         self, op: str, fields: Mapping[str, Any], names: Sequence[str | None]
     ) -> tuple[AsyncTensor, ...]:
         claims = [self._session.claim(name) for name in names]
-        stored = (await self._call(self._session.step_request(op, fields, claims))).stored
+        stored = (await self._compute(self._session.step_job(op, fields, claims))).stored
         return tuple(AsyncTensor(self, *pair) for pair in zip(stored, claims, strict=True))
 
     async def _first(self, outputs: _Many) -> AsyncTensor:
@@ -129,3 +134,12 @@ class AsyncClient(Functions[_One, _Many]):
     async def _call(self, sent: Message, method: str | None = None) -> Message:
         await self._delete_unwanted()
         return await self._send(sent, method)
+
+    async def _compute(self, job: _session.Job) -> Message:
+        for allocation in job.sharing.unregistered():
+            with job.sharing.registering(allocation) as sent:
+                await self._send(sent)
+        if job.sharing.cuda_tensors:
+            await asyncio.to_thread(job.sharing.await_producers)
+        with job.sharing.using():
+            return await self._call(job.sent)

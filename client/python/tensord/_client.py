@@ -6,6 +6,7 @@ import grpc
 
 from . import _session
 from ._arrays import Array
+from ._dlpack import is_on_cuda
 from ._errors import Error, NotFoundError, converted
 from ._fields import DType, Named, Operand
 from ._ops import DetectOptions, Functions, Head, NmsOptions
@@ -49,6 +50,7 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
     def close(self) -> None:
         """Also deletes the temporaries."""
         self._session.release_temporaries()
+        self._session.regions.release_allocations()
         with suppress(Error):
             self._delete_unwanted()
         self._channel.close()
@@ -61,17 +63,19 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
     ) -> list[Detections]:
         """Turns a detector's raw head into each image's detections."""
         fields = {"predictions": predictions, "head": head, **options}
-        response = self._call(self._session.op_request("Detect", fields))
+        response = self._compute(self._session.op_job("Detect", fields))
         return [Detections._read(image) for image in response.images]
 
     def nms(self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]) -> list[Kept]:
         """Exact non-maximum suppression. Boxes without a batch axis are one image."""
         fields = {"boxes": boxes, "scores": scores, **options}
-        response = self._call(self._session.op_request("Nms", fields))
+        response = self._compute(self._session.op_job("Nms", fields))
         return [Kept._read(image) for image in response.images]
 
     def put(self, values: Operand, name: str | None = None) -> Tensor:
         """Stores an array of any size. Without a name, it lasts as long as its handle."""
+        if is_on_cuda(values):
+            return self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name)
         response = self._call(_session.upload(claim.name, values), "Put")
         return Tensor(self, response.info, claim)
@@ -95,7 +99,7 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
 
     def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
         """Runs a program, or a registered one by name, and returns what it fetches."""
-        return _session.fetched(self._call(self._session.run_request(program, inputs)))
+        return _session.fetched(self._compute(self._session.run_job(program, inputs)))
 
     def register(self, name: str, program: Program) -> None:
         self._call(_session.registration(name, program))
@@ -116,7 +120,7 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
         self, op: str, fields: Mapping[str, Any], names: Sequence[str | None]
     ) -> tuple[Tensor, ...]:
         claims = [self._session.claim(name) for name in names]
-        stored = self._call(self._session.step_request(op, fields, claims)).stored
+        stored = self._compute(self._session.step_job(op, fields, claims)).stored
         return tuple(Tensor(self, *pair) for pair in zip(stored, claims, strict=True))
 
     def _first(self, outputs: tuple[Tensor, ...]) -> Tensor:
@@ -134,3 +138,11 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
     def _call(self, sent: Message, method: str | None = None) -> Message:
         self._delete_unwanted()
         return self._send(sent, method)
+
+    def _compute(self, job: _session.Job) -> Message:
+        for allocation in job.sharing.unregistered():
+            with job.sharing.registering(allocation) as sent:
+                self._send(sent)
+        job.sharing.await_producers()
+        with job.sharing.using():
+            return self._call(job.sent)

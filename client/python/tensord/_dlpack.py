@@ -1,6 +1,7 @@
 """Reads DLPack tensors. NumPy's own reader refuses bfloat16."""
 
 import ctypes
+import math
 from types import SimpleNamespace
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,9 +9,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cuda import DEFAULT_STREAM
 from ._errors import InvalidArgumentError
 
 _HOST_DEVICES = (1, 3)  # The CPU, and CUDA's pinned memory.
+_CUDA_DEVICE = 2
 _KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: ml_dtypes.bfloat16.__name__, 6: "bool"}
 
 
@@ -46,6 +49,27 @@ def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
         )
     dtype: np.dtype[Any] = np.dtype(_KINDS[tensor.code].format(tensor.bits))
     return dtype
+
+
+def is_on_cuda(source: object) -> bool:
+    return hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] == _CUDA_DEVICE
+
+
+class CudaTensor:
+    """Dense. It is ready once the default stream is idle, which waits for its producer's."""
+
+    def __init__(self, source: Any) -> None:
+        self._capsule = source.__dlpack__(stream=DEFAULT_STREAM)
+        tensor = _tensor_in(self._capsule, b"dltensor").contents
+        self.dtype = _dtype_of(tensor)
+        self.shape: tuple[int, ...] = tuple(tensor.shape[: tensor.rank])
+        self.address: int = tensor.data + tensor.byte_offset
+        self.ordinal: int = tensor.device[1]
+        for axis, size in enumerate(self.shape if tensor.strides and all(self.shape) else ()):
+            if size > 1 and tensor.strides[axis] != math.prod(self.shape[axis + 1 :]):
+                raise InvalidArgumentError(
+                    "expected a dense CUDA tensor, got a strided one; call contiguous() on it"
+                )
 
 
 def view(source: SupportsDLPack) -> NDArray[Any]:

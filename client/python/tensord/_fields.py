@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, as_array, describe, dtype_number
-from ._dlpack import SupportsDLPack
+from ._dlpack import CudaTensor, SupportsDLPack, is_on_cuda
 from ._errors import InvalidArgumentError, ResourceExhaustedError
 from ._protocol import Message, choices
-from ._shared import Regions
+from ._shared import Sharing
 
 _MOST_INLINE_BYTES = 2**31 - 2**20
 _INTEGER_OPERANDS = ("classes", "counts", "tile_offsets")
@@ -50,17 +50,23 @@ def set_tensor(tensor: Message, array: Array) -> None:
     tensor.data = array.tobytes()
 
 
-def set_operand(operand: Message, value: Any, regions: Regions, *, floats: bool = False) -> None:
-    """With `floats`, integers and f64 become f32."""
+def set_operand(operand: Message, value: Any, sharing: Sharing, *, floats: bool = False) -> None:
+    """With `floats`, integers and f64 in host memory become f32."""
     if isinstance(value, Named | str):
         operand.name = value if isinstance(value, str) else value.name
     elif isinstance(value, int | float):
         _set_number(operand, value)
+    elif is_on_cuda(value):
+        tensor = CudaTensor(value)
+        if all(tensor.shape):
+            sharing.refer_to_cuda(operand, tensor)
+        else:
+            describe(operand.tensor, tensor)
     else:
         array = as_array(value)
         if floats and (array.dtype.kind in "iu" or array.dtype == np.float64):
             array = array.astype(np.float32)
-        if not regions.refer(operand, array):
+        if not sharing.refer(operand, array):
             set_tensor(operand.tensor, array)
 
 
@@ -74,10 +80,10 @@ def _enum_number(enum: str, value: Any) -> int:
     return number
 
 
-def _set_message(held: Message, value: Any, regions: Regions, floats: bool) -> None:
+def _set_message(held: Message, value: Any, sharing: Sharing, floats: bool) -> None:
     match held.DESCRIPTOR.name:
         case "Operand":
-            set_operand(held, value, regions, floats=floats)
+            set_operand(held, value, sharing, floats=floats)
         case "Scalar":
             _set_number(held, value)
         case "Size":
@@ -90,7 +96,7 @@ def _set_message(held: Message, value: Any, regions: Regions, floats: bool) -> N
             held.value = value
 
 
-def _set_field(op: Message, name: str, value: Any, regions: Regions) -> None:
+def _set_field(op: Message, name: str, value: Any, sharing: Sharing) -> None:
     field = op.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
         raise InvalidArgumentError("there is no such option")
@@ -101,22 +107,22 @@ def _set_field(op: Message, name: str, value: Any, regions: Regions) -> None:
         if field.message_type.name in ("Size", "Point") and np.ndim(items) == 1 and items:
             items = [items]
         for item in items:
-            _set_message(held.add(), item, regions, floats)
+            _set_message(held.add(), item, sharing, floats)
     elif hasattr(held, "extend"):
         held.extend(as_list(value))
     elif field.message_type:
-        _set_message(held, value, regions, floats)
+        _set_message(held, value, sharing, floats)
     else:
         setattr(op, name, _enum_number(field.enum_type.name, value) if field.enum_type else value)
 
 
-def set_fields(op: Message, fields: Mapping[str, Any], regions: Regions) -> None:
+def set_fields(op: Message, fields: Mapping[str, Any], sharing: Sharing) -> None:
     """None leaves a field at its default."""
     op.SetInParent()
     for name, value in fields.items():
         try:
             if value is not None:
-                _set_field(op, name, value, regions)
-        except (TypeError, ValueError) as error:
+                _set_field(op, name, value, sharing)
+        except (BufferError, TypeError, ValueError) as error:
             cause = error.message if isinstance(error, InvalidArgumentError) else error
             raise InvalidArgumentError(f"{name}: {cause}") from None

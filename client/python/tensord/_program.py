@@ -6,7 +6,7 @@ from ._errors import InvalidArgumentError
 from ._fields import DType, Operand, set_fields, set_tensor
 from ._ops import Functions, Methods
 from ._protocol import Message, message_class
-from ._shared import Regions
+from ._shared import Sharing
 
 
 class Value(Methods["Value", tuple["Value", ...]]):
@@ -55,10 +55,10 @@ class Program(Functions[Value, tuple[Value, ...]]):
     def _first(self, outputs: tuple[Value, ...]) -> Value:
         return outputs[0]
 
-    def _write(self, program: Message) -> None:
+    def _write(self, program: Message, sharing: Sharing) -> None:
         program.CopyFrom(self._declared)
         for op, fields, outputs in self._steps:
             step = program.steps.add()
-            set_fields(getattr(step.op, op), fields, Regions())
+            set_fields(getattr(step.op, op), fields, sharing)
             for value in outputs:
                 step.outputs.add(name=value.name, store=value._stored, fetch=value._fetched)

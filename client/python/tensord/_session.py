@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ._operators import Applier, Many, One
 from ._ops import Methods
 from ._program import Program
 from ._protocol import Message, message_class
-from ._shared import Regions
+from ._shared import Regions, Sharing
 
 _CHUNK_BYTES = 1 << 20
 CHANNEL_OPTIONS = (
@@ -35,6 +35,13 @@ def request(method: str, /, **fields: Any) -> Message:
 
 def method_of(sent: Message) -> str:
     return str(sent.DESCRIPTOR.name.removesuffix("Request"))
+
+
+class Job(NamedTuple):
+    """A request with operands."""
+
+    sent: Message
+    sharing: Sharing
 
 
 class Claim:
@@ -92,8 +99,10 @@ def upload(name: str, values: Any) -> Iterator[Message]:
 
 
 def registration(name: str, program: Program) -> Message:
-    sent = request("RegisterProgram", name=name)
-    program._write(sent.program)
+    sent, sharing = request("RegisterProgram", name=name), Sharing(Regions())
+    program._write(sent.program, sharing)
+    if sharing.cuda_tensors:
+        raise InvalidArgumentError("expected a program without CUDA tensors; make them its inputs")
     return sent
 
 
@@ -122,23 +131,23 @@ class Session:
             while True:
                 yield request("Delete", name=self._unwanted.popleft())
 
-    def op_request(self, method: str, fields: Mapping[str, Any]) -> Message:
-        sent = request(method)
-        set_fields(sent.op, fields, self.regions)
-        return sent
+    def op_job(self, method: str, fields: Mapping[str, Any]) -> Job:
+        sent, sharing = request(method), Sharing(self.regions)
+        set_fields(sent.op, fields, sharing)
+        return Job(sent, sharing)
 
-    def step_request(self, op: str, fields: Mapping[str, Any], claims: Sequence[Claim]) -> Message:
-        sent = request("Run")
+    def step_job(self, op: str, fields: Mapping[str, Any], claims: Sequence[Claim]) -> Job:
+        sent, sharing = request("Run"), Sharing(self.regions)
         step = sent.program.steps.add(outputs=[{"name": c.name, "store": True} for c in claims])
-        set_fields(getattr(step.op, op), fields, self.regions)
-        return sent
+        set_fields(getattr(step.op, op), fields, sharing)
+        return Job(sent, sharing)
 
-    def run_request(self, program: Program | str, inputs: Mapping[str, Any]) -> Message:
-        sent = request("Run")
+    def run_job(self, program: Program | str, inputs: Mapping[str, Any]) -> Job:
+        sent, sharing = request("Run"), Sharing(self.regions)
         if isinstance(program, str):
             sent.program_name = program
         else:
-            program._write(sent.program)
+            program._write(sent.program, sharing)
         for name, value in inputs.items():
-            set_operand(sent.inputs[name], value, self.regions)
-        return sent
+            set_operand(sent.inputs[name], value, sharing)
+        return Job(sent, sharing)
