@@ -1,5 +1,5 @@
-// The storage types, and conversion between them and the three types that ops compute in: float,
-// double and int64_t. The back ends convert alike.
+// The storage types, and conversion between them and the types that ops compute in: float,
+// double and int64_t, or int32_t where that gives the same. The back ends convert alike.
 #pragma once
 
 #include <type_traits>
@@ -201,7 +201,7 @@ TD_PORTABLE auto MakeRun(const Element& element) {
   return Run<decltype(element(0))>{element(0), element(1), element(2), element(3)};
 }
 
-// For the CPU, which converts a chunk at a time. They exist for the three compute types.
+// For the CPU, which converts a chunk at a time. They exist for the compute types.
 template <typename C>
 void LoadChunk(Elements from, int64_t first, int64_t stride, int64_t count, C* to);
 template <typename C>

@@ -24,9 +24,11 @@ void StoreChunk(const C* from, int64_t count, Elements to, int64_t first) {
 
 template void LoadChunk(Elements, int64_t, int64_t, int64_t, float*);
 template void LoadChunk(Elements, int64_t, int64_t, int64_t, double*);
+template void LoadChunk(Elements, int64_t, int64_t, int64_t, int32_t*);
 template void LoadChunk(Elements, int64_t, int64_t, int64_t, int64_t*);
 template void StoreChunk(const float*, int64_t, Elements, int64_t);
 template void StoreChunk(const double*, int64_t, Elements, int64_t);
+template void StoreChunk(const int32_t*, int64_t, Elements, int64_t);
 template void StoreChunk(const int64_t*, int64_t, Elements, int64_t);
 
 }  // namespace tensord::kernels

@@ -44,9 +44,11 @@ void LoadMapInput(const MapPlan<C>& plan, int input, int64_t first, int64_t coun
 
 template MapPlan<float> PlanMap(const TensorView&, const Sources&);
 template MapPlan<double> PlanMap(const TensorView&, const Sources&);
+template MapPlan<int32_t> PlanMap(const TensorView&, const Sources&);
 template MapPlan<int64_t> PlanMap(const TensorView&, const Sources&);
 template void LoadMapInput(const MapPlan<float>&, int, int64_t, int64_t, float*);
 template void LoadMapInput(const MapPlan<double>&, int, int64_t, int64_t, double*);
+template void LoadMapInput(const MapPlan<int32_t>&, int, int64_t, int64_t, int32_t*);
 template void LoadMapInput(const MapPlan<int64_t>&, int, int64_t, int64_t, int64_t*);
 
 }  // namespace tensord::kernels

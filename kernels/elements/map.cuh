@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 :
     MapKernel(const __grid_constant__ MapPlan<C> plan, const __grid_constant__ F function,
               int tile) {
   extern __shared__ CopyUnit stages[];
-  constexpr int kRuns = std::is_integral_v<C> && F::kInputs > 2 ? 1 : 2;
+  constexpr int kRuns = std::is_same_v<C, int64_t> && F::kInputs > 2 ? 1 : 2;
   const int64_t count = plan.walk.count;
   const int64_t start = (int64_t{blockIdx.x} * kMapWarps + WarpIndex()) * tile;
   if (start >= count) return;

@@ -24,7 +24,7 @@ class Scalar {
   template <typename C>
   C as() const {
     if constexpr (std::is_integral_v<C>) {
-      return integer_;
+      return static_cast<C>(integer_);
     } else {
       return static_cast<C>(real_);
     }

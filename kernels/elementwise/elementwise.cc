@@ -19,8 +19,11 @@ SaturateRun<C> SaturationFor(DType dtype) {
   return bounds;
 }
 
+// A float holds the narrow integers exactly, and is faster than an int64_t.
+DType FloatIfNarrow(DType dtype) { return BlockBytes(dtype) <= 2 ? DType::kF32 : dtype; }
+
 absl::Status Choose(Context& context, bool clips, const Sources& sources, const TensorView& out) {
-  return VisitCompute(out.spec.dtype(), [&]<typename C>(C /*type*/) {
+  return VisitCompute(FloatIfNarrow(out.spec.dtype()), [&]<typename C>(C /*type*/) {
     return Map(context, out, sources, ChooseRun<C>{clips});
   });
 }
@@ -38,8 +41,7 @@ absl::Status CheckAll(Context& context, const TensorView& out,
 
 absl::Status Cast(Context& context, const Source& source, const TensorView& out) {
   const DType from = source.is_number() ? out.spec.dtype() : source.elements.dtype;
-  // A float holds the narrow integers exactly, and is faster than an int64_t.
-  return VisitCompute(BlockBytes(from) <= 2 ? DType::kF32 : from, [&]<typename C>(C /*type*/) {
+  return VisitCompute(FloatIfNarrow(from), [&]<typename C>(C /*type*/) {
     return Map(context, out, {source}, SaturationFor<C>(out.spec.dtype()));
   });
 }
@@ -52,11 +54,15 @@ absl::Status Round(Context& context, const Source& source, const TensorView& out
 
 absl::Status Calculate(Context& context, const Arithmetic& arithmetic, const Sources& sources,
                        const TensorView& out) {
-  return VisitCompute(out.spec.dtype(), [&]<typename C>(C /*type*/) {
+  const auto calculate = [&]<typename C>(C /*type*/) {
     return Map(context, out, sources,
                ArithmeticRun<C>{arithmetic.operation, arithmetic.alpha.as<C>(),
                                 arithmetic.beta.as<C>(), arithmetic.zero_divisor});
-  });
+  };
+  const DType dtype = out.spec.dtype();
+  // Sums and products wrap alike in any type that is wide enough.
+  const bool narrow = dtype <= DType::kI32 && arithmetic.operation != Operation::kDivide;
+  return narrow ? calculate(int32_t{}) : VisitCompute(dtype, calculate);
 }
 
 absl::Status Power(Context& context, const Sources& sources, DataFault* negative_exponent,
@@ -76,7 +82,7 @@ absl::Status Apply(Context& context, Function function, double alpha, const Tens
 absl::Status Compare(Context& context, Relation relation, DType dtype, const Sources& sources,
                      const TensorView& out) {
   using enum Relation;
-  return VisitCompute(dtype, [&]<typename C>(C /*type*/) {
+  return VisitCompute(FloatIfNarrow(dtype), [&]<typename C>(C /*type*/) {
     const auto if_one_of = [&](auto... relations) -> C { return ((relation == relations) || ...); };
     return Map(context, out, sources,
                CompareRun<C>{.less = if_one_of(kLess, kLessEqual, kNotEqual),

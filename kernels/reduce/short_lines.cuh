@@ -13,10 +13,14 @@ namespace tensord::kernels {
 
 inline constexpr int kShortLineThreads = 256;
 inline constexpr int kLongestShortLineBytes = 128;
+inline constexpr int kMostStretch = 4;
 
 inline bool HasShortLines(const ReducePlan& plan) {
-  return plan.lines.inner == 1 &&
-         BytesOf(plan.input.dtype, plan.lines.length) <= kLongestShortLineBytes;
+  const Lines& lines = plan.lines;
+  // The other kernel is slow on lines that are not whole runs, so fewer threads take longer ones.
+  const int stretch = lines.length % kRun != 0 && lines.outer >= 1 << 14 ? kMostStretch : 1;
+  return lines.inner == 1 &&
+         BytesOf(plan.input.dtype, lines.length) <= kLongestShortLineBytes * stretch;
 }
 
 template <typename Reducer>
@@ -31,7 +35,7 @@ __global__ void __launch_bounds__(kShortLineThreads)
   // An aligned copy that holds one byte of the tensor lies within its allocation.
   const int bytes = lines * length * BlockBytes(input.dtype);
 #pragma unroll 1
-  for (int unit = threadIdx.x; unit * 16 < bytes; unit += kShortLineThreads) {
+  for (int unit = threadIdx.x; unit * 16 < bytes; unit += blockDim.x) {
     __pipeline_memcpy_async(staged + unit, units + unit, 16);
   }
   __pipeline_commit();
@@ -41,7 +45,7 @@ __global__ void __launch_bounds__(kShortLineThreads)
   // Lines of an even length would meet in one bank, so each lane starts elsewhere in its own.
   const int start = length % 2 == 0 ? Lane() * length / kWarp : 0;
 #pragma unroll 1
-  for (int line = threadIdx.x; line < lines; line += kShortLineThreads) {
+  for (int line = threadIdx.x; line < lines; line += blockDim.x) {
     typename Reducer::Total total = reducer.Start();
     VisitStorage(input.dtype, [&]<typename T>(T) {
       if constexpr (kLoadsRuns<C, T>) {
@@ -63,8 +67,9 @@ absl::Status ReduceShortLines(Context& context, const ReducePlan& plan, const Re
   const int length = static_cast<int>(plan.lines.length);
   const int line_bytes = length * BlockBytes(plan.input.dtype);
   const int each = plan.lines.outer < 1 << 18 ? 1 : Max(64 / line_bytes, 1);
-  const int per_block = each * kShortLineThreads;
-  ShortLines<<<CeilDiv(plan.lines.outer, per_block), kShortLineThreads, per_block * line_bytes,
+  const int threads = kShortLineThreads / (line_bytes > kLongestShortLineBytes ? kMostStretch : 1);
+  const int per_block = each * threads;
+  ShortLines<<<CeilDiv(plan.lines.outer, per_block), threads, per_block * line_bytes,
                context.stream()>>>(plan.input, plan.lines.outer, length, per_block, reducer);
   return LaunchStatus();
 }
