@@ -95,12 +95,19 @@ def compare(options: argparse.Namespace, tensord: list[object], detect: list[obj
         script = Path(__file__).with_name("peer_service.py")
         descriptors = options.build / "proto" / "generated" / "descriptors.pb"
         python = [sys.executable, script, descriptors, "--device", status["backend"]]
-        with serving(binaries, *python) as peer:
+        with (
+            serving(binaries, *python) as peer,
+            serving(binaries, binaries / "floor_server", status["backend"]) as floor,
+        ):
             if not same_detections(ours, peer, detect):
                 raise SystemExit("the Python service's detections differ from tensord's")
+            bare = ["detect", "any-name", "--head", "yolov8"]
             requests: dict[str, Request] = {
                 "Ping": (ours, ["ping"]),
                 "Ping, on a stream": (ours, ["ping", "--stream"]),
+                "Floor, no payload": (floor, bare),
+                "Floor, no payload, on a stream": (floor, [*bare, "--stream"]),
+                "Floor, inline": (floor, detect),
                 PEER: (peer, detect),
             }
             for name, flags in (TRANSPORTS | BATCHED).items():
