@@ -5,6 +5,7 @@ add_executable(tensorctl
   bench_inputs.cc
   bench_report.cc
   canvas.cc
+  connect.cc
   detect_command.cc
   detect_report.cc
   draw.cc

@@ -1,7 +1,9 @@
 // save and load.
 #include "tensord/cli/command.h"
+#include "tensord/cli/lifetime_flags.h"
 #include "tensord/cli/progress_bar.h"
 #include "tensord/formats/file.h"
+#include "tensord/formats/safetensors.h"
 #include "tensord/formats/tensor_file.h"
 
 namespace tensord::cli {
@@ -52,6 +54,7 @@ class LoadArchive final : public Command {
 
   // The whole file is read first, so that a damaged one replaces nothing.
   absl::Status Run(const Remote& remote) override {
+    TD_ASSIGN_OR_RETURN(const CallOptions options, lifetime_.AddedTo(remote.options));
     TD_ASSIGN_OR_RETURN(const auto archive, formats::OpenArchive(path_));
     const std::vector<std::string>& names = archive->names();
     std::vector<HostTensor> tensors;
@@ -64,7 +67,7 @@ class LoadArchive final : public Command {
       ProgressBar bar;
       TD_RETURN_IF_ERROR(InContext(
           absl::StrCat(Quoted(names[i]), ", after ", i, " of ", names.size(), " were stored"),
-          remote.client.Put(prefix_ + names[i], tensors[i], bar.Watching(remote.options))));
+          remote.client.Put(prefix_ + names[i], tensors[i], bar.Watching(options))));
     }
     return absl::OkStatus();
   }
@@ -72,6 +75,7 @@ class LoadArchive final : public Command {
  private:
   std::string path_;
   std::string prefix_;
+  LifetimeFlags lifetime_{app()};
 };
 
 }  // namespace

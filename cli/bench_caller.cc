@@ -79,8 +79,8 @@ absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
   return result;
 }
 
-Caller NewCaller(const std::string& address, const Workload& workload) {
-  const Client client(address);
+Caller NewCaller(const Remote& remote, const Workload& workload) {
+  const Client client = Client::Create(remote.address, remote.security).value_or(remote.client);
   if (!workload.stream) {
     return [client, workload] {
       return Check(CallOnce(client, workload.request->job(), workload.options),

@@ -1,6 +1,7 @@
 // The callers of a benchmark, which check each answer.
 #pragma once
 
+#include "tensord/cli/command.h"
 #include "tensord/cli/load.h"
 
 namespace tensord::cli {
@@ -17,6 +18,6 @@ struct Workload {
 };
 
 // An answer that differs from the expected one fails with DATA_LOSS.
-Caller NewCaller(const std::string& address, const Workload& workload);
+Caller NewCaller(const Remote& remote, const Workload& workload);
 
 }  // namespace tensord::cli

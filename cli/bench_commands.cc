@@ -68,7 +68,7 @@ class Bench : public Command {
                             Prepare(remote, job, kind, transport, batch, inputs));
         for (const LoadPlan& plan : plans) {
           TD_ASSIGN_OR_RETURN(LoadResult result,
-                              RunLoad(plan, [&] { return NewCaller(remote.address, workload); }));
+                              RunLoad(plan, [&] { return NewCaller(remote, workload); }));
           runs.push_back({transport, batch, plan, std::move(result)});
         }
       }

@@ -12,6 +12,7 @@ namespace tensord::cli {
 // What a running command works with.
 struct Remote {
   std::string address;
+  ClientOptions security;
   Client client;
   CallOptions options;
 };

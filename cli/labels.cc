@@ -5,7 +5,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
 #include "tensord/formats/file.h"
 #include "tensord/proto/convert.h"
@@ -14,8 +13,7 @@ namespace tensord::cli {
 
 absl::StatusOr<Labels> Labels::Read(const std::string& path) {
   TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(path));
-  const std::string text = absl::StrReplaceAll(absl::StripPrefix(file, "\xEF\xBB\xBF"),
-                                               {{"\r\n", "\n"}, {"\r", "\n"}, {"\t", " "}});
+  const std::string text = absl::StrReplaceAll(formats::PlainText(file), {{"\t", " "}});
   Labels labels;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     const std::string& name = labels.names_.emplace_back(absl::StripAsciiWhitespace(line));

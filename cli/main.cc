@@ -6,7 +6,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
-#include "tensord/cli/command.h"
+#include "tensord/cli/connect.h"
 #include "tensord/core/process.h"
 #include "tensord/core/version.h"
 
@@ -27,13 +27,8 @@ std::string UsageError(const CLI::App* app, const CLI::Error& error) {
   return absl::StrCat("INVALID_ARGUMENT: ", cause, "\nRun with --help for the usage.\n");
 }
 
-absl::Status RunChosen(const Commands& commands, const std::string& address,
-                       const std::string& timeout) {
-  if (address.empty()) return Invalid("--server: expected HOST:PORT or unix:PATH, got nothing");
-  Remote remote = {address, Client(address)};
-  if (!timeout.empty()) {
-    TD_ASSIGN_OR_RETURN(remote.options.timeout, ParseDuration("--timeout", timeout));
-  }
+absl::Status RunChosen(const Commands& commands, const ConnectionFlags& connection) {
+  TD_ASSIGN_OR_RETURN(const Remote remote, connection.Connect());
   for (const auto& command : commands) {
     if (command->chosen()) TD_RETURN_IF_ERROR(command->Run(remote));
   }
@@ -59,12 +54,7 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(1)->fallthrough();
   app.failure_message(UsageError);
-  std::string address = kDefaultAddress;
-  std::string timeout;
-  app.add_option("--server", address, "HOST:PORT or unix:PATH")
-      ->envname("TENSORD_ADDRESS")
-      ->capture_default_str();
-  app.add_option("--timeout", timeout, "The deadline of each call, such as 500ms. Default: none");
+  ConnectionFlags connection(app);
   Commands commands;
   AddStoreCommands(app, commands);
   AddArchiveCommands(app, commands);
@@ -81,7 +71,7 @@ int Main(int argc, char** argv) {
 
   absl::Status status;
   try {
-    status = RunChosen(commands, address, timeout);
+    status = RunChosen(commands, connection);
   } catch (const std::bad_alloc&) {
     status = absl::ResourceExhaustedError("tensorctl is out of memory");
   }

@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "tensord/cli/number_format.h"
-#include "tensord/formats/archive.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/gguf.h"
 #include "tensord/formats/npy.h"
 #include "tensord/formats/picture.h"
+#include "tensord/formats/safetensors.h"
 
 namespace tensord::cli {
 namespace {

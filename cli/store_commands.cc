@@ -1,10 +1,11 @@
-// status, ls, rm, print, put and get.
+// status, health, ls, rm, print, put and get.
 #include <iostream>
 
 #include <absl/strings/str_format.h>
 
 #include "tensord/cli/command.h"
 #include "tensord/cli/json.h"
+#include "tensord/cli/lifetime_flags.h"
 #include "tensord/cli/print_tensor.h"
 #include "tensord/cli/progress_bar.h"
 #include "tensord/cli/save_tensor.h"
@@ -14,6 +15,20 @@
 namespace tensord::cli {
 namespace {
 
+CallOptions Briefly(const Remote& remote) {
+  return {.timeout = remote.options.timeout.value_or(std::chrono::seconds(5))};
+}
+
+class Health final : public Command {
+ public:
+  explicit Health(CLI::App& parent)
+      : Command(parent, "health", "Exit with 0 if the server is ready. It needs no token") {}
+
+  absl::Status Run(const Remote& remote) override {
+    return remote.client.CheckHealth(Briefly(remote));
+  }
+};
+
 class Status final : public Command {
  public:
   explicit Status(CLI::App& parent) : Command(parent, "status", "Describe the server") {
@@ -21,9 +36,8 @@ class Status final : public Command {
   }
 
   absl::Status Run(const Remote& remote) override {
-    CallOptions options = remote.options;
-    options.timeout = options.timeout.value_or(std::chrono::seconds(5));
-    TD_ASSIGN_OR_RETURN(const v1::ServerInfoResponse info, remote.client.ServerInfo(options));
+    TD_ASSIGN_OR_RETURN(const v1::ServerInfoResponse info,
+                        remote.client.ServerInfo(Briefly(remote)));
     if (json_) {
       std::cout << Json{{"version", info.version()},
                         {"backend", info.backend()},
@@ -32,6 +46,7 @@ class Status final : public Command {
                         {"memory_limit_bytes", info.memory_limit_bytes()},
                         {"tensors", info.tensor_count()},
                         {"queued_requests", info.queued_requests()},
+                        {"damaged_state_files", info.damaged_state_files()},
                         {"boot_id", info.boot_id()}}
                 << "\n";
       return absl::OkStatus();
@@ -42,6 +57,10 @@ class Status final : public Command {
         info.version(), remote.address, info.backend(), info.device_name(),
         BytesText(info.memory_used_bytes()), BytesText(info.memory_limit_bytes()),
         info.tensor_count(), info.boot_id());
+    if (info.damaged_state_files() > 0) {
+      std::cout << "damaged  " << info.damaged_state_files()
+                << " state files; the log names them\n";
+    }
     return absl::OkStatus();
   }
 
@@ -68,9 +87,19 @@ class List final : public Command {
                         {"dtype", DTypeName(spec.dtype())},
                         {"shape", spec.shape()},
                         {"bytes", spec.bytes()}});
+      std::string lifetime;
+      if (info.persistent()) {
+        listed.back()["persistent"] = true;
+        lifetime = "  persistent";
+      }
+      if (info.ttl_ns() > 0) {
+        const double seconds = static_cast<double>(info.ttl_ns()) / 1e9;
+        listed.back()["ttl_seconds"] = seconds;
+        absl::StrAppendFormat(&lifetime, "  expires in %.1f s", seconds);
+      }
       absl::StrAppendFormat(&table, "%-*s  %-5s %10s  %s\n", width, info.name(),
                             DTypeName(spec.dtype()), BytesText(spec.bytes()),
-                            ShapeText(spec.shape()));
+                            ShapeText(spec.shape()) + lifetime);
     }
     std::cout << (json_ ? Json{{"tensors", listed}}.dump() + "\n" : table);
     return absl::OkStatus();
@@ -135,15 +164,17 @@ class Put final : public Command {
   }
 
   absl::Status Run(const Remote& remote) override {
+    TD_ASSIGN_OR_RETURN(const CallOptions options, lifetime_.AddedTo(remote.options));
     TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadTensorFile(path_, {.dtype = dtype_}));
     ProgressBar bar;
-    return remote.client.Put(name_, tensor, bar.Watching(remote.options));
+    return remote.client.Put(name_, tensor, bar.Watching(options));
   }
 
  private:
   std::string name_;
   std::string path_;
   std::optional<DType> dtype_;
+  LifetimeFlags lifetime_{app()};
 };
 
 class Get final : public Command {
@@ -178,6 +209,7 @@ class Get final : public Command {
 
 void AddStoreCommands(CLI::App& app, Commands& commands) {
   commands.push_back(std::make_unique<Status>(app));
+  commands.push_back(std::make_unique<Health>(app));
   commands.push_back(std::make_unique<List>(app));
   commands.push_back(std::make_unique<Remove>(app));
   commands.push_back(std::make_unique<Print>(app));

@@ -1,6 +1,7 @@
 tensord_library(client
   SOURCES
     anchor_filter.cc
+    channel.cc
     client.cc
     connection.cc
     cuda_driver.cc

@@ -1,14 +1,17 @@
 #include "tensord/client/client.h"
 
+#include <absl/strings/match.h>
+
 #include "tensord/client/anchor_filter.h"
+#include "tensord/client/channel.h"
 #include "tensord/client/connection.h"
 #include "tensord/proto/convert.h"
+#include "tensord/proto/metadata.h"
 
 namespace tensord {
 namespace {
 
 using internal::AnchorFilter;
-using internal::ApplyTimeout;
 using internal::Connection;
 
 template <typename Response>
@@ -58,7 +61,26 @@ absl::Status StatusOf(const v1::JobResult& result) {
   return {static_cast<absl::StatusCode>(result.code()), result.message()};
 }
 
-Client::Client(const std::string& address) : connection_(std::make_shared<Connection>(address)) {}
+bool ServerRestarted(const absl::Status& status) {
+  return absl::IsNotFound(status) && absl::EndsWith(status.message(), Connection::kRestarted);
+}
+
+Client::Client(const std::string& address)
+    : Client(std::make_shared<Connection>(address, *internal::OpenChannel(address, {}), "")) {}
+
+absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOptions& options) {
+  TD_RETURN_IF_ERROR(internal::CheckAddress(address));
+  std::string token;
+  if (!options.token.empty()) {
+    TD_ASSIGN_OR_RETURN(token, CheckedToken(options.token));
+  }
+  TD_ASSIGN_OR_RETURN(auto channel, internal::OpenChannel(address, options.tls));
+  return Client(std::make_shared<Connection>(address, std::move(channel), token));
+}
+
+absl::Status Client::CheckHealth(const CallOptions& options) const {
+  return connection_->CheckHealth(options);
+}
 
 absl::StatusOr<v1::ServerInfoResponse> Client::ServerInfo(const CallOptions& options) const {
   return Call<v1::ServerInfoResponse>(*connection_, v1::ServerInfoRequest(), options);
@@ -68,12 +90,17 @@ absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::s
                          const CallOptions& options) const {
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   TD_RETURN_IF_ERROR(CheckByteCount(spec, bytes.size()));
+  if (options.ttl && options.ttl->count() <= 0) {
+    return Invalid("ttl: expected more than 0, got ", options.ttl->count(), " ns");
+  }
   grpc::ClientContext context;
-  ApplyTimeout(options, context);
+  connection_->Prepare(options, context);
   v1::PutResponse response;
   const auto writer = connection_->stub().Put(&context, &response);
   v1::PutRequest message;
   *message.mutable_info() = ToProto(name, spec);
+  message.mutable_info()->set_persistent(options.persist);
+  if (options.ttl) message.mutable_info()->set_ttl_ns(options.ttl->count());
   int64_t sent = 0;
   do {
     message.mutable_chunk()->assign(bytes.substr(sent, kChunkBytes));
@@ -83,7 +110,9 @@ absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::s
     if (options.progress) options.progress(sent, spec.bytes());
   } while (sent < spec.bytes());
   writer->WritesDone();
-  return connection_->Convert(writer->Finish());
+  TD_RETURN_IF_ERROR(connection_->Convert(writer->Finish(), context));
+  if (!options.persist || response.info().persistent()) return absl::OkStatus();
+  return absl::UnimplementedError("the tensor is stored, but this server is too old to persist it");
 }
 
 absl::Status Client::Put(const std::string& name, const HostTensor& tensor,
@@ -95,7 +124,7 @@ absl::StatusOr<Client::Parts> Client::GetParts(const v1::GetRequest& request,
                                                const CallOptions& options) const {
   TD_RETURN_IF_ERROR(CheckUtf8(request.name()));
   grpc::ClientContext context;
-  ApplyTimeout(options, context);
+  connection_->Prepare(options, context);
   const auto reader = connection_->stub().Get(&context, request);
   absl::StatusOr<TensorSpec> spec = absl::InternalError("the server sent no tensor");
   std::string bytes;
@@ -109,7 +138,7 @@ absl::StatusOr<Client::Parts> Client::GetParts(const v1::GetRequest& request,
     bytes += message.chunk();
     if (options.progress) options.progress(static_cast<int64_t>(bytes.size()), total);
   }
-  TD_RETURN_IF_ERROR(connection_->Convert(reader->Finish()));
+  TD_RETURN_IF_ERROR(connection_->Convert(reader->Finish(), context));
   TD_RETURN_IF_ERROR(spec.status());
   if (static_cast<int64_t>(bytes.size()) != total) {
     return absl::DataLossError(absl::StrCat("expected ", total, " bytes, got ", bytes.size()));

@@ -17,6 +17,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensord/client/options.h"
 #include "tensord/core/tensor.h"
 #include "tensord/v1/service.pb.h"
 
@@ -39,7 +40,14 @@ struct CallOptions {
   // For Detect, also in a batch or on a stream: of an inline YOLO or SSD head, send only the
   // anchors that can pass the score threshold. The results are the same.
   bool filter_anchors = false;
+  // For Put: the tensor is on the server's disk when the call returns, and outlasts a restart.
+  bool persist = false;
+  // For Put: the tensor expires after this long. Default: the server's --ttl.
+  std::optional<std::chrono::nanoseconds> ttl;
 };
+
+// Whether this is NOT_FOUND from a server that has restarted since the client first reached it.
+bool ServerRestarted(const absl::Status& status);
 
 // The status of one job of a batch or a stream.
 absl::Status StatusOf(const v1::JobResult& result);
@@ -52,7 +60,15 @@ class Client {
   using Future = std::future<absl::StatusOr<Response>>;
 
   // HOST:PORT or unix:PATH. It connects at the first call, and again whenever it needs to.
+  //
+  // With replicas:HOST:PORT or replicas:IP:PORT,IP:PORT, calls take turns among all the addresses,
+  // and are repeated if one fails. They cannot store or register anything.
   explicit Client(const std::string& address = kDefaultAddress);
+  // The same with a token or TLS. It fails if they cannot be read.
+  static absl::StatusOr<Client> Create(const std::string& address, const ClientOptions& options);
+
+  // OK if the server is ready for requests. It needs no token.
+  absl::Status CheckHealth(const CallOptions& options = {}) const;
 
   absl::StatusOr<v1::ServerInfoResponse> ServerInfo(const CallOptions& options = {}) const;
 
@@ -115,6 +131,9 @@ class Client {
 
  private:
   friend class Stream;
+
+  explicit Client(std::shared_ptr<internal::Connection> connection)
+      : connection_(std::move(connection)) {}
 
   std::shared_ptr<internal::Connection> connection_;
 };

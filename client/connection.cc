@@ -1,46 +1,66 @@
 #include "tensord/client/connection.h"
 
-#include <absl/base/internal/sysinfo.h>
 #include <absl/synchronization/notification.h>
+#include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/client_unary_call.h>
 
-#include "tensord/proto/convert.h"
+#include "tensord/client/channel.h"
+#include "tensord/proto/metadata.h"
 
 namespace tensord::internal {
 
 using google::protobuf::MessageLite;
 using grpc::internal::RpcMethod;
 
-void ApplyTimeout(const CallOptions& options, grpc::ClientContext& context) {
-  constexpr std::chrono::nanoseconds kForever = std::chrono::hours(24 * 365 * 100);
-  if (options.timeout && *options.timeout < kForever) {
-    context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+// What is left of a call's time and attempts.
+class Connection::Attempts {
+ public:
+  Attempts(CallOptions options, bool to_replicas)
+      : options_(std::move(options)), left_(to_replicas ? 2 : 0) {}
+
+  const CallOptions& options() const { return options_; }
+
+  // gRPC repeats a call only until its response begins, and a replica may die later than that.
+  bool ShouldRepeat(const absl::Status& status) {
+    const bool lost = absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+                      absl::IsInternal(status) || absl::IsUnknown(status);
+    if (!lost || left_-- == 0) return false;
+    const auto before = std::exchange(start_, std::chrono::steady_clock::now());
+    if (options_.timeout) *options_.timeout -= start_ - before;
+    return true;
   }
-}
 
-Connection::Connection(const std::string& address) : address_(address) {
-  // Abseil's first contended mutex looks up the CPU's frequency, which can set errno. Inside gRPC
-  // 1.51's connect, that fails the call with "No such file or directory".
-  absl::base_internal::NominalCPUFrequency();
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // gRPC ends no call, even at its deadline, while a write to the socket is stuck. These two set
-  // TCP_USER_TIMEOUT, which closes such a socket. Servers refuse pings under 5 minutes apart.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
-  channel_ = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-  stub_ = v1::TensorService::NewStub(channel_);
+ private:
+  CallOptions options_;
+  int left_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
-  const auto& service = *MethodTaking(*v1::RunRequest::descriptor()).service();
+struct Connection::Pending {
+  const RpcMethod& method;
+  grpc::ByteBuffer bytes;
+  Message& response;
+  Attempts attempts;
+  std::function<void(absl::Status)> done;
+  std::optional<grpc::ClientContext> context{};
+};
+
+Connection::Connection(std::string address, std::shared_ptr<grpc::Channel> channel,
+                       const std::string& token)
+    : address_(std::move(address)),
+      to_replicas_(address_.starts_with(kReplicasScheme)),
+      authorization_(token.empty() ? "" : "Bearer " + token),
+      channel_(std::move(channel)),
+      stub_(v1::TensorService::NewStub(channel_)) {
+  const auto& service = *v1::RunRequest::descriptor()->file()->FindServiceByName("TensorService");
   paths_.reserve(service.method_count());
   for (int i = 0; i < service.method_count(); ++i) {
     const google::protobuf::MethodDescriptor& method = *service.method(i);
     if (method.client_streaming() != method.server_streaming()) continue;  // The stub has those.
     methods_.try_emplace(
-        method.input_type(), paths_.emplace_back(PathOf(method)).c_str(),
+        method.input_type(),
+        paths_.emplace_back(absl::StrCat("/", service.full_name(), "/", method.name())).c_str(),
         method.client_streaming() ? RpcMethod::BIDI_STREAMING : RpcMethod::NORMAL_RPC, channel_);
   }
 }
@@ -56,10 +76,15 @@ absl::Status Connection::Call(const Message& request, Message& response,
   absl::Status status = [&]() -> absl::Status {
     const MessageRef lent(&request, [&](const Message* /*request*/) { let_go.Notify(); });
     TD_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, Serialize(lent));
-    grpc::ClientContext context;
-    ApplyTimeout(options, context);
-    return Convert(grpc::internal::BlockingUnaryCall<grpc::ByteBuffer, MessageLite>(
-        channel_.get(), MethodFor(request.GetDescriptor()), &context, bytes, &response));
+    for (Attempts attempts(options, to_replicas_);;) {
+      grpc::ClientContext context;
+      Prepare(attempts.options(), context);
+      absl::Status result = Convert(
+          grpc::internal::BlockingUnaryCall<grpc::ByteBuffer, MessageLite>(
+              channel_.get(), MethodFor(request.GetDescriptor()), &context, bytes, &response),
+          context);
+      if (!attempts.ShouldRepeat(result)) return result;
+    }
   }();
   let_go.WaitForNotification();
   return status;
@@ -69,29 +94,68 @@ void Connection::Start(const MessageRef& request, Message& response, const CallO
                        std::function<void(absl::Status)> done) {
   absl::StatusOr<grpc::ByteBuffer> bytes = Serialize(request);
   if (!bytes.ok()) return done(bytes.status());
-  struct Pending {
-    grpc::ByteBuffer bytes;
-    std::function<void(absl::Status)> done;
-    grpc::ClientContext context;
-  };
-  auto* pending = new Pending{*bytes, std::move(done)};
-  ApplyTimeout(options, pending->context);
   CountInFlight(1);
+  Attempt(new Pending{MethodFor(request->GetDescriptor()),
+                      *bytes,
+                      response,
+                      {options, to_replicas_},
+                      std::move(done)});
+}
+
+void Connection::Attempt(Pending* pending) {
+  Prepare(pending->attempts.options(), pending->context.emplace());
   grpc::internal::CallbackUnaryCall<grpc::ByteBuffer, MessageLite>(
-      channel_.get(), MethodFor(request->GetDescriptor()), &pending->context, &pending->bytes,
-      &response, [this, pending](const grpc::Status& status) {
-        pending->done(Convert(status));
+      channel_.get(), pending->method, &*pending->context, &pending->bytes, &pending->response,
+      [this, pending](const grpc::Status& status) {
+        absl::Status result = Convert(status, *pending->context);
+        if (pending->attempts.ShouldRepeat(result)) return Attempt(pending);
+        pending->done(std::move(result));
         // The context holds the channel, which must not end on one of its own threads.
         delete pending;
         CountInFlight(-1);
       });
 }
 
-absl::Status Connection::Convert(const grpc::Status& status) const {
-  absl::Status converted(static_cast<absl::StatusCode>(status.error_code()),
-                         status.error_message());
+absl::Status Connection::CheckHealth(const CallOptions& options) const {
+  // On the wire these are the messages of grpc.health.v1, which a program may link its own copy of.
+  const google::protobuf::StringValue whole_server;
+  google::protobuf::Int32Value state;
+  constexpr int kServing = 1;
+  grpc::ClientContext context;
+  Prepare(options, context);
+  const RpcMethod check("/grpc.health.v1.Health/Check", RpcMethod::NORMAL_RPC);
+  TD_RETURN_IF_ERROR(Convert(grpc::internal::BlockingUnaryCall<MessageLite, MessageLite>(
+                                 channel_.get(), check, &context, whole_server, &state),
+                             context));
+  if (state.value() == kServing) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("the server at ", Quoted(address_), " is not serving"));
+}
+
+void Connection::Prepare(const CallOptions& options, grpc::ClientContext& context) const {
+  constexpr std::chrono::nanoseconds kForever = std::chrono::hours(24 * 365 * 100);
+  if (options.timeout && *options.timeout < kForever) {
+    context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+  }
+  if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
+  if (to_replicas_) context.AddMetadata(kStatelessKey, "1");
+}
+
+absl::Status Connection::Convert(const grpc::Status& status,
+                                 const grpc::ClientContext& context) const {
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  const bool restarted = !to_replicas_ && IsNewBoot(context) && code == absl::StatusCode::kNotFound;
+  absl::Status converted(code, status.error_message() + (restarted ? kRestarted : ""));
   if (!absl::IsUnavailable(converted)) return converted;
   return InContext(absl::StrCat("no server is answering at ", Quoted(address_)), converted);
+}
+
+bool Connection::IsNewBoot(const grpc::ClientContext& context) const {
+  const auto found = context.GetServerTrailingMetadata().find(kBootIdKey);
+  if (found == context.GetServerTrailingMetadata().end()) return false;
+  const std::string_view boot_id(found->second.data(), found->second.size());
+  std::call_once(first_reached_, [&] { first_boot_id_ = boot_id; });
+  return boot_id != first_boot_id_;
 }
 
 void Connection::CountInFlight(int change) {

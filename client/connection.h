@@ -13,13 +13,14 @@
 
 namespace tensord::internal {
 
-void ApplyTimeout(const CallOptions& options, grpc::ClientContext& context);
-
 class Connection {
  public:
   using Message = google::protobuf::Message;
 
-  explicit Connection(const std::string& address);
+  static constexpr const char* kRestarted =
+      "; the server has restarted since this client first reached it";
+
+  Connection(std::string address, std::shared_ptr<grpc::Channel> channel, const std::string& token);
   // Waits for the calls that Start() began.
   ~Connection();
 
@@ -35,12 +36,25 @@ class Connection {
     return methods_.at(request);
   }
 
-  absl::Status Convert(const grpc::Status& status) const;
+  absl::Status CheckHealth(const CallOptions& options) const;
+
+  // Every call starts with the first, and ends with the second.
+  void Prepare(const CallOptions& options, grpc::ClientContext& context) const;
+  absl::Status Convert(const grpc::Status& status, const grpc::ClientContext& context) const;
 
  private:
+  class Attempts;
+  struct Pending;
+
+  void Attempt(Pending* pending);
   void CountInFlight(int change);
+  bool IsNewBoot(const grpc::ClientContext& context) const;
 
   const std::string address_;
+  const bool to_replicas_;
+  const std::string authorization_;
+  mutable std::once_flag first_reached_;
+  mutable std::string first_boot_id_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::TensorService::Stub> stub_;
   std::vector<std::string> paths_;  // The methods point into them.

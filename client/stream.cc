@@ -31,7 +31,7 @@ struct Stream::State {
 
 Stream::Stream(const Client& client, const CallOptions& options)
     : state_(new State{client.connection_, options.filter_anchors}) {
-  internal::ApplyTimeout(options, state_->context);
+  state_->connection->Prepare(options, state_->context);
   state_->call.reset(
       grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, v1::StreamResponse>::Create(
           &state_->connection->channel(),
@@ -76,7 +76,7 @@ absl::StatusOr<v1::StreamResponse> Stream::Receive() {
   v1::StreamResponse response;
   if (!state_->ended && !state_->call->Read(&response)) {
     state_->ended = true;
-    state_->ending = state_->connection->Convert(state_->call->Finish());
+    state_->ending = state_->connection->Convert(state_->call->Finish(), state_->context);
     state_->ending.Update(absl::OutOfRangeError("the stream has no more responses"));
   }
   TD_RETURN_IF_ERROR(state_->ending);

@@ -10,6 +10,10 @@ find_package(nlohmann_json REQUIRED)
 
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy libhwy-contrib)
 pkg_check_modules(OpenBlas REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(OpenSsl REQUIRED IMPORTED_TARGET openssl)
+pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+# Not the exposer of prometheus-cpp: its threads' stacks cannot hold the BLAS libraries' thread-local data.
+pkg_check_modules(Httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 pkg_check_modules(Stb REQUIRED IMPORTED_TARGET stb)
 pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(Grpc REQUIRED IMPORTED_TARGET grpc++)

@@ -2,7 +2,11 @@
 
 #include <unistd.h>
 
+#include <cerrno>
+#include <string_view>
 #include <utility>
+
+#include <absl/status/status.h>
 
 namespace tensord {
 
@@ -20,6 +24,20 @@ class FileDescriptor {
   }
 
   int get() const { return number_; }
+
+  absl::Status WriteAt(int64_t offset, std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = pwrite(number_, bytes.data(), bytes.size(), offset);
+      if (written < 0) return absl::ErrnoToStatus(errno, "write");
+      bytes.remove_prefix(written);
+      offset += written;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Sync() const {
+    return fsync(number_) == 0 ? absl::OkStatus() : absl::ErrnoToStatus(errno, "fsync");
+  }
 
  private:
   int number_;

@@ -33,6 +33,11 @@ absl::Status Invalid(const Parts&... parts) {
 
 // Puts "context: " before the message of an error.
 absl::Status InContext(const std::string& context, const absl::Status& status);
+template <typename T>
+absl::StatusOr<T> InContext(const std::string& context, absl::StatusOr<T> result) {
+  if (!result.ok()) return InContext(context, result.status());
+  return result;
+}
 
 // At most `bytes` of the text, without splitting a character.
 std::string_view Utf8Prefix(std::string_view text, size_t bytes);

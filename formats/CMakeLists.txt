@@ -8,8 +8,10 @@ tensord_library(formats
     picture.cc
     program_file.cc
     safetensors.cc
+    sha256.cc
+    state_file.cc
     table.cc
     tensor_file.cc
   PUBLIC tensord::proto
-  PRIVATE PkgConfig::Stb PkgConfig::Zip nlohmann_json::nlohmann_json)
+  PRIVATE absl::time PkgConfig::OpenSsl PkgConfig::Stb PkgConfig::Zip nlohmann_json::nlohmann_json)
 tensord_unify(tensord_formats)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "tensord/core/tensor.h"
@@ -21,10 +20,5 @@ class Archive {
 };
 
 absl::StatusOr<std::unique_ptr<Archive>> OpenNpz(const std::string& path);
-absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const std::string& path);
-
-// A packed tensor is written as U8, with its type in the metadata as "tensord.dtype:NAME".
-absl::Status WriteSafetensors(const std::string& path,
-                              std::span<const std::pair<std::string, const HostTensor*>> tensors);
 
 }  // namespace tensord::formats

@@ -7,6 +7,8 @@
 #include <fstream>
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 namespace tensord::formats {
 
@@ -20,6 +22,11 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
     return absl::ErrnoToStatus(errno, Quoted(path));
   }
   return bytes;
+}
+
+std::string PlainText(const std::string& file) {
+  return absl::StrReplaceAll(absl::StripPrefix(file, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 absl::Status WriteFile(const std::string& path, const std::vector<std::string_view>& parts) {

@@ -10,6 +10,9 @@ namespace tensord::formats {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
+// Without a byte order mark, and with every line ending in "\n".
+std::string PlainText(const std::string& file);
+
 // Writes the parts one after another. An existing file is replaced only once all are written.
 absl::Status WriteFile(const std::string& path, const std::vector<std::string_view>& parts);
 

@@ -187,9 +187,7 @@ absl::StatusOr<HostTensor> ReadGguf(const std::string& path,
   const uintmax_t size = std::filesystem::file_size(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), Quoted(path));
   Reader reader(path, size);
-  absl::StatusOr<HostTensor> tensor = ReadTensor(reader, name);
-  if (!tensor.ok()) return InContext(Quoted(path), tensor.status());
-  return tensor;
+  return InContext(Quoted(path), ReadTensor(reader, name));
 }
 
 absl::Status WriteGguf(const std::string& path, const std::string& name, const HostTensor& tensor) {

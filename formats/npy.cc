@@ -123,9 +123,7 @@ absl::StatusOr<HostTensor> ParseNpy(std::string file) {
 
 absl::StatusOr<HostTensor> ReadNpy(const std::string& path) {
   TD_ASSIGN_OR_RETURN(std::string file, ReadFile(path));
-  absl::StatusOr<HostTensor> tensor = ParseNpy(std::move(file));
-  if (!tensor.ok()) return InContext(Quoted(path), tensor.status());
-  return tensor;
+  return InContext(Quoted(path), ParseNpy(std::move(file)));
 }
 
 std::string NpyHeader(const TensorSpec& spec) {

@@ -1,5 +1,8 @@
 #include "tensord/formats/picture.h"
 
+#include <endian.h>
+
+#include <cstring>
 #include <memory>
 
 #include <stb_image.h>
@@ -11,6 +14,19 @@ namespace tensord::formats {
 
 namespace {
 
+// stb allocates what a chunk claims before it looks whether the file has that much.
+bool PngChunksFit(std::string_view file) {
+  constexpr size_t kSignature = 8;
+  constexpr size_t kLengthTypeAndCrc = 12;
+  for (size_t at = kSignature; at + 8 <= file.size() && file.substr(at + 4, 4) != "IEND";) {
+    uint32_t length = 0;
+    std::memcpy(&length, file.data() + at, sizeof(length));
+    at += kLengthTypeAndCrc + be32toh(length);
+    if (at > file.size()) return false;
+  }
+  return true;
+}
+
 // With `channels` of 0, the file's own channels and depth.
 absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) {
   TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
@@ -19,6 +35,9 @@ absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) 
   };
   if (!file.starts_with("\x89PNG") && !file.starts_with("\xFF\xD8")) {
     return refuse("another kind of file");
+  }
+  if (file.starts_with("\x89PNG") && !PngChunksFit(file)) {
+    return refuse("a damaged one, with a chunk that runs past the end of the file");
   }
   const auto* data = reinterpret_cast<const stbi_uc*>(file.data());
   const auto size = static_cast<int>(std::min<size_t>(file.size(), INT32_MAX));

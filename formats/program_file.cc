@@ -39,7 +39,7 @@ absl::Status ReadConstant(const fs::path& folder, v1::Constant& constant) {
 }
 
 absl::Status Parse(const std::string& file, const fs::path& folder, v1::Program& program) {
-  const std::string text(absl::StripPrefix(file, "\xEF\xBB\xBF"));
+  const std::string text = PlainText(file);
   if (!IsUtf8(text) || text.find('\0') != std::string::npos) {
     return Invalid("expected UTF-8 text; save the file as UTF-8");
   }

@@ -1,10 +1,10 @@
+#include "tensord/formats/safetensors.h"
+
 #include <algorithm>
-#include <fstream>
 #include <set>
 
 #include <nlohmann/json.hpp>
 
-#include "tensord/formats/archive.h"
 #include "tensord/formats/coerce.h"
 #include "tensord/formats/file.h"
 
@@ -60,154 +60,158 @@ absl::StatusOr<TensorSpec> Repacked(const TensorSpec& bytes, const std::string& 
                  Quoted(type));
 }
 
-class Safetensors final : public Archive {
- public:
-  absl::Status Open(const std::string& path) {
-    file_.open(path, std::ios::binary | std::ios::ate);
-    const int64_t size = file_.tellg();
-    uint64_t length = 0;
-    file_.seekg(0).read(reinterpret_cast<char*>(&length), sizeof(length));
-    if (!file_) return Invalid("the file is truncated: expected 8 bytes or more, got ", size);
-    data_start_ = sizeof(length);
-    if (const uint64_t most = std::min(kLongestJson, size - data_start_); length > most) {
-      return Invalid("expected a safetensors header of at most ", most, " bytes, got ", length);
-    }
-    TD_ASSIGN_OR_RETURN(const std::string text, Bytes(0, static_cast<int64_t>(length)));
-    data_start_ += std::ssize(text);
-    try {
-      TD_ASSIGN_OR_RETURN(index_, ParseIndex(text));
-      return CheckPlaces(size - data_start_);
-    } catch (const std::exception& error) {
-      return Invalid("the header is damaged: ", Quoted(error.what()));
-    }
-  }
+DType StoredType(const TensorSpec& spec) {
+  return IsPacked(spec.dtype()) ? DType::kU8 : spec.dtype();
+}
 
-  const std::vector<std::string>& names() const override { return names_; }
-
-  absl::StatusOr<HostTensor> Read(size_t index) override {
-    const Entry& entry = entries_[index];
-    const int unsigned_width = entry.type == "U32" ? 4 : (entry.type == "U64" ? 8 : 0);
-    const auto* known = std::find(kSafeTypes.begin(), kSafeTypes.end(),
-                                  unsigned_width > 0 ? std::string("I64") : entry.type);
-    if (known == kSafeTypes.end()) {
-      return Invalid("expected bool, integers, or floats of 16 bits or more, got ",
-                     Quoted(entry.type));
-    }
-    const auto dtype = static_cast<DType>(known - kSafeTypes.begin() + 1);
-    TD_ASSIGN_OR_RETURN(TensorSpec spec, TensorSpec::Make(dtype, entry.shape));
-    if (const int64_t bytes = spec.bytes() / (unsigned_width == 4 ? 2 : 1); bytes != entry.bytes) {
-      return Invalid("expected ", bytes, " bytes for ", entry.type, " ", ShapeText(entry.shape),
-                     ", got ", entry.bytes);
-    }
-    TD_ASSIGN_OR_RETURN(std::string bytes, Bytes(entry.offset, entry.bytes));
-    if (unsigned_width > 0) {
-      TD_ASSIGN_OR_RETURN(bytes, WidenUnsigned(bytes, unsigned_width));
-    }
-    if (dtype == DType::kU8 && !entry.packed_type.empty()) {
-      TD_ASSIGN_OR_RETURN(spec, Repacked(spec, entry.packed_type));
-    }
-    return HostTensor{spec, std::move(bytes)};
-  }
-
- private:
-  struct Entry {
-    std::string type;
-    std::string packed_type;
-    Shape shape;
-    int64_t offset = 0;
-    int64_t bytes = 0;
-  };
-
-  absl::StatusOr<std::string> Bytes(int64_t offset, int64_t count) {
-    std::string bytes(count, '\0');
-    if (file_.seekg(data_start_ + offset).read(bytes.data(), count)) return bytes;
-    return absl::DataLossError("the file could not be read to its end");
-  }
-
-  absl::StatusOr<Entry> EntryOf(const std::string& name, const Json& described) const {
-    TD_ASSIGN_OR_RETURN(const Shape shape, Integers(described, "shape"));
-    TD_ASSIGN_OR_RETURN(const Shape ends, Integers(described, "data_offsets"));
-    if (ends.size() != 2 || ends[0] > ends[1]) {
-      return Invalid("data_offsets: expected a start and an end, got ", ShapeText(ends));
-    }
-    const auto metadata = index_.find(kMetadata);
-    const bool has_metadata = metadata != index_.end() && metadata->is_object();
-    return Entry{described.at("dtype"), has_metadata ? metadata->value(kPackedKey + name, "") : "",
-                 shape, ends[0], ends[1] - ends[0]};
-  }
-
-  // The tensors must fill the data, without gaps or overlaps.
-  absl::Status CheckPlaces(int64_t data_bytes) {
-    std::vector<std::tuple<int64_t, int64_t, size_t>> places;
-    for (const auto& [name, described] : index_.items()) {
-      if (name == kMetadata) continue;
-      absl::StatusOr<Entry> entry = EntryOf(name, described);
-      if (!entry.ok()) return InContext(Quoted(name), entry.status());
-      places.emplace_back(entry->offset, entry->bytes, names_.size());
-      names_.push_back(name);
-      entries_.push_back(*std::move(entry));
-    }
-    std::ranges::sort(places);
-    int64_t end = 0;
-    for (const auto& [offset, bytes, index] : places) {
-      if (offset != end) {
-        return Invalid(Quoted(names_[index]), ": expected its data at ", end, ", got ", offset);
-      }
-      end += bytes;
-    }
-    if (end == data_bytes) return absl::OkStatus();
-    return Invalid(end > data_bytes ? "the file is truncated: " : "", "expected ", end,
-                   " bytes of data, got ", data_bytes);
-  }
-
-  std::ifstream file_;
-  int64_t data_start_ = 0;
-  Json index_;
-  std::vector<std::string> names_;
-  std::vector<Entry> entries_;
-};
+// 0 unless it is one of the unsigned types that are read as i64.
+int UnsignedWidth(const std::string& type) { return type == "U32" ? 4 : (type == "U64" ? 8 : 0); }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const std::string& path) {
+absl::StatusOr<std::unique_ptr<Safetensors>> Safetensors::Open(const std::string& path) {
   auto archive = std::make_unique<Safetensors>();
-  TD_RETURN_IF_ERROR(archive->Open(path));
+  std::ifstream& file = archive->file_;
+  file.open(path, std::ios::binary | std::ios::ate);
+  if (!file) return absl::ErrnoToStatus(errno, "opening it");
+  const int64_t size = file.tellg();
+  uint64_t length = 0;
+  file.seekg(0).read(reinterpret_cast<char*>(&length), sizeof(length));
+  if (!file) return Invalid("the file is truncated: expected 8 bytes or more, got ", size);
+  if (const uint64_t most = std::min(kLongestJson, size - 8); length > most) {
+    return Invalid("expected a safetensors header of at most ", most, " bytes, got ", length);
+  }
+  std::string text(length, '\0');
+  TD_RETURN_IF_ERROR(archive->ReadData(sizeof(length), text));
+  archive->header_ = std::string(reinterpret_cast<char*>(&length), sizeof(length)) + text;
+  try {
+    TD_RETURN_IF_ERROR(archive->ReadIndex(text));
+  } catch (const std::exception& error) {
+    // The parser ends its message with the bytes that it read last, which need not be text.
+    const std::string_view cause = error.what();
+    return Invalid("the header is damaged: ", Quoted(cause.substr(0, cause.find("; last read"))));
+  }
+  TD_RETURN_IF_ERROR(archive->CheckPlaces(size - std::ssize(archive->header_)));
   return archive;
 }
 
-absl::Status WriteSafetensors(const std::string& path,
-                              std::span<const std::pair<std::string, const HostTensor*>> tensors) {
-  const auto stored_type = [](const HostTensor* tensor) {
-    return IsPacked(tensor->spec.dtype()) ? DType::kU8 : tensor->spec.dtype();
-  };
-  // The widest first, so that each is aligned for readers that map the file.
-  std::vector ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(), [&](const auto& named) {
-    return BlockBytes(stored_type(named.second));
-  });
-  Json index = Json::object();
-  std::vector<std::string_view> parts(2);
+absl::StatusOr<TensorSpec> Safetensors::SpecOf(size_t index) const {
+  const Entry& entry = entries_[index];
+  const int unsigned_width = UnsignedWidth(entry.type);
+  const auto* known = std::find(kSafeTypes.begin(), kSafeTypes.end(),
+                                unsigned_width > 0 ? std::string("I64") : entry.type);
+  if (known == kSafeTypes.end()) {
+    return Invalid("expected bool, integers, or floats of 16 bits or more, got ",
+                   Quoted(entry.type));
+  }
+  const auto dtype = static_cast<DType>(known - kSafeTypes.begin() + 1);
+  TD_ASSIGN_OR_RETURN(TensorSpec spec, TensorSpec::Make(dtype, entry.shape));
+  if (const int64_t bytes = spec.bytes() / (unsigned_width == 4 ? 2 : 1); bytes != entry.bytes) {
+    return Invalid("expected ", bytes, " bytes for ", entry.type, " ", ShapeText(entry.shape),
+                   ", got ", entry.bytes);
+  }
+  const auto packed = metadata_.find(kPackedKey + names_[index]);
+  if (dtype != DType::kU8 || packed == metadata_.end()) return spec;
+  return Repacked(spec, packed->second);
+}
+
+absl::StatusOr<HostTensor> Safetensors::Read(size_t index) {
+  const Entry& entry = entries_[index];
+  TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecOf(index));
+  std::string bytes(entry.bytes, '\0');
+  TD_RETURN_IF_ERROR(ReadData(entry.offset, bytes));
+  if (const int width = UnsignedWidth(entry.type)) {
+    TD_ASSIGN_OR_RETURN(bytes, WidenUnsigned(bytes, width));
+  }
+  return HostTensor{spec, std::move(bytes)};
+}
+
+absl::Status Safetensors::ReadData(int64_t offset, std::span<char> part) {
+  if (file_.seekg(std::ssize(header_) + offset).read(part.data(), std::ssize(part))) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("the file could not be read to its end");
+}
+
+absl::Status Safetensors::ReadIndex(const std::string& text) {
+  TD_ASSIGN_OR_RETURN(const Json index, ParseIndex(text));
+  for (const auto& [name, described] : index.items()) {
+    if (name == kMetadata) {
+      for (const auto& [key, value] : described.items()) {
+        if (value.is_string()) metadata_[key] = value;
+      }
+      continue;
+    }
+    TD_ASSIGN_OR_RETURN(const Shape shape, InContext(Quoted(name), Integers(described, "shape")));
+    TD_ASSIGN_OR_RETURN(const Shape ends,
+                        InContext(Quoted(name), Integers(described, "data_offsets")));
+    if (ends.size() != 2 || ends[0] > ends[1]) {
+      return Invalid(Quoted(name), ": data_offsets: expected a start and an end, got ",
+                     ShapeText(ends));
+    }
+    entries_.push_back({described.at("dtype"), shape, ends[0], ends[1] - ends[0]});
+    names_.push_back(name);
+  }
+  return absl::OkStatus();
+}
+
+// The tensors must fill the data, without gaps or overlaps.
+absl::Status Safetensors::CheckPlaces(int64_t data_bytes) const {
+  std::vector<std::tuple<int64_t, int64_t, size_t>> places;
+  for (const Entry& entry : entries_) places.emplace_back(entry.offset, entry.bytes, places.size());
+  std::ranges::sort(places);
   int64_t end = 0;
-  for (const auto& [name, tensor] : ordered) {
-    if (name == kMetadata) return Invalid("safetensors reserves the name ", kMetadata);
-    if (index.contains(name)) continue;
-    const TensorSpec& spec = tensor->spec;
+  for (const auto& [offset, bytes, index] : places) {
+    if (offset != end) {
+      return Invalid(Quoted(names_[index]), ": expected its data at ", end, ", got ", offset);
+    }
+    end += bytes;
+  }
+  if (end == data_bytes) return absl::OkStatus();
+  return Invalid(end > data_bytes ? "the file is truncated: " : "", "expected ", end,
+                 " bytes of data, got ", data_bytes);
+}
+
+std::string SafetensorsHeader(std::span<const std::pair<std::string, TensorSpec>> tensors,
+                              const Safetensors::Metadata& metadata) {
+  Json index = Json::object();
+  if (!metadata.empty()) index[kMetadata] = metadata;
+  int64_t end = 0;
+  for (const auto& [name, spec] : tensors) {
     Shape shape = spec.shape();
     if (IsPacked(spec.dtype())) {
       shape.back() = BytesOf(spec.dtype(), shape.back());
       index[kMetadata][kPackedKey + name] = DTypeName(spec.dtype());
     }
-    index[name] = {{"dtype", kSafeTypes[static_cast<int>(stored_type(tensor)) - 1]},
+    index[name] = {{"dtype", kSafeTypes[static_cast<int>(StoredType(spec)) - 1]},
                    {"shape", shape},
                    {"data_offsets", {end, end + spec.bytes()}}};
     end += spec.bytes();
+  }
+  std::string text = index.dump();
+  text.append(-text.size() % 8, ' ');
+  const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
+absl::Status WriteSafetensors(const std::string& path,
+                              std::span<const std::pair<std::string, const HostTensor*>> tensors) {
+  // The widest first, so that each is aligned for readers that map the file.
+  std::vector ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(), [](const auto& named) {
+    return BlockBytes(StoredType(named.second->spec));
+  });
+  std::set<std::string> names;
+  std::vector<std::pair<std::string, TensorSpec>> specs;
+  std::vector<std::string_view> parts(1);
+  for (const auto& [name, tensor] : ordered) {
+    if (name == kMetadata) return Invalid("safetensors reserves the name ", kMetadata);
+    if (!names.insert(name).second) continue;
+    specs.emplace_back(name, tensor->spec);
     parts.emplace_back(tensor->bytes);
   }
-  std::string header = index.dump();
-  header.append(-header.size() % 8, ' ');
-  const uint64_t length = header.size();
-  parts[0] = {reinterpret_cast<const char*>(&length), sizeof(length)};
-  parts[1] = header;
+  const std::string header = SafetensorsHeader(specs, {});
+  parts[0] = header;
   return WriteFile(path, parts);
 }
 

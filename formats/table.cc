@@ -10,6 +10,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "tensord/formats/file.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::formats {
@@ -265,8 +266,7 @@ absl::StatusOr<HostTensor> ParseTable(const std::string& file) {
   if (file.find('\0') != std::string::npos) {
     return Invalid("expected UTF-8 text, got NUL bytes, as in UTF-16; save the file as UTF-8");
   }
-  const std::string text =
-      absl::StrReplaceAll(absl::StripPrefix(file, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  const std::string text = PlainText(file);
   return TableParser().Parse(text);
 }
 

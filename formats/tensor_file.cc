@@ -11,6 +11,7 @@
 #include "tensord/formats/gguf.h"
 #include "tensord/formats/npy.h"
 #include "tensord/formats/picture.h"
+#include "tensord/formats/safetensors.h"
 #include "tensord/formats/table.h"
 
 namespace tensord::formats {
@@ -38,9 +39,7 @@ absl::StatusOr<HostTensor> ReadMember(Archive& archive, const std::optional<std:
   const std::vector<std::string>& names = archive.names();
   const auto found = name ? std::ranges::find(names, *name) : names.begin();
   if (found != names.end() && (name || names.size() == 1)) {
-    absl::StatusOr<HostTensor> tensor = archive.Read(found - names.begin());
-    if (!tensor.ok()) return InContext(Quoted(*found), tensor.status());
-    return tensor;
+    return InContext(Quoted(*found), archive.Read(found - names.begin()));
   }
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min<size_t>(names.size(), 8); ++i) shown.push_back(Quoted(names[i]));
@@ -76,22 +75,17 @@ absl::StatusOr<HostTensor> AsWanted(HostTensor tensor, const Wanted& wanted, boo
   return Coerce(std::move(tensor), dtype);
 }
 
-absl::StatusOr<HostTensor> InFile(const std::string& path, absl::StatusOr<HostTensor> tensor) {
-  if (!tensor.ok()) return InContext(Quoted(path), tensor.status());
-  return tensor;
-}
-
 absl::StatusOr<HostTensor> ReadAsStored(const std::string& path,
                                         const std::optional<std::string>& name) {
   if (HasExtension(path, ".gguf")) return ReadGguf(path, name);
   if (HasAny(path, kPictures)) return ReadPixels(path);
   if (HasAny(path, kOfSeveral)) {
     TD_ASSIGN_OR_RETURN(const std::unique_ptr<Archive> archive, OpenArchive(path));
-    return InFile(path, ReadMember(*archive, name));
+    return InContext(Quoted(path), ReadMember(*archive, name));
   }
   if (!HasAny(path, kTables)) return ReadNpy(path);
   TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
-  return InFile(path, ParseTable(file));
+  return InContext(Quoted(path), ParseTable(file));
 }
 
 }  // namespace
@@ -105,7 +99,7 @@ bool NamesTensorFile(const std::string& text) {
 absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted) {
   const auto [path, name] = SplitName(text);
   TD_ASSIGN_OR_RETURN(HostTensor tensor, ReadAsStored(path, name));
-  return InFile(text, AsWanted(std::move(tensor), wanted, HasAny(path, kTables)));
+  return InContext(Quoted(text), AsWanted(std::move(tensor), wanted, HasAny(path, kTables)));
 }
 
 absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path) {
@@ -114,9 +108,8 @@ absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path) {
     return Invalid("expected a path that ends in .safetensors or .npz, got ", Quoted(path));
   }
   if (std::ifstream(path).peek() == EOF) TD_RETURN_IF_ERROR(ReadFile(path).status());
-  absl::StatusOr<std::unique_ptr<Archive>> archive = is_npz ? OpenNpz(path) : OpenSafetensors(path);
-  if (!archive.ok()) return InContext(Quoted(path), archive.status());
-  return archive;
+  if (is_npz) return InContext(Quoted(path), OpenNpz(path));
+  return InContext(Quoted(path), Safetensors::Open(path));
 }
 
 }  // namespace tensord::formats

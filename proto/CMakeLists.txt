@@ -23,11 +23,14 @@ tensord_embed(tensord_proto tensord_descriptors "${descriptors}")
 tensord_library(service SOURCES "${service}" PUBLIC tensord::proto PkgConfig::Grpc)
 add_dependencies(tensord_service tensord_proto)
 
+# Other people's protocols. Only the server links them, so a client's own copies cannot clash.
+set(standard_protos grpc/health/v1/health.proto inference/grpc_service.proto)
+list(TRANSFORM standard_protos REPLACE "(.*)\\.proto" "${generated}/\\1.pb.cc"
+  OUTPUT_VARIABLE standard_messages)
 add_custom_command(
-  OUTPUT "${generated}/inference/grpc_service.pb.cc"
-  COMMAND protobuf::protoc -I . --cpp_out=${generated} inference/grpc_service.proto
+  OUTPUT ${standard_messages}
+  COMMAND protobuf::protoc -I . --cpp_out=${generated} ${standard_protos}
   WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
-  DEPENDS inference/grpc_service.proto
+  DEPENDS ${standard_protos}
   VERBATIM)
-tensord_library(inference_proto SOURCES "${generated}/inference/grpc_service.pb.cc"
-  PUBLIC tensord::proto)
+tensord_library(standard_proto SOURCES ${standard_messages} PUBLIC tensord::proto)

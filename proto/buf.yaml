@@ -1,5 +1,5 @@
 version: v2
 lint:
   use: [STANDARD]
-  # The Open Inference Protocol's names are not ours to choose.
-  ignore: [inference]
+  # The names in these are not ours to choose.
+  ignore: [grpc, inference]

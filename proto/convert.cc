@@ -52,18 +52,6 @@ bool IsUtf8(const std::string& text) {
   return google::protobuf::internal::IsStructurallyValidUTF8(text);
 }
 
-const google::protobuf::MethodDescriptor& MethodTaking(
-    const google::protobuf::Descriptor& request) {
-  const auto& service = *request.file()->pool()->FindServiceByName("tensord.v1.TensorService");
-  int index = 0;
-  while (service.method(index)->input_type() != &request) ++index;
-  return *service.method(index);
-}
-
-std::string PathOf(const google::protobuf::MethodDescriptor& method) {
-  return absl::StrCat("/", method.service()->full_name(), "/", method.name());
-}
-
 absl::Status CheckUtf8(const std::string& name) {
   return IsUtf8(name) ? absl::OkStatus() : Invalid("name: expected UTF-8 text, got other bytes");
 }

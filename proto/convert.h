@@ -25,11 +25,6 @@ absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor);
 absl::StatusOr<TensorSpec> SpecFromProto(const v1::Tensor& tensor, size_t data_bytes);
 absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor);
 
-// The RPC of TensorService that takes this request, of which there is one.
-const google::protobuf::MethodDescriptor& MethodTaking(const google::protobuf::Descriptor& request);
-// "/tensord.v1.TensorService/Detect"
-std::string PathOf(const google::protobuf::MethodDescriptor& method);
-
 // A string field can hold nothing else.
 bool IsUtf8(const std::string& text);
 // For names. Protobuf's own error does not say what is wrong.

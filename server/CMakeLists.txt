@@ -1,6 +1,6 @@
 tensord_library(device
   SOURCES device/cpu_lane.cc device/device.cc device/lane.cc device/lane_pool.cc
-  PUBLIC tensord::kernels)
+  PUBLIC tensord::kernels TBB::tbb)
 if(TENSORD_WITH_CUDA)
   target_sources(tensord_device PRIVATE device/cuda_lane.cc device/cuda_mapper.cc device/replayer.cc)
 endif()
@@ -36,10 +36,18 @@ tensord_library(runtime
     runtime/region_table.cc
     runtime/registry.cc
     runtime/shared_regions.cc
+    runtime/state_dir.cc
     runtime/store.cc
     runtime/stretch.cc
     runtime/transfer.cc
-  PUBLIC tensord::ops)
+  PUBLIC tensord::ops absl::time
+  PRIVATE tensord::formats)
+
+tensord_library(monitor
+  SOURCES monitor/log.cc monitor/metrics.cc
+  PUBLIC tensord::runtime
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::Grpc PkgConfig::Httplib PkgConfig::Prometheus
+    spdlog::spdlog)
 
 tensord_library(rpc
   SOURCES
@@ -47,15 +55,21 @@ tensord_library(rpc
     inference/models.cc
     inference/service.cc
     inference/tensors.cc
+    rpc/credentials.cc
+    rpc/dispatcher.cc
+    rpc/health.cc
     rpc/jobs.cc
+    rpc/pollers.cc
     rpc/received.cc
     rpc/responses.cc
     rpc/server.cc
     rpc/service.cc
-  PUBLIC tensord::runtime
-  PRIVATE tensord::inference_proto PkgConfig::Grpc "${GRPC_REFLECTION_LIBRARY}")
+    rpc/store_methods.cc
+  PUBLIC tensord::monitor
+  PRIVATE tensord::formats tensord::standard_proto PkgConfig::Grpc PkgConfig::OpenSsl
+    "${GRPC_REFLECTION_LIBRARY}")
 
-add_executable(tensord main.cc)
-target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11 spdlog::spdlog)
+add_executable(tensord flags.cc main.cc)
+target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11)
 
-tensord_unify(tensord_device tensord_ops tensord_runtime tensord_rpc)
+tensord_unify(tensord_device tensord_ops tensord_runtime tensord_monitor tensord_rpc tensord)

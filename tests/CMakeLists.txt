@@ -29,10 +29,17 @@ tensord_test(runtime
     runtime/executor_test.cc
     runtime/queue_test.cc
     runtime/region_test.cc
+    runtime/store_test.cc
     runtime/stretch_test.cc
   LIBRARIES tensord::runtime)
-tensord_test(client SOURCES client/client_test.cc client/transport_test.cc
+tensord_test(client SOURCES client/client_test.cc client/replicas_test.cc client/transport_test.cc
   LIBRARIES tensord::client tensord::rpc tensord::service tensord::test_support)
+
+add_subdirectory(fuzz)
 
 add_executable(guarded_server support/guarded_server.cc)
 target_link_libraries(guarded_server PRIVATE tensord::rpc)
+
+add_library(gpu_fault MODULE support/gpu_fault.cc ../client/cuda_driver.cc)
+target_link_libraries(gpu_fault PRIVATE tensord::core ${CMAKE_DL_LIBS})
+set_target_properties(gpu_fault PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")

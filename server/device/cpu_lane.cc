@@ -1,12 +1,12 @@
 #include "tensord/server/device/cpu_lane.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdlib>
 
 #include <tbb/global_control.h>
 
+#include "tensord/core/host.h"
 #include "tensord/server/device/device.h"
 
 namespace tensord::server {
@@ -40,7 +40,7 @@ std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit) {
       tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
   auto device = std::make_unique<Device>(
       absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads"),
-      memory_limit.value_or(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2));
+      memory_limit.value_or(HostMemoryBytes() / 2));
   // More lanes than threads, so that long requests leave room for short ones.
   for (size_t i = 0; i < threads + 4; ++i) {
     device->lanes().Add(std::make_unique<CpuLane>(device->budget()));

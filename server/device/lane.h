@@ -45,7 +45,7 @@ class Lane : public kernels::Context, private kernels::Allocator {
   // Queues a copy that packs `source`. Each side is host or device memory, and must stay as it is
   // until Wait().
   virtual absl::Status Transfer(void* destination, const Runs& source) = 0;
-  // Fills `part`, which is host memory, with a source's bytes from `offset` on.
+  // Fills `part`, which is host memory, with a source's bytes from `offset` on. Thread-safe.
   using Reader = absl::FunctionRef<absl::Status(int64_t offset, std::span<char> part)>;
   // Uploads what `read` gives, with no copy on the host but the one that `read` makes. Each part
   // is on its way while the next is read. `destination` must not be in use by queued work.

@@ -223,6 +223,7 @@ absl::StatusOr<Outcome> Infer(Runtime& runtime, const Model& model, const Caller
   const Interrupt interrupt = WithTimeout(caller.interrupt, timeout);
   Translation translation(model);
   TD_RETURN_IF_ERROR(translation.Plan(runtime, caller, request));
+  if (caller.stateless && translation.program().stores()) return RefuseStateless();
   TD_ASSIGN_OR_RETURN(Outcome outcome, runtime.batcher.Run(translation.program(), interrupt));
   translation.Respond(outcome, request, response);
   return outcome;

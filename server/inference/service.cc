@@ -13,11 +13,12 @@ namespace oip = inference;
 constexpr auto kSystem = v1::RegisterRegionRequest::kSystemKey;
 constexpr auto kCuda = v1::RegisterRegionRequest::kCudaHandle;
 
-class InferenceService final : public RawService {
+class InferenceService final : public Service {
  public:
-  InferenceService(Runtime& runtime, std::atomic<int>& streams)
-      : RawService("inference.GRPCInferenceService", streams),
+  InferenceService(Runtime& runtime, Metrics& metrics)
+      : Service("inference.GRPCInferenceService"),
         runtime_(runtime),
+        metrics_(metrics),
         statistics_(runtime.registry),
         regions_(runtime.regions) {
     AddServerMethods();
@@ -28,36 +29,30 @@ class InferenceService final : public RawService {
         [this](const Caller& caller, const auto& request, auto& response) {
           return Answer(caller, request, response);
         });
-    AddStream<oip::ModelStreamInferResponse>(
-        "ModelStreamInfer", [this](auto& context, const auto& received, auto& response) {
-          return AnswerOnStream(context, received, response);
-        });
+    Add({"ModelStreamInfer", Method::kStream, Method::kUses,
+         [this](Turn& turn) { return AnswerOnStream(turn); }});
   }
 
  private:
-  // For a method that needs no lane.
-  template <typename Request, typename Response, typename Handle>
-  void AddQuick(Handle handle) {
-    AddUnary<Request, Response>([handle](const Caller& /*caller*/, const Request& request,
-                                         Response& response) { return handle(request, response); });
-  }
-
   template <typename Request>
   absl::StatusOr<Model> ModelOf(const Request& request) const {
     return Model::Find(runtime_.registry, request.name(), request.version());
   }
 
   void AddServerMethods() {
-    AddQuick<oip::ServerLiveRequest, oip::ServerLiveResponse>([](const auto&, auto& response) {
-      response.set_live(true);
-      return absl::OkStatus();
-    });
-    // The port opens only once the repository is loaded.
-    AddQuick<oip::ServerReadyRequest, oip::ServerReadyResponse>([](const auto&, auto& response) {
-      response.set_ready(true);
-      return absl::OkStatus();
-    });
-    AddQuick<oip::ServerMetadataRequest, oip::ServerMetadataResponse>(
+    AddUnary<oip::ServerLiveRequest, oip::ServerLiveResponse>(
+        [](const auto&, auto& response) {
+          response.set_live(kernels::DeviceHealth().ok());
+          return absl::OkStatus();
+        },
+        Method::kHealth);
+    AddUnary<oip::ServerReadyRequest, oip::ServerReadyResponse>(
+        [this](const auto&, auto& response) {
+          response.set_ready(runtime_.ready());
+          return absl::OkStatus();
+        },
+        Method::kHealth);
+    AddUnary<oip::ServerMetadataRequest, oip::ServerMetadataResponse>(
         [this](const auto&, auto& response) {
           response.set_name("tensord");
           response.set_version(kVersion);
@@ -70,7 +65,7 @@ class InferenceService final : public RawService {
           }
           return absl::OkStatus();
         });
-    AddQuick<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
+    AddUnary<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
         [this](const auto&, auto& response) {
           for (const std::string& name : ModelNames(runtime_.registry)) {
             auto& model = *response.add_models();
@@ -83,24 +78,25 @@ class InferenceService final : public RawService {
   }
 
   void AddModelMethods() {
-    AddQuick<oip::ModelReadyRequest, oip::ModelReadyResponse>(
+    AddUnary<oip::ModelReadyRequest, oip::ModelReadyResponse>(
         [this](const auto& request, auto& response) {
-          response.set_ready(ModelOf(request).ok());
+          response.set_ready(runtime_.ready() && ModelOf(request).ok());
           return absl::OkStatus();
-        });
-    AddQuick<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
+        },
+        Method::kHealth);
+    AddUnary<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
         [this](const auto& request, auto& response) {
           const absl::StatusOr<Model> model = ModelOf(request);
           if (model.ok()) response = MetadataOf(runtime_, *model);
           return model.status();
         });
-    AddQuick<oip::ModelConfigRequest, oip::ModelConfigResponse>(
+    AddUnary<oip::ModelConfigRequest, oip::ModelConfigResponse>(
         [this](const auto& request, auto& response) {
           const absl::StatusOr<Model> model = ModelOf(request);
           if (model.ok()) *response.mutable_config() = ConfigOf(MetadataOf(runtime_, *model));
           return model.status();
         });
-    AddQuick<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
+    AddUnary<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
         [this](const auto& request, auto& response) -> absl::Status {
           const bool all = request.name().empty();
           if (!all) TD_RETURN_IF_ERROR(ModelOf(request).status());
@@ -113,7 +109,7 @@ class InferenceService final : public RawService {
   }
 
   void AddSystemRegionMethods() {
-    AddQuick<oip::SystemSharedMemoryRegisterRequest, oip::SystemSharedMemoryRegisterResponse>(
+    AddUnary<oip::SystemSharedMemoryRegisterRequest, oip::SystemSharedMemoryRegisterResponse>(
         [this](const auto& request, auto&) {
           v1::RegisterRegionRequest region;
           region.set_name(request.name());
@@ -121,8 +117,9 @@ class InferenceService final : public RawService {
           region.set_offset(static_cast<int64_t>(request.offset()));
           region.set_length(static_cast<int64_t>(request.byte_size()));
           return regions_.Register(region, 0);
-        });
-    AddQuick<oip::SystemSharedMemoryStatusRequest, oip::SystemSharedMemoryStatusResponse>(
+        },
+        Method::kChanges);
+    AddUnary<oip::SystemSharedMemoryStatusRequest, oip::SystemSharedMemoryStatusResponse>(
         [this](const auto& request, auto& response) -> absl::Status {
           TD_ASSIGN_OR_RETURN(const auto entries, regions_.List(kSystem, request.name()));
           for (const InferenceRegions::Entry& entry : entries) {
@@ -134,22 +131,22 @@ class InferenceService final : public RawService {
           }
           return absl::OkStatus();
         });
-    AddQuick<oip::SystemSharedMemoryUnregisterRequest, oip::SystemSharedMemoryUnregisterResponse>(
-        [this](const auto& request, auto&) {
-          return regions_.Unregister(kSystem, request.name());
-        });
+    AddUnary<oip::SystemSharedMemoryUnregisterRequest, oip::SystemSharedMemoryUnregisterResponse>(
+        [this](const auto& request, auto&) { return regions_.Unregister(kSystem, request.name()); },
+        Method::kChanges);
   }
 
   void AddCudaRegionMethods() {
-    AddQuick<oip::CudaSharedMemoryRegisterRequest, oip::CudaSharedMemoryRegisterResponse>(
+    AddUnary<oip::CudaSharedMemoryRegisterRequest, oip::CudaSharedMemoryRegisterResponse>(
         [this](const auto& request, auto&) {
           v1::RegisterRegionRequest region;
           region.set_name(request.name());
           region.set_cuda_handle(request.raw_handle());
           region.set_length(static_cast<int64_t>(request.byte_size()));
           return regions_.Register(region, request.device_id());
-        });
-    AddQuick<oip::CudaSharedMemoryStatusRequest, oip::CudaSharedMemoryStatusResponse>(
+        },
+        Method::kChanges);
+    AddUnary<oip::CudaSharedMemoryStatusRequest, oip::CudaSharedMemoryStatusResponse>(
         [this](const auto& request, auto& response) -> absl::Status {
           TD_ASSIGN_OR_RETURN(const auto entries, regions_.List(kCuda, request.name()));
           for (const InferenceRegions::Entry& entry : entries) {
@@ -160,8 +157,9 @@ class InferenceService final : public RawService {
           }
           return absl::OkStatus();
         });
-    AddQuick<oip::CudaSharedMemoryUnregisterRequest, oip::CudaSharedMemoryUnregisterResponse>(
-        [this](const auto& request, auto&) { return regions_.Unregister(kCuda, request.name()); });
+    AddUnary<oip::CudaSharedMemoryUnregisterRequest, oip::CudaSharedMemoryUnregisterResponse>(
+        [this](const auto& request, auto&) { return regions_.Unregister(kCuda, request.name()); },
+        Method::kChanges);
   }
 
   absl::Status Answer(const Caller& caller, const oip::ModelInferRequest& request,
@@ -173,34 +171,33 @@ class InferenceService final : public RawService {
     response.set_model_name(model.name);
     response.set_model_version(kModelVersion);
     const absl::StatusOr<Outcome> outcome = Infer(runtime_, model, caller, request, response);
+    if (outcome.ok()) metrics_.RecordRun(*outcome);
     statistics_.Record(model.name, outcome, std::chrono::steady_clock::now() - start);
     return outcome.status();
   }
 
-  absl::Status AnswerOnStream(const grpc::ServerContext& context, const grpc::ByteBuffer& received,
-                              oip::ModelStreamInferResponse& response) {
+  absl::Status AnswerOnStream(Turn& turn) {
     oip::ModelInferRequest request;
+    oip::ModelStreamInferResponse response;
     oip::ModelInferResponse& answer = *response.mutable_infer_response();
     (*answer.mutable_parameters())["triton_final_response"].set_bool_param(true);
-    const absl::StatusOr<RegionRef> message = ParseLeavingData(received, request);
-    absl::Status status =
-        message.ok() ? Answer({InterruptOf(context), *message}, request, answer) : message.status();
-    if (status.ok()) return status;
-    const auto ends = context.client_metadata().find("triton_grpc_error");
-    if (ends != context.client_metadata().end() && ends->second == "true") return status;
-    response.set_error_message(MessageOf(status));
-    return absl::OkStatus();
+    turn.job_status = turn.Parse(request);
+    if (turn.job_status.ok()) turn.job_status = Answer(turn.caller, request, answer);
+    if (turn.caller.ends_stream_on_error) TD_RETURN_IF_ERROR(turn.job_status);
+    response.set_error_message(MessageOf(turn.job_status));
+    return turn.Send(response);
   }
 
   Runtime& runtime_;
+  Metrics& metrics_;
   Statistics statistics_;
   InferenceRegions regions_;
 };
 
 }  // namespace
 
-std::unique_ptr<RawService> MakeInferenceService(Runtime& runtime, std::atomic<int>& streams) {
-  return std::make_unique<InferenceService>(runtime, streams);
+std::unique_ptr<Service> MakeInferenceService(Runtime& runtime, Metrics& metrics) {
+  return std::make_unique<InferenceService>(runtime, metrics);
 }
 
 }  // namespace tensord::server

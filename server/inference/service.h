@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tensord/server/rpc/raw_service.h"
-#include "tensord/server/runtime/runtime.h"
+#include "tensord/server/monitor/metrics.h"
+#include "tensord/server/rpc/method.h"
 
 namespace tensord::server {
 
 // inference.GRPCInferenceService: the Open Inference Protocol, with Triton's extensions.
-std::unique_ptr<RawService> MakeInferenceService(Runtime& runtime, std::atomic<int>& streams);
+std::unique_ptr<Service> MakeInferenceService(Runtime& runtime, Metrics& metrics);
 
 }  // namespace tensord::server

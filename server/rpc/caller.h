@@ -9,8 +9,15 @@ namespace tensord::server {
 // Where a request came from.
 struct Caller {
   Interrupt interrupt;
-  RegionRef message;  // As ParseLeavingData() returned it.
+  RegionRef message;                  // As ParseLeavingData() returned it.
+  bool stateless = false;             // It may repeat the request, and on another replica.
+  bool ends_stream_on_error = false;  // Triton's clients can ask for that.
 };
+
+inline absl::Status RefuseStateless() {
+  return absl::FailedPreconditionError(
+      "a call to replicas cannot change what one of them holds; use that server's own address");
+}
 
 inline absl::Status DeadlinePassed() { return absl::DeadlineExceededError("the deadline passed"); }
 

@@ -18,8 +18,9 @@ Step StepOf(const v1::DecodeBoxesRequest& request) {
 }
 
 template <typename Response>
-absl::Status Answer(absl::StatusOr<Outcome> outcome, Response& response) {
+absl::Status Answer(absl::StatusOr<Outcome> outcome, Metrics& metrics, Response& response) {
   TD_RETURN_IF_ERROR(outcome.status());
+  metrics.RecordRun(*outcome);
   AddResults(*outcome, response);
   for (const auto& [name, spec] : outcome->stored) *response.add_stored() = ToProto(name, spec);
   v1::Timings& timings = *response.mutable_timings();
@@ -75,15 +76,16 @@ absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Plann
   } else {
     planned.call.steps.push_back(StepOf(request));
   }
-  return PlanProgram(runtime_.store, planned.call.scope, links, planned.call.steps,
-                     planned.program);
+  TD_RETURN_IF_ERROR(
+      PlanProgram(runtime_.store, planned.call.scope, links, planned.call.steps, planned.program));
+  return caller.stateless && planned.program.stores() ? RefuseStateless() : absl::OkStatus();
 }
 
 template <typename Request, typename Response>
 absl::Status JobRunner::Run(const Caller& caller, const Request& request, Response& response) {
   Planned planned;
   TD_RETURN_IF_ERROR(Plan(caller, request, planned));
-  return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), response);
+  return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), metrics_, response);
 }
 
 template absl::Status JobRunner::Run(const Caller&, const v1::DetectRequest&, v1::DetectResponse&);
@@ -116,7 +118,7 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
   for (int i = 0; i < request.jobs_size(); ++i) {
     if (response.results(i).code() != 0) continue;
     Visit(request.jobs(i), *response.mutable_results(i), [&](const auto& /*held*/, auto& answer) {
-      return Answer(std::move(*outcome++), answer);
+      return Answer(std::move(*outcome++), metrics_, answer);
     });
   }
   return absl::OkStatus();

@@ -1,8 +1,8 @@
 // The requests that compute, whichever RPC brought them.
 #pragma once
 
+#include "tensord/server/monitor/metrics.h"
 #include "tensord/server/rpc/caller.h"
-#include "tensord/server/runtime/runtime.h"
 
 namespace tensord::server {
 
@@ -14,7 +14,7 @@ class JobRunner {
   static constexpr int kMaxJobs = 1024;
   static constexpr int64_t kMaxBatchResponseBytes = int64_t{1} << 30;
 
-  explicit JobRunner(Runtime& runtime) : runtime_(runtime) {}
+  JobRunner(Runtime& runtime, Metrics& metrics) : runtime_(runtime), metrics_(metrics) {}
 
   // For each kind of request that a Job can hold.
   template <typename Request, typename Response>
@@ -31,6 +31,7 @@ class JobRunner {
   absl::Status Plan(const Caller& caller, const Request& request, Planned& planned) const;
 
   Runtime& runtime_;
+  Metrics& metrics_;
 };
 
 }  // namespace tensord::server

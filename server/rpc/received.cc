@@ -8,6 +8,7 @@
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include "inference/grpc_service.pb.h"
+#include "tensord/server/device/stream_copy.h"
 #include "tensord/v1/service.pb.h"
 
 namespace tensord::server {
@@ -30,8 +31,9 @@ class MessageRegion final : public Region {
   }
 
   absl::Status Read(Lane& lane, int64_t offset, int64_t bytes, void* destination) const override {
+    const bool staged = !lane.upload_staging().empty();
     return lane.Fill(destination, bytes, [&](int64_t done, std::span<char> part) {
-      CopyOut(offset + done, part);
+      CopyOut(offset + done, part, staged);
       return absl::OkStatus();
     });
   }
@@ -41,11 +43,15 @@ class MessageRegion final : public Region {
   }
 
  private:
-  void CopyOut(int64_t offset, std::span<char> part) const {
+  void CopyOut(int64_t offset, std::span<char> part, bool staged) const {
     for (auto i = std::ranges::upper_bound(ends_, offset) - ends_.begin(); !part.empty(); ++i) {
       const int64_t left = ends_[i] - offset;
       const int64_t length = std::min(left, std::ssize(part));
-      std::memcpy(part.data(), slices_[i].end() - left, length);
+      if (staged) {
+        StreamCopy(part.data(), slices_[i].end() - left, length);
+      } else {
+        std::memcpy(part.data(), slices_[i].end() - left, length);
+      }
       part = part.subspan(length);
       offset += length;
     }
@@ -122,10 +128,10 @@ absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
   // The reader takes a pointer that is not const, and only reads.
   grpc::ProtoBufferReader reader(const_cast<grpc::ByteBuffer*>(&bytes));
   if (!reader.status().ok()) return malformed();
-  // A registered program outlives its request.
+  // A registered program outlives its request, and a Put has no operands.
   const Descriptor& type = *request.GetDescriptor();
   if ((size < kLeastToLeave && !IsInference(type)) ||
-      &type == v1::RegisterProgramRequest::descriptor()) {
+      &type == v1::RegisterProgramRequest::descriptor() || &type == v1::PutRequest::descriptor()) {
     if (!request.ParseFromZeroCopyStream(&reader)) return malformed();
     return nullptr;
   }

@@ -8,10 +8,17 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+#include <tbb/info.h>
 
+#include "tensord/core/host.h"
+#include "tensord/core/version.h"
 #include "tensord/server/inference/service.h"
+#include "tensord/server/monitor/log.h"
+#include "tensord/server/rpc/dispatcher.h"
+#include "tensord/server/rpc/health.h"
 #include "tensord/server/rpc/service.h"
+#include "tensord/server/runtime/state_dir.h"
 
 namespace tensord::server {
 namespace {
@@ -27,76 +34,205 @@ bool SomeoneListensAt(const std::string& path) {
   return connected;
 }
 
-absl::Status CheckAddress(const ServerOptions& options) {
-  const std::string& address = options.listen;
+absl::StatusOr<std::string> HostOf(const std::string& address, const char* expected = "HOST:PORT") {
+  std::smatch parts;
+  if (address.size() > 300 ||
+      !std::regex_match(address, parts, std::regex(R"(([^,]+):(\d{1,5}))")) ||
+      std::stoi(parts[2]) > 65535) {
+    return Invalid("expected ", expected, ", got ", Quoted(address));
+  }
+  return parts[1].str();
+}
+
+std::string WithPort(const std::string& address, int port) {
+  if (address.starts_with("unix:")) return address;
+  return absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+}
+
+// Whether other hosts can reach it.
+absl::StatusOr<bool> CheckAddress(const std::string& address) {
   if (address.starts_with("unix:")) {
-    if (!SomeoneListensAt(address.substr(5))) return absl::OkStatus();
+    if (!SomeoneListensAt(address.substr(5))) return false;
     return absl::UnavailableError(absl::StrCat("another server is listening on ", Quoted(address)));
   }
-  std::smatch parts;
-  if (address.size() > 300 || !std::regex_match(address, parts, std::regex(R"((.+):(\d{1,5}))")) ||
-      std::stoi(parts[2]) > 65535) {
-    return Invalid("listen: expected HOST:PORT or unix:PATH, got ", Quoted(address));
+  TD_ASSIGN_OR_RETURN(const std::string host, HostOf(address, "HOST:PORT or unix:PATH"));
+  return !std::regex_match(host, std::regex(R"(localhost|\[::1\]|127(\.\d+){3})"));
+}
+
+bool OnGpu(Device& device) { return device.lanes().backend() == kernels::Backend::kCuda; }
+
+void TuneTransport(const ServerOptions& options, grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(-1);
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(options.message_memory_limit.value_or(HostMemoryBytes() / 4)));
+  // Two servers on one port would each get some of the clients, and hold different tensors.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  // So that an upload whose host has vanished lets go of its memory.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  if (options.max_connection_age < absl::Milliseconds(INT_MAX)) {
+    builder.AddChannelArgument(
+        GRPC_ARG_MAX_CONNECTION_AGE_MS,
+        static_cast<int>(absl::ToInt64Milliseconds(options.max_connection_age)));
   }
-  if (!options.allow_unauthenticated &&
-      !std::regex_match(parts[1].str(), std::regex(R"(localhost|\[::1\]|127(\.\d+){3})"))) {
-    return Invalid("listen: expected a loopback address, got ", Quoted(address),
-                   "; --allow-unauthenticated serves everyone who can reach that one");
-  }
-  return absl::OkStatus();
 }
 
 class GrpcServer final : public Server {
  public:
   GrpcServer(Device& device, const ServerOptions& options)
-      : runtime_(device, options.allow_shared_memory,
-                 options.max_batch.value_or(
-                     device.lanes().backend() == kernels::Backend::kCuda ? 32 : 1)) {
+      : options_(options),
+        runtime_(device, options.allow_shared_memory,
+                 options.max_batch.value_or(OnGpu(device) ? 32 : 1), options.ttl) {
     device.lanes().Limit({.requests = options.max_queue});
+    services_.push_back(MakeTensorService(runtime_, metrics_));
+    services_.push_back(MakeInferenceService(runtime_, metrics_));
+    services_.push_back(MakeHealthService(runtime_, {services_[0]->name(), services_[1]->name()}));
   }
 
   ~GrpcServer() override {
     if (server_ == nullptr) return;
-    server_->GetHealthCheckService()->Shutdown();
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(10));
+    runtime_.stopping = true;
+    {
+      const std::jthread ender =
+          Every(std::chrono::milliseconds(100), [this] { dispatcher_->EndIdleStreams(); });
+      server_->Shutdown(absl::ToChronoTime(absl::Now() + options_.drain_timeout));
+    }
+    dispatcher_->Stop();
   }
 
-  absl::Status Listen(const std::string& address) {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    builder.SetMaxReceiveMessageSize(-1);
-    // Two servers on one port would each get some of the clients, and hold different tensors.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    // Threads beyond this many end when they are idle, and the next burst has to start new ones.
-    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
-    for (const auto& service : services_) builder.RegisterService(service.get());
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return absl::UnavailableError(absl::StrCat("cannot listen on ", Quoted(address),
-                                                 ": it is in use, or not an address of this host"));
+  absl::Status Open(const std::map<std::string, v1::Program>& programs) {
+    TD_ASSIGN_OR_RETURN(const bool remote, InContext("listen", CheckAddress(options_.listen)));
+    const bool authenticates = !options_.token_file.empty() || !options_.tls.client_ca.empty();
+    if (remote && !authenticates && !options_.allow_unauthenticated) {
+      return Invalid("listen: expected a loopback address, got ", Quoted(options_.listen),
+                     "; give --token-file or --tls-client-ca, or let --allow-unauthenticated serve "
+                     "everyone who can reach it");
     }
-    for (const auto& service : services_) {
-      server_->GetHealthCheckService()->SetServingStatus(service->name(), true);
+    TD_ASSIGN_OR_RETURN(const auto credentials, InContext("TLS", ReadCredentials(options_.tls)));
+    TD_ASSIGN_OR_RETURN(Dispatcher::Options dispatch, DispatchOptions());
+    for (const auto& [name, program] : programs) {
+      TD_RETURN_IF_ERROR(InContext(absl::StrCat("the program ", Quoted(name)),
+                                   runtime_.registry.Register(name, program)));
     }
-    address_ = address.starts_with("unix:")
-                   ? address
-                   : absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+    TD_ASSIGN_OR_RETURN(const auto damage, InContext("state-dir", LoadState()));
+    TD_RETURN_IF_ERROR(InContext("metrics-listen", ExposeMetrics()));
+    TD_RETURN_IF_ERROR(Listen(credentials, std::move(dispatch)));
+
+    Greet();
+    if (remote && !options_.token_file.empty() && options_.tls.certificate.empty()) {
+      Log(Severity::kWarning, "without --tls-cert, the token crosses the network unencrypted");
+    }
+    for (const absl::Status& status : damage) {
+      Log(Severity::kError,
+          absl::StrCat("a state file is damaged, and is set aside: ", status.message()));
+    }
     return absl::OkStatus();
   }
 
   const std::string& address() const override { return address_; }
-  Registry& registry() { return runtime_.registry; }
+  void FailReadiness() override { runtime_.stopping = true; }
 
  private:
+  absl::StatusOr<Dispatcher::Options> DispatchOptions() const {
+    // On the CPU back end, or with few cores, spinning would take them from the work.
+    const bool spins = OnGpu(runtime_.device) && tbb::info::default_concurrency() >= 4;
+    Dispatcher::Options dispatch = {
+        .only_health_in_the_clear = !options_.health_listen.empty(),
+        .boot_id = runtime_.boot_id,
+        .spin =
+            absl::ToChronoNanoseconds(options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
+        // Each request in the queue or on a lane holds one, as does each watch.
+        .max_threads = static_cast<size_t>(options_.max_queue + Dispatcher::kMaxWatches +
+                                           4 * tbb::info::default_concurrency() + 1024)};
+    if (!options_.token_file.empty()) {
+      TD_ASSIGN_OR_RETURN(dispatch.token,
+                          InContext("token-file", Token::Read(options_.token_file)));
+    }
+    if (!options_.health_listen.empty()) {
+      TD_RETURN_IF_ERROR(InContext("health-listen", CheckAddress(options_.health_listen).status()));
+      if (options_.tls.certificate.empty()) {
+        return Invalid(
+            "health-listen: expected --tls-cert too; without it, --listen serves probes");
+      }
+    }
+    return dispatch;
+  }
+
+  absl::StatusOr<std::vector<absl::Status>> LoadState() {
+    if (options_.state_dir.empty()) return std::vector<absl::Status>();
+    TD_ASSIGN_OR_RETURN(auto folder, StateDir::Open(runtime_.device, options_.state_dir));
+    TD_ASSIGN_OR_RETURN(StateDir::Loaded loaded, folder->Load());
+    runtime_.store.Attach(std::move(folder), std::move(loaded.bindings));
+    runtime_.damaged_state_files = std::ssize(loaded.damage);
+    return std::move(loaded.damage);
+  }
+
+  absl::Status ExposeMetrics() {
+    if (options_.metrics_listen.empty()) return absl::OkStatus();
+    TD_ASSIGN_OR_RETURN(std::string host, HostOf(options_.metrics_listen));
+    const int wanted = std::stoi(options_.metrics_listen.substr(host.size() + 1));
+    std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+    TD_ASSIGN_OR_RETURN(const int port,
+                        InContext("cannot listen on " + Quoted(options_.metrics_listen),
+                                  metrics_.Expose(host, wanted)));
+    metrics_address_ = WithPort(options_.metrics_listen, port);
+    return absl::OkStatus();
+  }
+
+  absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials,
+                      Dispatcher::Options dispatch) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    TuneTransport(options_, builder);
+    int port = 0;
+    int health_port = 0;
+    builder.AddListeningPort(options_.listen, credentials, &port);
+    std::string wanted = Quoted(options_.listen);
+    if (!options_.health_listen.empty()) {
+      builder.AddListeningPort(options_.health_listen, grpc::InsecureServerCredentials(),
+                               &health_port);
+      absl::StrAppend(&wanted, " or ", Quoted(options_.health_listen));
+    }
+    dispatcher_.emplace(builder, services_, metrics_, std::move(dispatch));
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) {
+      return absl::UnavailableError(absl::StrCat("cannot listen on ", wanted,
+                                                 ": it is in use, or not an address of this host"));
+    }
+    dispatcher_->Start();
+    address_ = WithPort(options_.listen, port);
+    if (!options_.health_listen.empty())
+      health_address_ = WithPort(options_.health_listen, health_port);
+    return absl::OkStatus();
+  }
+
+  void Greet() const {
+    Device& device = runtime_.device;
+    std::string text =
+        absl::StrCat("tensord ", kVersion, " on ", device.backend(), " (", device.name(),
+                     "), memory limit ", BytesText(device.budget().limit()));
+    std::vector<LogField> fields = {{"version", kVersion},
+                                    {"backend", device.backend()},
+                                    {"boot_id", runtime_.boot_id},
+                                    {"address", address_}};
+    for (const auto& [what, at] :
+         {std::pair{"health", health_address_}, {"metrics", metrics_address_}}) {
+      if (at.empty()) continue;
+      absl::StrAppend(&text, ", ", what, " at ", at);
+      fields.push_back({what, at});
+    }
+    Log(Severity::kInfo, absl::StrCat(text, ", listening on ", address_), fields);
+  }
+
+  const ServerOptions options_;
   Runtime runtime_;
-  std::atomic<int> streams_ = 0;
-  const std::array<std::unique_ptr<RawService>, 2> services_ = {
-      MakeTensorService(runtime_, streams_), MakeInferenceService(runtime_, streams_)};
+  Metrics metrics_{runtime_};
+  std::vector<std::unique_ptr<Service>> services_;
+  std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
+  std::string health_address_;
+  std::string metrics_address_;
 };
 
 }  // namespace
@@ -104,13 +240,8 @@ class GrpcServer final : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     Device& device, const ServerOptions& options,
     const std::map<std::string, v1::Program>& programs) {
-  TD_RETURN_IF_ERROR(CheckAddress(options));
   auto server = std::make_unique<GrpcServer>(device, options);
-  for (const auto& [name, program] : programs) {
-    TD_RETURN_IF_ERROR(InContext(absl::StrCat("the program ", Quoted(name)),
-                                 server->registry().Register(name, program)));
-  }
-  TD_RETURN_IF_ERROR(server->Listen(options.listen));
+  TD_RETURN_IF_ERROR(server->Open(programs));
   return server;
 }
 

@@ -2,29 +2,47 @@
 
 #include <map>
 
+#include <absl/time/time.h>
+
 #include "tensord/server/device/device.h"
 #include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
 
+// Paths of PEM files. With `client_ca`, clients need a certificate that it signed.
+struct TlsFiles {
+  std::string certificate;
+  std::string key;
+  std::string client_ca;
+};
+
+// docs/server.md describes them, as flags. An empty string is none.
 struct ServerOptions {
   // HOST:PORT, where port 0 picks a free one, or unix:PATH.
   std::string listen = "127.0.0.1:50051";
-  // Needed to listen beyond loopback, since anyone who can connect can use every tensor.
   bool allow_unauthenticated = false;
-  // Lets callers name this host's shared memory, which the server then reads and writes.
   bool allow_shared_memory = false;
-  // Requests that may wait for a lane.
   int max_queue = QueueLimits().requests;
-  // Images of different requests that may share launches. Default: 32 on a GPU, and 1 on the CPU.
   std::optional<int> max_batch;
+  std::optional<int64_t> message_memory_limit;
+  std::optional<absl::Duration> spin;
+  absl::Duration max_connection_age = absl::InfiniteDuration();
+  absl::Duration drain_timeout = absl::Seconds(20);
+
+  TlsFiles tls;
+  std::string token_file;
+  std::string health_listen;
+  std::string metrics_listen;
+
+  std::string state_dir;
+  absl::Duration ttl = absl::InfiniteDuration();
 };
 
-// A running gRPC server with its store, and the standard health and reflection services.
-// Destroying it lets the requests in flight finish, for a few seconds at most.
+// A running gRPC server with its store. Destroying it lets the requests in flight finish, for
+// `drain_timeout` at most.
 class Server {
  public:
-  // `device` must outlive the server. The programs are registered before it listens.
+  // `device` must outlive the server. The programs and the state are loaded before it listens.
   static absl::StatusOr<std::unique_ptr<Server>> Start(
       Device& device, const ServerOptions& options,
       const std::map<std::string, v1::Program>& programs = {});
@@ -33,6 +51,8 @@ class Server {
 
   // What a client connects to.
   virtual const std::string& address() const = 0;
+  // From now on health checks fail, while requests are still served.
+  virtual void FailReadiness() = 0;
 };
 
 }  // namespace tensord::server

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tensord/server/rpc/raw_service.h"
-#include "tensord/server/runtime/runtime.h"
+#include "tensord/server/monitor/metrics.h"
+#include "tensord/server/rpc/method.h"
 
 namespace tensord::server {
 
 // tensord.v1.TensorService.
-std::unique_ptr<RawService> MakeTensorService(Runtime& runtime, std::atomic<int>& streams);
+std::unique_ptr<Service> MakeTensorService(Runtime& runtime, Metrics& metrics);
 
 }  // namespace tensord::server

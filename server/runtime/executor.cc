@@ -289,8 +289,7 @@ absl::Status Publish(Program& program, Store& store, const Interrupt& interrupt,
   }
   if (tensors.empty()) return absl::OkStatus();
   if (interrupt) TD_RETURN_IF_ERROR(interrupt());
-  store.Publish(std::move(tensors));
-  return absl::OkStatus();
+  return store.Publish(std::move(tensors));
 }
 
 }  // namespace
@@ -343,7 +342,13 @@ absl::StatusOr<Outcome> ExecuteOn(Lease lane, Store& store, Program& program,
 
 absl::StatusOr<Outcome> RunOnLane(Lane& lane, Program& program) {
   Outcome outcome;
-  if (absl::Status status = RunTimed(lane, program, outcome); !status.ok()) {
+  absl::Status status;
+  try {
+    status = RunTimed(lane, program, outcome);
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("the host is out of memory");
+  }
+  if (!status.ok()) {
     lane.Recover();  // The tensors must outlive the work that is already queued.
     return status;
   }

@@ -1,6 +1,7 @@
 // A program is a list of ops. Planning one binds its tensors and finds every argument error.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 
@@ -101,6 +102,10 @@ struct Program {
 
   // Puts the op's name, and its number if there are several, before the message of an error.
   absl::Status InStep(size_t index, const absl::Status& status) const;
+
+  bool stores() const {
+    return std::ranges::any_of(values, [](const Value& value) { return value.destination.store; });
+  }
 
   std::deque<Value> values;  // Kernels point into it.
   std::vector<BoundStep> steps;

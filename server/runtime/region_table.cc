@@ -2,6 +2,8 @@
 
 #include <sys/file.h>
 
+#include "tensord/core/host.h"
+#include "tensord/server/runtime/periodic.h"
 #include "tensord/server/runtime/shared_regions.h"
 #include "tensord/server/runtime/store.h"
 
@@ -31,16 +33,7 @@ absl::StatusOr<RegionRef> Open(Mapper* mapper, const v1::RegisterRegionRequest& 
 }  // namespace
 
 RegionTable::RegionTable(Mapper* mapper, bool allowed) : mapper_(mapper), allowed_(allowed) {
-  if (!allowed) return;
-  sweeper_ = std::jthread([this](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any stopped;
-    while (!stop.stop_requested()) {
-      stopped.wait_for(lock, stop, std::chrono::seconds(1), [] { return false; });
-      ForgetOrphans();
-    }
-  });
+  if (allowed) sweeper_ = Every(std::chrono::seconds(1), [this] { ForgetOrphans(); });
 }
 
 absl::Status RegionTable::CheckAllowed() const {
@@ -58,7 +51,7 @@ absl::Status RegionTable::CheckRoom(const v1::RegisterRegionRequest& request) co
     return absl::ResourceExhaustedError(
         absl::StrCat("at most ", kMaxRegions, " regions can be registered"));
   }
-  int64_t room = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+  int64_t room = HostMemoryBytes() / 2;
   for (const auto& [name, entry] : entries_) {
     if (entry.region->kind() != v1::REGION_KIND_CUDA) room -= entry.region->size();
   }

@@ -24,15 +24,13 @@ absl::StatusOr<int64_t> SizeOf(const FileDescriptor& file) {
   return facts.st_size;
 }
 
-// `move` is pread or pwrite.
-template <typename Move, typename Byte>
-absl::Status MoveAll(Move move, const FileDescriptor& file, Byte* data, int64_t bytes,
-                     int64_t offset) {
-  for (int64_t done = 0; done < bytes;) {
-    const ssize_t moved = move(file.get(), data + done, bytes - done, offset + done);
-    if (moved == 0) return Shrunk();
-    if (moved < 0) return absl::ErrnoToStatus(errno, "shared memory");
-    done += moved;
+absl::Status ReadAt(const FileDescriptor& file, int64_t offset, std::span<char> part) {
+  while (!part.empty()) {
+    const ssize_t count = pread(file.get(), part.data(), part.size(), offset);
+    if (count == 0) return Shrunk();
+    if (count < 0) return absl::ErrnoToStatus(errno, "shared memory");
+    part = part.subspan(count);
+    offset += count;
   }
   return absl::OkStatus();
 }
@@ -66,7 +64,7 @@ class SystemRegion final : public Region {
   absl::Status Read(Lane& lane, int64_t offset, int64_t bytes, void* destination) const override {
     if (GpuCopies(bytes)) return lane.Transfer(destination, {pinned_.get() + offset, bytes});
     return lane.Fill(destination, bytes, [&](int64_t done, std::span<char> part) {
-      return MoveAll(pread, file_, part.data(), std::ssize(part), start_ + offset + done);
+      return ReadAt(file_, start_ + offset + done, part);
     });
   }
 
@@ -83,7 +81,7 @@ class SystemRegion final : public Region {
       TD_RETURN_IF_ERROR(status);
       data = packed.data();
     }
-    return MoveAll(pwrite, file_, data, bytes, start_ + offset);
+    return InContext("shared memory", file_.WriteAt(start_ + offset, {data, data + bytes}));
   }
 
   absl::Status CheckStillHas(int64_t bytes) const override {

@@ -119,11 +119,11 @@ TEST_F(TransportTest, AJobOnAStreamHasItsOwnTimeoutAndEndsWithTheStream) {
 
 TEST_F(TransportTest, StreamsAreLimitedAndAMissingServerIsNamed) {
   std::vector<Stream> open;
-  for (int i = 0; i < 256; ++i) {
+  for (int i = 0; i < 1024; ++i) {
     ASSERT_OK(open.emplace_back(client_).Send(v1::StreamRequest()));
     ASSERT_OK(open.back().Receive());
   }
-  EXPECT_TRUE(Fails(Stream(client_).Receive(), StatusCode::kResourceExhausted, "256 streams"));
+  EXPECT_TRUE(Fails(Stream(client_).Receive(), StatusCode::kResourceExhausted, "1024 streams"));
   open.clear();
   server_.reset();
   Stream late(client_);

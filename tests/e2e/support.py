@@ -3,8 +3,12 @@
 import json
 import os
 import re
+import signal
+import socket
 import subprocess
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +37,20 @@ def await_true(condition):
         time.sleep(0.01)
 
 
+def free_address():
+    """For a program that cannot say which port it took."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def refusal(folder, *flags, **options):
+    """What a server says that does not start."""
+    with Server(folder, "--device=cpu", *flags, **options) as server:
+        assert server.address is None
+        assert server.stop(None) > 0
+    return server.greeting + server.log
+
+
 def sparse_head(shape, rarity):
     """A YOLOv8 head whose scores are uniform values to the power `rarity`."""
     values = np.random.default_rng(0).random(shape, np.float32)
@@ -44,23 +62,46 @@ def sparse_head(shape, rarity):
 class Server:
     """A server process. Its methods run tensorctl; an array among the arguments becomes a file."""
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", program="tensord"):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", program="tensord", env=None):
         self.folder = folder
         self.files = 0
+        self.log = None  # After the greeting, once the process has ended.
         self.process = subprocess.Popen(
-            [BIN / program, "--listen", listen, *flags], stderr=subprocess.PIPE, text=True
+            [BIN / program, "--listen", listen, *map(str, flags)],
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            env=os.environ | (env or {}),
         )
-        self.greeting = self.process.stderr.readline()
-        found = re.search(r"listening on (\S+)$", self.greeting)
-        self.address = found[1] if found and "[info]" in self.greeting else None
+        self.greeting = self.process.stderr.readline().decode()
+        found = re.search(r'info.*listening on ([^\s"]+)', self.greeting)
+        self.address = found[1] if found else None
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.process.terminate()
-        _, log = self.process.communicate(timeout=30)
-        assert self.address is None or self.process.returncode == 0, log
+        if self.log is None:
+            assert self.stop() == 0 or self.address is None, self.log
+
+    def stop(self, how=signal.SIGTERM):
+        """Gives the exit status. With None, the process is to end by itself."""
+        if how is not None:
+            self.process.send_signal(how)
+        self.log = self.process.communicate(timeout=60)[1].decode()
+        return self.process.returncode
+
+    def resident_bytes(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGESIZE")
+
+    def metrics(self):
+        """By their names and labels. It needs --metrics-listen."""
+        address = re.search(r"metrics at ([^\s,]+)", self.greeting)[1]
+        with closing(HTTPConnection(address, timeout=60)) as connection:
+            connection.request("GET", "/metrics")
+            lines = connection.getresponse().read().decode().splitlines()
+        samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, _, value in samples}
 
     def command(self, *arguments):
         words = [self.save(a) if isinstance(a, np.ndarray) else str(a) for a in arguments]

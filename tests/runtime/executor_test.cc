@@ -18,7 +18,7 @@ absl::Status Put(Device& device, Store& store, const std::string& name, const Ho
   TD_ASSIGN_OR_RETURN(auto upload, server::Upload::Start(device, tensor.spec, {}));
   TD_RETURN_IF_ERROR(upload.Append(tensor.bytes));
   TD_ASSIGN_OR_RETURN(server::TensorRef stored, std::move(upload).Finish());
-  store.Publish({{name, std::move(stored)}});
+  EXPECT_TRUE(store.Publish({{name, std::move(stored)}}).ok());
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 """The client of tensord: exact detection post-processing and tensor ops over gRPC."""
 
 from ._async_client import AsyncClient, AsyncTensor
+from ._channel import Tls
 from ._client import Client, Tensor
 from ._errors import (
     DeadlineExceededError,
@@ -8,6 +9,8 @@ from ._errors import (
     InvalidArgumentError,
     NotFoundError,
     ResourceExhaustedError,
+    ServerRestartedError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from ._fields import Operand
@@ -32,7 +35,10 @@ __all__ = [
     "Program",
     "ResourceExhaustedError",
     "ServerInfo",
+    "ServerRestartedError",
     "Tensor",
+    "Tls",
+    "UnauthenticatedError",
     "UnavailableError",
     "Value",
 ]

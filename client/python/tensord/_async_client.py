@@ -7,8 +7,9 @@ import grpc
 
 from . import _session
 from ._arrays import Array
+from ._channel import Endpoint, Tls
 from ._dlpack import is_on_cuda
-from ._errors import Error, NotFoundError, converted
+from ._errors import Error, NotFoundError
 from ._fields import DType, Named, Operand
 from ._ops import DetectOptions, Functions, Head, NmsOptions
 from ._program import Program
@@ -32,10 +33,17 @@ class AsyncTensor(Handle[_One, _Many]):
 class AsyncClient(Functions[_One, _Many]):
     """A Client for asyncio. Make it in the loop that uses it. Cancelling a call stops its work."""
 
-    def __init__(self, address: str | None = None, *, timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        timeout: float | None = None,
+        token: str | None = None,
+        tls: Tls | None = None,
+    ) -> None:
         self.timeout = timeout
-        self._session = _session.Session(address)
-        self._channel = grpc.aio.insecure_channel(self._session.address, _session.CHANNEL_OPTIONS)
+        self._session = _session.Session(Endpoint(address, token, tls))
+        self._channel = self._session.endpoint.open_channel(grpc.aio)
         self._stubs = stubs(self._channel)
 
     async def __aenter__(self) -> Self:
@@ -68,18 +76,25 @@ class AsyncClient(Functions[_One, _Many]):
         response = await self._compute(self._session.op_job("Nms", fields))
         return [Kept._read(image) for image in response.images]
 
-    async def put(self, values: Operand, name: str | None = None) -> AsyncTensor:
-        if is_on_cuda(values):
+    async def put(
+        self,
+        values: Operand,
+        name: str | None = None,
+        *,
+        persist: bool = False,
+        ttl: float | None = None,
+    ) -> AsyncTensor:
+        if is_on_cuda(values) and not persist and ttl is None:
             return await self._first(self._apply("copy", {"input": values}, [name]))
-        claim = self._session.claim(name)
-        response = await self._call(_session.upload(claim.name, values), "Put")
+        claim = self._session.claim(name, persist)
+        response = await self._call(_session.upload(claim.name, values, persist, ttl), "Put")
         return AsyncTensor(self, response.info, claim)
 
     async def get(self, tensor: Named | str) -> Array:
         download = _session.Download()
         sent = request("Get", name=getattr(tensor, "name", tensor))
-        with converted(self._session.address):
-            async for response in self._stubs["Get"](sent, timeout=self.timeout):
+        with self._session.converting():
+            async for response in self._stubs["Get"](sent, **self._attempts().options()):
                 download.add(response)
         return download.array
 
@@ -122,9 +137,18 @@ class AsyncClient(Functions[_One, _Many]):
     async def _first(self, outputs: _Many) -> AsyncTensor:
         return (await outputs)[0]
 
+    def _attempts(self) -> _session.Attempts:
+        return _session.Attempts(self._session.endpoint, self.timeout)
+
     async def _send(self, sent: Message, method: str | None = None) -> Message:
-        with converted(self._session.address):
-            return await self._stubs[method or _session.method_of(sent)](sent, timeout=self.timeout)
+        attempts = self._attempts()
+        while True:
+            with attempts.forgiving(), self._session.converting():
+                call = self._stubs[method or _session.method_of(sent)](sent, **attempts.options())
+                response = await call
+                if self._session.wants_boot_id():
+                    self._session.note_boot_id(await call.trailing_metadata())
+                return response
 
     async def _delete_unwanted(self) -> None:
         for deletion in self._session.deletions():

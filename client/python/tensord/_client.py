@@ -6,8 +6,9 @@ import grpc
 
 from . import _session
 from ._arrays import Array
+from ._channel import Endpoint, Tls
 from ._dlpack import is_on_cuda
-from ._errors import Error, NotFoundError, converted
+from ._errors import Error, NotFoundError
 from ._fields import DType, Named, Operand
 from ._ops import DetectOptions, Functions, Head, NmsOptions
 from ._program import Program
@@ -31,14 +32,21 @@ class Tensor(Handle["Tensor", tuple["Tensor", ...]]):
 class Client(Functions[Tensor, tuple[Tensor, ...]]):
     """A connection to a server. Thread-safe.
 
-    The address is HOST:PORT or unix:PATH; by default TENSORD_ADDRESS, or else 127.0.0.1:50051.
-    `timeout` is each call's, in seconds.
+    The address is HOST:PORT, unix:PATH or replicas:HOST:PORT. It, `token` and `tls` default to
+    what tensorctl's variables say, such as TENSORD_ADDRESS. `timeout` is each call's, in seconds.
     """
 
-    def __init__(self, address: str | None = None, *, timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        timeout: float | None = None,
+        token: str | None = None,
+        tls: Tls | None = None,
+    ) -> None:
         self.timeout = timeout
-        self._session = _session.Session(address)
-        self._channel = grpc.insecure_channel(self._session.address, _session.CHANNEL_OPTIONS)
+        self._session = _session.Session(Endpoint(address, token, tls))
+        self._channel = self._session.endpoint.open_channel(grpc)
         self._stubs = stubs(self._channel)
 
     def __enter__(self) -> Self:
@@ -72,19 +80,30 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
         response = self._compute(self._session.op_job("Nms", fields))
         return [Kept._read(image) for image in response.images]
 
-    def put(self, values: Operand, name: str | None = None) -> Tensor:
-        """Stores an array of any size. Without a name, it lasts as long as its handle."""
-        if is_on_cuda(values):
+    def put(
+        self,
+        values: Operand,
+        name: str | None = None,
+        *,
+        persist: bool = False,
+        ttl: float | None = None,
+    ) -> Tensor:
+        """Stores an array of any size. Without a name, it lasts as long as its handle.
+
+        With `persist` it outlasts a restart of the server. After `ttl` seconds it expires.
+        Both need an array in host memory.
+        """
+        if is_on_cuda(values) and not persist and ttl is None:
             return self._first(self._apply("copy", {"input": values}, [name]))
-        claim = self._session.claim(name)
-        response = self._call(_session.upload(claim.name, values), "Put")
+        claim = self._session.claim(name, persist)
+        response = self._call(_session.upload(claim.name, values, persist, ttl), "Put")
         return Tensor(self, response.info, claim)
 
     def get(self, tensor: Named | str) -> Array:
         download = _session.Download()
         sent = request("Get", name=getattr(tensor, "name", tensor))
-        with converted(self._session.address):
-            for response in self._stubs["Get"](sent, timeout=self.timeout):
+        with self._session.converting():
+            for response in self._stubs["Get"](sent, **self._attempts().options()):
                 download.add(response)
         return download.array
 
@@ -126,9 +145,19 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
     def _first(self, outputs: tuple[Tensor, ...]) -> Tensor:
         return outputs[0]
 
+    def _attempts(self) -> _session.Attempts:
+        return _session.Attempts(self._session.endpoint, self.timeout)
+
     def _send(self, sent: Message, method: str | None = None) -> Message:
-        with converted(self._session.address):
-            return self._stubs[method or _session.method_of(sent)](sent, timeout=self.timeout)
+        attempts = self._attempts()
+        while True:
+            with attempts.forgiving(), self._session.converting():
+                stub = self._stubs[method or _session.method_of(sent)]
+                if not self._session.wants_boot_id():
+                    return stub(sent, **attempts.options())
+                response, call = stub.with_call(sent, **attempts.options())
+                self._session.note_boot_id(call.trailing_metadata())
+                return response
 
     def _delete_unwanted(self) -> None:
         for deletion in self._session.deletions():

@@ -1,9 +1,3 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import grpc
-
-
 class Error(Exception):
     """A request failed. `code` is the name of its gRPC status, and `message` says why."""
 
@@ -40,16 +34,12 @@ class UnavailableError(Error):
     code = "UNAVAILABLE"
 
 
-_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+class UnauthenticatedError(Error):
+    code = "UNAUTHENTICATED"
 
 
-@contextmanager
-def converted(address: str) -> Iterator[None]:
-    """Turns gRPC's errors into ours."""
-    try:
-        yield
-    except grpc.RpcError as error:
-        code, message = error.code().name, error.details()
-        if code == UnavailableError.code:
-            message = f"no server is answering at {address!r}: {message}"
-        raise _BY_CODE.get(code, Error)(message, code) from None
+class ServerRestartedError(NotFoundError):
+    """Something is missing, and the server has restarted since this client first reached it."""
+
+
+BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}

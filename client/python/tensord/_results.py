@@ -28,6 +28,7 @@ class ServerInfo:
     tensor_count: int
     boot_id: str
     queued_requests: int
+    damaged_state_files: int = 0
 
     @classmethod
     def _read(cls, response: Message) -> Self:

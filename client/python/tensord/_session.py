@@ -1,17 +1,27 @@
 """What the blocking and the asyncio client share: all but the calls themselves."""
 
-import os
+import math
 import secrets
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+import grpc
 import numpy as np
 
 from ._arrays import Array, as_array, bytes_of, describe, dtype_name, empty_like, to_array
-from ._errors import InvalidArgumentError
+from ._channel import Endpoint
+from ._errors import (
+    BY_CODE,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    ServerRestartedError,
+    UnavailableError,
+)
 from ._fields import set_fields, set_operand
 from ._operators import Applier, Many, One
 from ._ops import Methods
@@ -20,13 +30,6 @@ from ._protocol import Message, message_class
 from ._shared import Regions, Sharing
 
 _CHUNK_BYTES = 1 << 20
-CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    # These close a socket whose writes are stuck, where no deadline would end the call.
-    ("grpc.keepalive_time_ms", 600_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-)
 
 
 def request(method: str, /, **fields: Any) -> Message:
@@ -42,6 +45,33 @@ class Job(NamedTuple):
 
     sent: Message
     sharing: Sharing
+
+
+class Attempts:
+    """What is left of a call's time and attempts."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
+        self._metadata = endpoint.metadata
+        self._left = 2 if endpoint.is_replicas else 0
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+
+    def options(self) -> dict[str, Any]:
+        timeout = self._deadline and self._deadline - time.monotonic()
+        return {"timeout": timeout, "metadata": self._metadata}
+
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """Swallows an error after which the call is to be repeated.
+
+        gRPC repeats a call only until its response begins, and a replica may die later than that.
+        """
+        try:
+            yield
+        except Error as error:
+            lost = error.code in ("UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN")
+            if not lost or self._left == 0:
+                raise
+            self._left -= 1
 
 
 class Claim:
@@ -83,10 +113,13 @@ def fetched(response: Message) -> dict[str, Array]:
     return {output.name: to_array(output.tensor) for output in response.fetched}
 
 
-def upload(name: str, values: Any) -> Iterator[Message]:
+def upload(name: str, values: Any, persist: bool, ttl: float | None) -> Iterator[Message]:
     # gRPC would hide an error that came from the iterator, so the checks are made before it starts.
     array = as_array(values)
-    first = request("Put", info={"name": name})
+    if ttl is not None and not 0 < ttl < 1e9:
+        raise InvalidArgumentError(f"ttl: expected seconds above 0 and under 1e9, got {ttl}")
+    ttl_ns = math.ceil((ttl or 0) * 1e9)
+    first = request("Put", info={"name": name, "persistent": persist, "ttl_ns": ttl_ns})
     describe(first.info, array)
     data = bytes_of(array)
 
@@ -107,17 +140,46 @@ def registration(name: str, program: Program) -> Message:
 
 
 class Session:
-    def __init__(self, address: str | None) -> None:
-        self.address = address or os.environ.get("TENSORD_ADDRESS") or "127.0.0.1:50051"
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._first_boot_id: str | None = None
         self.regions = Regions()
         self._temporaries: weakref.WeakKeyDictionary[Claim, Any] = weakref.WeakKeyDictionary()
         self._unwanted: deque[str] = deque()
 
-    def claim(self, name: str | None) -> Claim:
+    def note_boot_id(self, trailer: Any) -> str | None:
+        boot_id = dict(tuple(trailer or ())).get("tensord-boot-id")
+        self._first_boot_id = self._first_boot_id or boot_id
+        return None if boot_id is None else str(boot_id)
+
+    def wants_boot_id(self) -> bool:
+        return self._first_boot_id is None
+
+    @contextmanager
+    def converting(self) -> Iterator[None]:
+        """Turns gRPC's errors into ours."""
+        try:
+            yield
+        except grpc.RpcError as error:
+            code, message = error.code().name, error.details()
+            rebooted = self.note_boot_id(error.trailing_metadata()) not in (
+                None,
+                self._first_boot_id,
+            )
+            if code == NotFoundError.code and rebooted and not self.endpoint.is_replicas:
+                message += "; the server has restarted since this client first reached it"
+                raise ServerRestartedError(message) from None
+            if code == UnavailableError.code:
+                message = f"no server is answering at {self.endpoint.address!r}: {message}"
+            raise BY_CODE.get(code, Error)(message, code) from None
+
+    def claim(self, name: str | None, persist: bool = False) -> Claim:
+        if persist and name is None:
+            raise InvalidArgumentError("expected a name for a tensor that persists, got none")
         if name == "":
             raise InvalidArgumentError("expected a name or None, got an empty name")
         claim = Claim(name or f"tmp/{secrets.token_hex(12)}")
-        if name is None:
+        if name is None and not self.endpoint.is_replicas:
             # A finalizer may run in the middle of any call, so it makes none.
             self._temporaries[claim] = weakref.finalize(claim, self._unwanted.append, claim.name)
         return claim

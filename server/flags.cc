@@ -1,0 +1,139 @@
+#include "tensord/server/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <tbb/info.h>
+
+#include "tensord/core/version.h"
+
+namespace tensord::server {
+namespace {
+
+template <typename Size>
+void AddSize(CLI::App& app, const char* name, Size& bytes, int64_t least, const char* help) {
+  app.add_option(name, bytes, help)
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(CLI::Range(least, int64_t{1} << 60).description(""))
+      ->type_name("SIZE");
+}
+
+template <typename Duration>
+void AddDuration(CLI::App& app, const char* name, Duration& duration, absl::Duration least,
+                 const char* help) {
+  const auto set = [&duration, name, least](const std::string& text) {
+    absl::Duration parsed;
+    if (!absl::ParseDuration(text, &parsed) || parsed < least || parsed > absl::Hours(24 * 3650)) {
+      throw CLI::ValidationError(
+          name, absl::StrCat("expected a duration such as 30s or 5m, from ",
+                             absl::FormatDuration(least), " on, got ", Quoted(text)));
+    }
+    duration = parsed;
+  };
+  app.add_option_function<std::string>(name, set, help)->type_name("DURATION");
+}
+
+// An empty value is an unset variable's, and must not turn a safeguard off.
+void AddPath(CLI::App& app, const char* name, std::string& path, const char* kind,
+             const char* help) {
+  app.add_option(name, path, help)->type_name(kind)->check([](const std::string& text) {
+    return text.empty() ? "expected a path, got nothing" : "";
+  });
+}
+
+void AddDeviceFlags(CLI::App& app, Flags& flags) {
+  app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  AddSize(app, "--memory-limit", flags.device_options.memory_limit, 1,
+          "Such as 64MiB. Default: 90% of the GPU's free memory, or half of the host's");
+  flags.threads = tbb::info::default_concurrency();
+  app.add_option("--threads", flags.threads, "For the CPU back end. Default: one a core")
+      ->check(CLI::Range(1, 1024));
+  app.add_flag_callback(
+      "--no-graphs", [&] { flags.device_options.graphs = false; },
+      "Never replay programs as CUDA graphs");
+}
+
+void AddLoadFlags(CLI::App& app, ServerOptions& server) {
+  app.add_option("--max-queue", server.max_queue, "Requests that may wait; more are refused")
+      ->check(CLI::Range(0, 4096))
+      ->capture_default_str();
+  app.add_option("--max-batch", server.max_batch,
+                 "Images of waiting requests that may share launches. Default: 32, or 1 on the CPU")
+      ->check(CLI::Range(1, 1024));
+  AddSize(app, "--message-memory-limit", server.message_memory_limit, 16 << 20,
+          "Host memory for received messages. Default: a quarter of the host's");
+  AddDuration(app, "--spin", server.spin, absl::ZeroDuration(),
+              "Poll this long for the next request before sleeping. Default: 1ms with a GPU");
+  AddDuration(app, "--max-connection-age", server.max_connection_age, absl::Seconds(1),
+              "Have clients reconnect this often, so that they find new replicas");
+}
+
+void AddSecurityFlags(CLI::App& app, ServerOptions& server) {
+  AddPath(app, "--token-file", server.token_file, "FILE", "Require this bearer token");
+  AddPath(app, "--tls-cert", server.tls.certificate, "FILE",
+          "Serve TLS with this certificate chain");
+  AddPath(app, "--tls-key", server.tls.key, "FILE", "Its private key");
+  AddPath(app, "--tls-client-ca", server.tls.client_ca, "FILE",
+          "Require a client certificate from one of these authorities");
+  app.add_flag("--allow-unauthenticated", server.allow_unauthenticated,
+               "Allow listening beyond loopback without a token or client certificates");
+  app.add_flag("--allow-shared-memory", server.allow_shared_memory,
+               "Let callers on this host share system and CUDA memory with the server");
+}
+
+void AddStateFlags(CLI::App& app, Flags& flags) {
+  AddPath(app, "--repository", flags.repository, "DIR",
+          "Register each program file in this folder");
+  AddPath(app, "--state-dir", flags.server.state_dir, "DIR",
+          "Keep persistent tensors in this folder");
+  AddDuration(
+      app, "--ttl", flags.server.ttl, absl::Milliseconds(1),
+      "Expire tensors this long after they are stored, unless they persist or have their own");
+}
+
+void AddOperationFlags(CLI::App& app, Flags& flags) {
+  app.add_option("--health-listen", flags.server.health_listen,
+                 "With TLS: HOST:PORT for health checks without it");
+  app.add_option("--metrics-listen", flags.server.metrics_listen, "HOST:PORT for Prometheus");
+  const std::map<std::string, Severity> levels = {{"debug", Severity::kDebug},
+                                                  {"info", Severity::kInfo},
+                                                  {"warning", Severity::kWarning},
+                                                  {"error", Severity::kError}};
+  app.add_option_function<std::string>(
+         "--log-level",
+         [&flags, levels](const std::string& name) { flags.log.least = levels.at(name); },
+         "Default: info. debug logs each request")
+      ->check(CLI::IsMember(levels));
+  app.add_option_function<std::string>(
+         "--log-format", [&flags](const std::string& name) { flags.log.json = name == "json"; },
+         "Default: text")
+      ->check(CLI::IsMember({"text", "json"}));
+  AddDuration(app, "--drain-delay", flags.drain_delay, absl::ZeroDuration(),
+              "After SIGTERM, fail health checks but take requests for this long. Default: 0s");
+  AddDuration(app, "--drain-timeout", flags.server.drain_timeout, absl::ZeroDuration(),
+              "Then give the requests in flight this long. Default: 20s");
+}
+
+}  // namespace
+
+std::variant<Flags, int> ParseFlags(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Runs tensor ops and detection post-processing on tensors in device memory.",
+               "tensord");
+  app.add_option("--listen", flags.server.listen, "HOST:PORT or unix:PATH")->capture_default_str();
+  AddDeviceFlags(app, flags);
+  AddLoadFlags(app, flags.server);
+  AddSecurityFlags(app, flags.server);
+  AddStateFlags(app, flags);
+  AddOperationFlags(app, flags);
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr()) continue;
+    const std::string name = absl::AsciiStrToUpper(option->get_single_name());
+    option->envname("TENSORD_" + absl::StrReplaceAll(name, {{"-", "_"}}));
+  }
+  app.set_version_flag("--version", kVersion);
+  CLI11_PARSE(app, argc, argv);
+  return flags;
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "tensord/server/runtime/runtime.h"
+
+namespace tensord::server {
+
+// What Prometheus scrapes. Labels are methods and status codes, never a caller's text. Thread-safe.
+class Metrics {
+ public:
+  using Recorder = std::function<void(absl::StatusCode code, std::chrono::nanoseconds time)>;
+
+  explicit Metrics(Runtime& runtime);
+  ~Metrics();
+
+  // For the requests of one method. It must not outlive this.
+  Recorder RecorderFor(const std::string& method);
+  void RecordRun(const Outcome& outcome);
+
+  // Serves /metrics over HTTP, and returns the port, which 0 leaves to the system.
+  absl::StatusOr<int> Expose(const std::string& host, int port);
+
+ private:
+  struct State;
+  const std::unique_ptr<State> state_;
+};
+
+}  // namespace tensord::server

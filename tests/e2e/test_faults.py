@@ -1,0 +1,176 @@
+"""Stopping, running out of memory, losing the GPU, and limits."""
+
+import queue
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+import tensord
+import tritonclient.grpc as triton
+from rpc import Rpc, message
+from support import BIN, Server, await_true, sparse_head
+
+SERVICE = "/tensord.v1.TensorService"
+HEALTH = "/grpc.health.v1.Health"
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
+
+
+def open_call(rpc, method):
+    """The call, and a queue of its messages. None ends them."""
+    sent = queue.Queue()
+    return rpc.channel.stream_stream(f"{SERVICE}/{method}")(iter(sent.get, None)), sent
+
+
+def start_put(rpc, name, size):
+    call, sent = open_call(rpc, "Put")
+    text = f"info {{name: '{name}' dtype: D_TYPE_U8 shape: {size}}} chunk: 'a'"
+    sent.put(message("PutRequest", text).SerializeToString())
+    await_true(lambda: rpc.call("ServerInfo").memory_used_bytes > 0)
+    return call, sent
+
+
+def test_sigterm_fails_readiness_and_finishes_what_is_in_flight(tmp_path):
+    with (
+        Server(tmp_path, "--device=cpu", "--drain-delay=1h", "--drain-timeout=1h") as server,
+        Rpc(server) as rpc,
+        triton.InferenceServerClient(server.address) as stock,
+    ):
+        watch = rpc.channel.unary_stream(f"{HEALTH}/Watch")(b"")
+        assert next(watch) == SERVING
+        upload, chunks = start_put(rpc, "late", 2)
+        stream, jobs = open_call(rpc, "Stream")
+
+        server.process.terminate()
+        assert next(watch) == NOT_SERVING
+        assert "is not serving" in server.error("health")
+        assert stock.is_server_live()
+        assert not stock.is_server_ready()
+        assert not stock.is_model_ready("nms")
+        assert server.json("nms", np.float32([[0, 0, 1, 1]]), np.float32([1]))["keep"] == [0]
+
+        server.process.terminate()  # A second signal ends the delay.
+        with pytest.raises(grpc.RpcError, match="the server is stopping"):
+            next(stream)
+        jobs.put(None)
+        assert "UNAVAILABLE" in server.error("status")
+        chunks.put(message("PutRequest", "chunk: 'b'").SerializeToString())
+        chunks.put(None)
+        assert message("PutResponse").FromString(next(upload)).info.name == "late"
+        assert server.stop(None) == 0
+
+
+def test_a_call_that_outlasts_the_drain_is_ended(tmp_path):
+    with Server(tmp_path, "--device=cpu", "--drain-timeout=200ms") as server, Rpc(server) as rpc:
+        upload, chunks = start_put(rpc, "never", 2)
+        assert server.stop() == 0
+        assert upload.code() == grpc.StatusCode.UNAVAILABLE
+        chunks.put(None)
+
+
+@pytest.mark.parametrize("size", [1, 1000], ids=["whole", "part"])
+def test_a_cancelled_upload_leaves_nothing(tmp_path, device, size):
+    with Server(tmp_path, "--device", device) as server, Rpc(server) as rpc:
+        upload, chunks = start_put(rpc, "broken", size)
+        upload.cancel()
+        await_true(lambda: rpc.call("ServerInfo").memory_used_bytes == 0)
+        assert not rpc.call("List").tensors
+        chunks.put(None)
+
+
+def test_a_tensor_that_changes_under_a_request_is_the_old_or_the_new(tmp_path, device):
+    size, done = 700_000, threading.Event()
+    with (
+        Server(tmp_path, "--device", device) as server,
+        tensord.Client(server.address) as client,
+        ThreadPoolExecutor() as threads,
+    ):
+
+        def read(how):
+            seen = set()
+            while not done.is_set():
+                try:
+                    values = how()
+                except tensord.NotFoundError:
+                    continue
+                assert len(values) == size
+                assert values.min() == values.max()
+                seen.add(int(values[0]))
+            return seen
+
+        sort = tensord.Program()
+        sort.fetch(y=sort.input("x").sort()[0])
+        ways = (lambda: client.get("x"), lambda: client.run(sort, x="x")["y"])
+        readers = [threads.submit(read, how) for how in ways]
+        try:
+            for number in range(60):
+                client.put(np.full(size, number, np.int32), "x")
+                if number % 4 == 0:
+                    client.delete("x")
+        finally:
+            done.set()
+        assert all(len(reader.result()) > 1 for reader in readers)
+
+
+def test_the_server_goes_on_when_the_device_itself_runs_out(tmp_path, device):
+    with (
+        Server(tmp_path, "--device", device, "--memory-limit=1000TB") as server,
+        tensord.Client(server.address) as client,
+    ):
+        kept = client.put([1.0, 2])
+        for _ in range(3):
+            with pytest.raises(tensord.ResourceExhaustedError, match="out of memory"):
+                kept.tile(repeats=1 << 45)
+            assert (kept + 1).numpy().tolist() == [2, 3]
+        server.ok("health")
+
+
+def test_a_real_gpu_fault_fails_health_and_ends_the_process(tmp_path, device):
+    if device != "cuda":
+        pytest.skip("only a GPU can be lost")
+    head = sparse_head((1, 14, 3000), 1000)
+    with (
+        Server(tmp_path, "--device=cuda", env={"LD_PRELOAD": BIN / "libgpu_fault.so"}) as server,
+        Rpc(server) as rpc,
+        tensord.Client(server.address) as client,
+    ):
+        check = rpc.channel.unary_unary(f"{HEALTH}/Check")
+        assert len(client.detect(head, "yolov8")[0]) > 0
+        assert check(b"") == SERVING
+        server.process.send_signal(signal.SIGUSR1)
+        assert b"illegal memory access" in server.process.stderr.readline()
+        with pytest.raises(tensord.UnavailableError, match="illegal memory access"):
+            client.detect(head, "yolov8")
+        assert check(b"") == NOT_SERVING
+        assert server.stop(None) == 70
+        assert "exiting: CUDA: an illegal memory access" in server.log
+
+
+def test_messages_past_their_memory_limit_are_refused(tmp_path):
+    with (
+        Server(tmp_path, "--device=cpu", "--message-memory-limit=32MiB") as server,
+        tensord.Client(server.address) as client,
+    ):
+        program = tensord.Program()
+        program.fetch(y=program.input("x").max())
+        baseline = server.resident_bytes()
+        with pytest.raises(tensord.ResourceExhaustedError):
+            client.run(program, x=np.ones(400 << 20, np.uint8))
+        assert server.resident_bytes() - baseline < 200 << 20
+        assert client.run(program, x=np.ones(8 << 20, np.uint8))["y"] == 1
+        assert client.put(np.ones(100 << 20, np.uint8)).max().numpy() == 1
+
+
+def test_a_call_without_a_request_is_refused(cpu_server):
+    with Rpc(cpu_server) as rpc:
+        for method, cause in (
+            ("Detect", "a request"),
+            ("Get", "a request"),
+            ("Put", "first message"),
+        ):
+            with pytest.raises(grpc.RpcError, match=f"{cause}, got none"):
+                list(rpc.channel.stream_stream(f"{SERVICE}/{method}")(iter([])))
+        with pytest.raises(grpc.RpcError, match="no service is named 'x'"):
+            rpc.channel.unary_unary(f"{HEALTH}/Check")(b"\x0a\x01x")

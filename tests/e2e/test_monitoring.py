@@ -1,0 +1,81 @@
+"""Metrics, logs, and flags from the environment."""
+
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from support import BIN, ROOT, Server, refusal
+
+BOXES, SCORES = np.float32([[0, 0, 9, 9]]), np.float32([1])
+
+
+def test_metrics_count_requests_under_bounded_labels(tmp_path):
+    flags = ["--device=cpu", "--memory-limit=1MiB", "--metrics-listen=127.0.0.1:0"]
+    with Server(tmp_path, *flags) as server, triton.InferenceServerClient(server.address) as stock:
+        server.ok("put", "private", BOXES)
+        server.ok("nms", "private", SCORES)
+        server.error("nms", "private-too", SCORES)
+        with pytest.raises(triton.InferenceServerException):
+            stock.infer("private", [])
+        pings = server.json("bench", "ping", "--stream", "--duration=20ms")["requests"]
+        metrics = server.metrics()
+        address = re.search(r"metrics at ([^\s,]+)", server.greeting)[1]
+        assert "in use" in refusal(tmp_path, "--metrics-listen", address)
+    expected = {
+        'requests_total{code="OK",method="Put"}': 1,
+        'requests_total{code="OK",method="Nms"}': 1,
+        'requests_total{code="NOT_FOUND",method="Nms"}': 1,
+        'requests_total{code="NOT_FOUND",method="ModelInfer"}': 1,
+        'requests_total{code="INVALID_ARGUMENT",method="Stream"}': pings + 1,
+        'request_seconds_count{method="Nms"}': 2,
+        "queue_seconds_count": 1,
+        "run_seconds_count": 1,
+        'batch_size_bucket{le="1"}': 1,
+        "queued_requests": 0,
+        "memory_used_bytes": 256,
+        "memory_limit_bytes": 1 << 20,
+        "stored_tensors": 1,
+    }
+    assert {name: metrics[f"tensord_{name}"] for name in expected} == expected
+    assert "private" not in str(metrics)
+
+    served = {name.partition("{")[0] for name in metrics}
+    for path in ("deploy/compose/dashboard.json", "deploy/compose/alerts.yml"):
+        assert set() < {*re.findall(r"tensord_\w+", (ROOT / path).read_text())} <= served
+
+
+def test_a_json_log_keeps_a_callers_text_as_text(tmp_path):
+    name = 'a"}{"level":"error"} %s {} \\'
+    with Server(tmp_path, "--device=cpu", "--log-format=json", "--log-level=debug") as server:
+        server.error("rm", name)
+        server.error("rm", "two\nlines")
+    assert json.loads(server.greeting)["address"] == server.address
+    first, second, last = map(json.loads, server.log.splitlines())
+    assert (first["level"], first["method"], first["code"]) == ("debug", "Delete", "NOT_FOUND")
+    assert "%s {}" in first["message"]
+    assert r"two\nlines" in second["message"]
+    assert (last["level"], last["message"]) == ("info", "stopping")
+
+
+def test_flags_come_from_the_environment_unless_they_are_given(tmp_path):
+    env = {"TENSORD_DEVICE": "cpu", "TENSORD_MEMORY_LIMIT": "1MiB", "TENSORD_THREADS": "7"}
+    for shares in ("true", "false"):
+        with Server(
+            tmp_path, "--threads=1", env=env | {"TENSORD_ALLOW_SHARED_MEMORY": shares}
+        ) as server:
+            assert "1 thread), memory limit 1.0 MiB" in server.greeting
+            bench = server.run("bench", "nms", BOXES, SCORES, "--transport=shm", "--duration=1ms")
+            assert (bench.returncode == 0) == (shares == "true")
+    assert "expected a duration" in refusal(tmp_path, env={"TENSORD_TTL": "60"})
+    assert "--max-queue" in refusal(tmp_path, env={"TENSORD_MAX_QUEUE": "-1"})
+
+
+def test_every_flag_is_documented():
+    flags = re.findall(
+        r"^  (--[\w-]+)", subprocess.check_output([BIN / "tensord", "-h"], text=True), re.M
+    )
+    documented = re.findall(r"`(--[\w-]+)`", (ROOT / "docs" / "server.md").read_text())
+    assert {"--listen"} < {*flags} - {"--version"} <= {*documented}

@@ -1,0 +1,15 @@
+# With libFuzzer in the fuzz preset. Elsewhere they run once on each file that is named.
+function(tensord_fuzzer name)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc)
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
+  if(TENSORD_SANITIZE MATCHES fuzzer)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    target_link_libraries(${name}_fuzzer PRIVATE tensord::replay)
+    target_compile_options(${name}_fuzzer PRIVATE -O0)
+  endif()
+endfunction()
+
+tensord_library(replay SOURCES replay.cc)
+tensord_fuzzer(file tensord::formats)
+tensord_fuzzer(request tensord::rpc)

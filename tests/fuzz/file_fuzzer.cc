@@ -1,0 +1,50 @@
+// Gives each input to the reader that TENSORD_FUZZ_FORMAT names: an extension, or "state".
+#include <filesystem>
+
+#include "tensord/formats/file.h"
+#include "tensord/formats/program_file.h"
+#include "tensord/formats/state_file.h"
+#include "tensord/formats/tensor_file.h"
+
+namespace tensord::formats {
+namespace {
+
+// The readers take paths, and a program's constants may be any file in its folder.
+struct Folder {
+  Folder() { std::filesystem::create_directory(path); }
+  ~Folder() { std::filesystem::remove_all(path); }
+
+  const std::string path = absl::StrCat("/dev/shm/tensord-fuzz-", getpid());
+};
+
+void CheckWhole(const absl::StatusOr<HostTensor>& tensor) {
+  if (tensor.ok() && tensor->spec.bytes() != std::ssize(tensor->bytes)) std::abort();
+}
+
+void Read(const std::string& format, const std::string& path) {
+  if (format == "state") {
+    const auto accept = [](const auto&...) { return absl::OkStatus(); };
+    return ReadStateFile(path, accept, accept).IgnoreError();
+  }
+  if (NamesProgramFile(path)) return ReadProgramFile(path).IgnoreError();
+  for (const auto kind : {Wanted::kFloats, Wanted::kIntegers}) {
+    CheckWhole(ReadTensorFile(path, {.kind = kind, .vector = kind == Wanted::kIntegers}));
+  }
+  if (const auto archive = OpenArchive(path); archive.ok()) {
+    for (size_t i = 0; i < (*archive)->names().size(); ++i) CheckWhole((*archive)->Read(i));
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const Folder folder;
+  static const char* const format = std::getenv("TENSORD_FUZZ_FORMAT");
+  if (format == nullptr) std::abort();
+  const std::string path = absl::StrCat(folder.path, "/input.", format);
+  if (!WriteFile(path, {{reinterpret_cast<const char*>(data), size}}).ok()) std::abort();
+  Read(format, path);
+  return 0;
+}
+
+}  // namespace tensord::formats
