@@ -17,6 +17,8 @@ class DyingService final : public v1::TensorService::Service {
         v1::NmsRequest::descriptor()->file()->service(0)->FindMethodByName("Nms")->index(),
         new grpc::internal::StreamedUnaryHandler<v1::NmsRequest, v1::NmsResponse>(
             [this](grpc::ServerContext* context, auto* stream) {
+              v1::NmsRequest request;
+              stream->Read(&request);
               context->AddInitialMetadata("begun", "yes");
               stream->SendInitialMetadata();
               if (failures_left-- > 0) return grpc::Status(grpc::UNKNOWN, "Stream removed");

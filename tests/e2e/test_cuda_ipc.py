@@ -103,7 +103,7 @@ def test_after_a_restart_the_allocation_is_registered_again(tmp_path):
         with Server(tmp_path, *FLAGS, listen=address):
             client.put(values, "x")
         with Server(tmp_path, *FLAGS, listen=address):
-            with pytest.raises(tensord.NotFoundError, match="no region"):
+            with pytest.raises(tensord.ServerRestartedError, match="no region"):
                 client.put(values, "x")
             assert client.put(values, "x").numpy().tolist() == [1] * 4
 
