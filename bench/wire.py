@@ -6,9 +6,11 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
+import bare_tcp
 import heads
 import numpy as np
 import overload
@@ -49,12 +51,9 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def transport_row(name: str, request: Request, seconds: float) -> Row:
-    server, work = request
-    alone, loaded = (
-        [server.bench(seconds, *work, "--concurrency", callers) for _ in range(REPEATS)]
-        for callers in (1, 8)
-    )
+def transport_row(name: str, measure: Callable[[int], Run]) -> Row:
+    """`measure` takes the number of callers."""
+    alone, loaded = ([measure(callers) for _ in range(REPEATS)] for callers in (1, 8))
     figures = [
         statistics.median(run["p50_us"] for run in alone),
         statistics.median(run["p99_us"] for run in alone),
@@ -62,6 +61,14 @@ def transport_row(name: str, request: Request, seconds: float) -> Row:
     ]
     agrees = not any(run["errors"] for run in alone + loaded)
     return Row([name, *(f"{x:,.0f}" for x in figures), "agree" if agrees else "FAIL"], agrees)
+
+
+def transport_rows(requests: dict[str, Request], head: Path, seconds: float) -> Iterator[Row]:
+    yield transport_row(
+        "Bare TCP, the head's bytes", partial(bare_tcp.bench, head.stat().st_size, seconds)
+    )
+    for name, (server, work) in requests.items():
+        yield transport_row(name, partial(server.bench, seconds, *work, "--concurrency"))
 
 
 def curve(request: Request, seconds: float) -> list[Run]:
@@ -114,7 +121,7 @@ def compare(options: argparse.Namespace, tensord: list[object], detect: list[obj
                 if status["backend"] == "cuda" or "cuda-ipc" not in flags:
                     requests[name] = (ours, [*detect, *flags.split()])
             agrees = "transports" not in options.parts or print_table(
-                COLUMNS, (transport_row(*named, options.seconds) for named in requests.items())
+                COLUMNS, transport_rows(requests, Path(str(detect[1])), options.seconds)
             )
             if "curves" in options.parts:
                 plotted = [name for name in requests if name == PEER or name in TRANSPORTS]

@@ -29,6 +29,7 @@ tensord_test(runtime
     runtime/executor_test.cc
     runtime/queue_test.cc
     runtime/region_test.cc
+    runtime/staging_test.cc
     runtime/store_test.cc
     runtime/stretch_test.cc
   LIBRARIES tensord::runtime)

@@ -141,9 +141,10 @@ class GrpcServer final : public Server {
         .boot_id = runtime_.boot_id,
         .spin =
             absl::ToChronoNanoseconds(options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
-        // Each request in the queue or on a lane holds one, as does each watch.
-        .max_threads = static_cast<size_t>(options_.max_queue + Dispatcher::kMaxWatches +
-                                           4 * tbb::info::default_concurrency() + 1024)};
+        // A request holds one while it waits for a lane or the disk, as does a watch.
+        .max_threads =
+            static_cast<size_t>(options_.max_queue + Dispatcher::kMaxWatches +
+                                4 * tbb::info::default_concurrency() + Dispatcher::kMaxStreams)};
     if (!options_.token_file.empty()) {
       TD_ASSIGN_OR_RETURN(dispatch.token,
                           InContext("token-file", Token::Read(options_.token_file)));
