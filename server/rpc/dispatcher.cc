@@ -154,7 +154,11 @@ class Dispatcher::Call final : private Event {
       if (!idle_.exchange(false)) return Close(true);  // By EndIfIdle().
       start_ = Clock::now();
     }
-    if (got_message) return RunTurn(&received_);
+    if (got_message) {
+      grpc::ByteBuffer message;  // It is freed only once the answer is on its way.
+      message.Swap(&received_);
+      return RunTurn(&message);
+    }
     if (grpc_call_failed_before_recv_message(context_.c_call()) != 0) {
       return Finish(ClientCancelled());
     }
@@ -167,8 +171,6 @@ class Dispatcher::Call final : private Event {
   void RunTurn(const grpc::ByteBuffer* received) {
     Turn turn = {caller_, received};
     const absl::Status status = Handle(turn);
-    turn.caller.message.reset();
-    received_.Clear();
     if (!status.ok()) return Finish(status);
     if (kind() == Method::kStream) {
       Record(turn.job_status);

@@ -7,11 +7,12 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensord
-from support import BIN, ROOT, Server, await_true, free_address, sparse_head
+from support import BIN, ROOT, Server, await_true, free_address, need, sparse_head
 
 HEAD = sparse_head((1, 84, 2000), 5000)  # More than gRPC keeps for a retry by default.
 DOUBLE = "steps {op {multiply {a {name: 'x'} b {integer: 2}}} outputs {name: 'y' fetch: true}}"
@@ -38,7 +39,7 @@ def directly(replicas):
 def behind_haproxy(replicas):
     addresses = {f"TENSORD_{n}": server.address for n, server in enumerate(replicas, 1)}
     address = free_address()
-    command = ["/usr/sbin/haproxy", "-f", ROOT / "deploy" / "haproxy.cfg"]
+    command = [need(Path("/usr/sbin/haproxy")), "-f", ROOT / "deploy" / "haproxy.cfg"]
     with subprocess.Popen(command, env=addresses | {"TENSORD_FRONT": address}) as proxy:
         try:
             probe = [BIN / "tensorctl", "--server", address, "health"]
