@@ -134,8 +134,8 @@ def compare(options: argparse.Namespace, tensord: list[object], detect: list[obj
 def overload_rows(
     options: argparse.Namespace, tensord: list[object], detect: list[object]
 ) -> Iterator[Row]:
-    val = ["--multi-label", "--score-threshold", 0.001, "--transport", "stored", "--batch", 4]
-    for title, flags in (("Val, stored, B=4", val), ("Predict, inline", [])):
+    val = "--multi-label --score-threshold 0.001 --max-detections 10 --transport stored --batch 128"
+    for title, flags in (("Val, top 10, stored, B=128", val.split()), ("Predict, inline", [])):
         with serving(options.build / "bin", *tensord, "--max-queue", overload.MAX_QUEUE) as server:
             yield from overload.rows(server, title, [*detect, *flags], 20 * options.seconds)
 

@@ -46,6 +46,8 @@ void AwaitStopSignal(absl::Time until) {
 absl::Status Serve(const Flags& flags) {
   CatchSignals();
   TuneProcess();
+  // Each arena keeps its own peak of messages, and by default there are eight a core.
+  mallopt(M_ARENA_MAX, 4);
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, flags.threads);
   std::map<std::string, v1::Program> programs;
   if (!flags.repository.empty()) {

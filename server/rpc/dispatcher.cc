@@ -184,7 +184,10 @@ class Dispatcher::Call final : private Event {
 
   absl::Status Handle(Turn& turn) {
     const bool health = route_.method.access == Method::kHealth;
-    if (!health) TD_RETURN_IF_ERROR(kernels::DeviceHealth());
+    if (!health) {
+      TD_RETURN_IF_ERROR(kernels::DeviceHealth());
+      ++dispatcher_.turns_;
+    }
     // A watch lasts long and takes no time.
     if (request_ == nullptr && !health) request_ = CountIn(dispatcher_.requests_);
     absl::Status status;

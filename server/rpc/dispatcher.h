@@ -40,6 +40,9 @@ class Dispatcher {
   // Once the server is shut down: waits for the last turns, and for the threads.
   void Stop();
 
+  // So far, not counting health checks.
+  int64_t turns() const { return turns_; }
+
  private:
   class Call;
   class Registered;
@@ -55,6 +58,7 @@ class Dispatcher {
   std::atomic<int> streams_ = 0;
   std::atomic<int> watches_ = 0;
   std::atomic<int> requests_ = 0;  // Unary calls that are not yet answered, and other turns.
+  std::atomic<int64_t> turns_ = 0;
   std::mutex mutex_;
   std::set<Call*> two_way_;
 };

@@ -1,5 +1,6 @@
 #include "tensord/server/rpc/server.h"
 
+#include <malloc.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -75,6 +76,16 @@ void TuneTransport(const ServerOptions& options, grpc::ServerBuilder& builder) {
         GRPC_ARG_MAX_CONNECTION_AGE_MS,
         static_cast<int>(absl::ToInt64Milliseconds(options.max_connection_age)));
   }
+}
+
+// While requests come, the allocator keeps their freed pages, which spares the next ones faults.
+std::jthread TrimWhenIdle(const Dispatcher& dispatcher) {
+  return Every(std::chrono::seconds(3),
+               [&dispatcher, seen = int64_t{0}, trimmed = int64_t{0}]() mutable {
+                 const int64_t turns = dispatcher.turns();
+                 if (std::exchange(seen, turns) == turns && std::exchange(trimmed, turns) != turns)
+                   malloc_trim(0);
+               });
 }
 
 class GrpcServer final : public Server {
@@ -201,6 +212,7 @@ class GrpcServer final : public Server {
                                                  ": it is in use, or not an address of this host"));
     }
     dispatcher_->Start();
+    trimmer_ = TrimWhenIdle(*dispatcher_);
     address_ = WithPort(options_.listen, port);
     if (!options_.health_listen.empty())
       health_address_ = WithPort(options_.health_listen, health_port);
@@ -232,6 +244,7 @@ class GrpcServer final : public Server {
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
+  std::jthread trimmer_;
   std::string health_address_;
   std::string metrics_address_;
 };

@@ -163,6 +163,14 @@ def test_messages_past_their_memory_limit_are_refused(tmp_path):
         assert client.put(np.ones(100 << 20, np.uint8)).max().numpy() == 1
 
 
+def test_an_idle_server_returns_the_host_memory_of_a_burst(tmp_path):
+    with Server(tmp_path, "--device=cpu") as server, tensord.Client(server.address) as client:
+        baseline = server.resident_bytes()
+        assert client.put(np.ones(1, "u1")).add(np.ones(200 << 20, "u1")).max().numpy() == 2
+        client.info()  # It deletes the temporaries.
+        await_true(lambda: server.resident_bytes() < baseline + (60 << 20))
+
+
 def test_a_call_without_a_request_is_refused(cpu_server):
     with Rpc(cpu_server) as rpc:
         for method, cause in (

@@ -150,7 +150,7 @@ def test_every_answer_is_right_and_memory_returns(tmp_path, device, report):
             info, regions = client.info(), rpc.call("ListRegions").regions
             return info.memory_used_bytes, info.tensor_count, len(regions), files
 
-        baseline, resident, counts = held(), [], Counter()
+        baseline, resident, counts = held(), [server.resident_bytes() >> 20], Counter()
         mixed = ["detect", "detect_stored", "nms", "program", "persist", "expire", "cancel"]
         # A region outlasts its array by up to a second, and a server takes 256.
         plans = [mixed, mixed, mixed, ["die", "detect_shared"]]
@@ -165,4 +165,7 @@ def test_every_answer_is_right_and_memory_returns(tmp_path, device, report):
             await_true(lambda: held()[:3] == baseline[:3] and held()[3] <= baseline[3] + 4)
             resident.append(server.resident_bytes() >> 20)
         assert not list((tmp_path / "state").iterdir())
-    report(f"Soak on {device}, {SECONDS:g} s: {dict(counts)}; resident MiB by quarter: {resident}")
+        time.sleep(7)  # An idle server returns its freed host memory.
+        resident.append(server.resident_bytes() >> 20)
+    report(f"Soak on {device}, {SECONDS:g} s: {dict(counts)}")
+    report(f"Resident MiB at the start, after each quarter and once idle: {resident}")

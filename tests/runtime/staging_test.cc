@@ -1,6 +1,8 @@
 // Uploads through a lane's staging memory.
 #include <numeric>
 
+#include <tbb/global_control.h>
+
 #include "tensord/server/device/stream_copy.h"
 #include "tensord/tests/runtime/late_lane.h"
 #include "tensord/tests/support/tensors.h"
@@ -23,6 +25,8 @@ TEST(StagingTest, AStreamingCopyTakesAnyAlignmentAndLength) {
 }
 
 TEST(StagingTest, ALargeUploadArrivesWholeOrReportsThePartThatFailed) {
+  // ThreadSanitizer cannot see how oneTBB orders its threads.
+  const tbb::global_control one_thread(tbb::global_control::max_allowed_parallelism, 1);
   server::Budget budget(0);
   LateLane lane(budget);
   lane.staging_for_uploads.resize(1 << 20);
