@@ -5,6 +5,7 @@
 
 #include <absl/time/clock.h>
 #include <tbb/global_control.h>
+#include <tbb/info.h>
 
 #include "tensord/core/process.h"
 #include "tensord/formats/program_file.h"
@@ -46,8 +47,9 @@ void AwaitStopSignal(absl::Time until) {
 absl::Status Serve(const Flags& flags) {
   CatchSignals();
   TuneProcess();
-  // Each arena keeps its own peak of messages, and by default there are eight a core.
-  mallopt(M_ARENA_MAX, 4);
+  // Each arena keeps its own peak of messages, and by default there are eight a core. With fewer
+  // than one a core, threads would wait for each other's allocations.
+  mallopt(M_ARENA_MAX, tbb::info::default_concurrency());
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, flags.threads);
   std::map<std::string, v1::Program> programs;
   if (!flags.repository.empty()) {

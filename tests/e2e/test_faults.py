@@ -116,7 +116,13 @@ def test_a_tensor_that_changes_under_a_request_is_the_old_or_the_new(tmp_path, d
 
 def test_the_server_goes_on_when_the_device_itself_runs_out(tmp_path, device):
     with (
-        Server(tmp_path, "--device", device, "--memory-limit=1000TB") as server,
+        Server(
+            tmp_path,
+            "--device",
+            device,
+            "--memory-limit=1000TB",
+            env={"ASAN_OPTIONS": "allocator_may_return_null=1"},
+        ) as server,
         tensord.Client(server.address) as client,
     ):
         kept = client.put([1.0, 2])

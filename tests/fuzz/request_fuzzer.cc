@@ -57,8 +57,11 @@ class FuzzedServer {
   static void Converse(const Method& method, std::string_view request) {
     const grpc::Slice slice(request.data(), request.size());
     const grpc::ByteBuffer bytes(&slice, 1);
-    const Interrupt never = [] { return absl::OkStatus(); };
-    const Caller caller = {WithTimeout(never, std::chrono::milliseconds(200))};
+    const absl::Time deadline = absl::Now() + absl::Milliseconds(200);
+    Caller caller;
+    caller.interrupt = [&deadline] {
+      return absl::Now() < deadline ? absl::OkStatus() : DeadlinePassed();
+    };
     const Method::Handler handler = method.handler;
     Turn first = {caller, &bytes};
     absl::Status status = handler(first);
