@@ -27,7 +27,7 @@ class Uploads {
 
   absl::Status ReadTogether(Lane::Reader read, int64_t offset, std::span<char> part) {
     std::array<absl::Status, 16> results;
-    const size_t each = kernels::CeilDiv(part.size(), results.size());
+    const size_t each = kernels::CeilDiv(std::ssize(part), std::ssize(results));
     helpers_.execute([&] {
       tbb::parallel_for(size_t{0}, results.size(), [&](size_t piece) {
         const std::span<char> rest = part.subspan(std::min(piece * each, part.size()));
