@@ -36,9 +36,6 @@ absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) 
   if (!file.starts_with("\x89PNG") && !file.starts_with("\xFF\xD8")) {
     return refuse("another kind of file");
   }
-  if (file.starts_with("\x89PNG") && !PngChunksFit(file)) {
-    return refuse("a damaged one, with a chunk that runs past the end of the file");
-  }
   const auto* data = reinterpret_cast<const stbi_uc*>(file.data());
   const auto size = static_cast<int>(std::min<size_t>(file.size(), INT32_MAX));
   int width = 0;
@@ -49,6 +46,9 @@ absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) 
   if (stbi_info_from_memory(data, size, &width, &height, &own) != 0 &&
       int64_t{width} * height > kMostPixelsPerByte * size) {
     return refuse("one that claims ", width, "x", height, " pixels in ", size, " bytes");
+  }
+  if (file.starts_with("\x89PNG") && !PngChunksFit(file)) {
+    return refuse("a damaged one, with a chunk that runs past the end of the file");
   }
   const bool deep = channels == 0 && stbi_is_16_bit_from_memory(data, size) != 0;
   const std::unique_ptr<void, void (*)(void*)> pixels(
