@@ -261,3 +261,10 @@ def test_asyncio(server, head):
 
     asyncio.run(main())
     assert not server.json("ls", "tmp/")["tensors"]
+
+
+def test_a_stored_input_of_another_type_is_refused(client):
+    program = tensord.Program()
+    program.fetch(y=program.input("x", "f32").copy())
+    with pytest.raises(tensord.InvalidArgumentError, match="expected the type f32, got f64"):
+        client.run(program, x=client.put(np.ones(2)))
