@@ -1,7 +1,6 @@
 #include "tensord/cli/connect.h"
 
-#include "tensord/formats/file.h"
-#include "tensord/proto/metadata.h"
+#include "tensord/formats/token_file.h"
 
 namespace tensord::cli {
 
@@ -28,9 +27,7 @@ absl::StatusOr<Remote> ConnectionFlags::Connect() const {
   if (address_.empty()) return Invalid("--server: expected HOST:PORT or unix:PATH, got nothing");
   ClientOptions security;
   if (!token_file_.empty()) {
-    TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(token_file_));
-    TD_ASSIGN_OR_RETURN(security.token,
-                        InContext(Quoted(token_file_), CheckedToken(formats::PlainText(file))));
+    TD_ASSIGN_OR_RETURN(security.token, formats::ReadTokenFile(token_file_));
   } else if (const char* token = std::getenv("TENSORD_TOKEN")) {
     security.token = token;
   }

@@ -7,7 +7,7 @@
 
 #include "tensord/formats/file.h"
 #include "tensord/formats/sha256.h"
-#include "tensord/proto/metadata.h"
+#include "tensord/formats/token_file.h"
 
 namespace tensord::server {
 namespace {
@@ -60,9 +60,7 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ReadCredentials(const T
 }
 
 absl::StatusOr<Token> Token::Read(const std::string& path) {
-  TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(path));
-  TD_ASSIGN_OR_RETURN(const std::string text,
-                      InContext(Quoted(path), CheckedToken(formats::PlainText(file))));
+  TD_ASSIGN_OR_RETURN(const std::string text, formats::ReadTokenFile(path));
   Token token;
   token.digest_ = formats::Sha256().Add(text).Finish();
   return token;

@@ -162,10 +162,8 @@ class Session:
             yield
         except grpc.RpcError as error:
             code, message = error.code().name, error.details()
-            rebooted = self.note_boot_id(error.trailing_metadata()) not in (
-                None,
-                self._first_boot_id,
-            )
+            boot_id = self.note_boot_id(error.trailing_metadata())
+            rebooted = boot_id not in (None, self._first_boot_id)
             if code == NotFoundError.code and rebooted and not self.endpoint.is_replicas:
                 message += "; the server has restarted since this client first reached it"
                 raise ServerRestartedError(message) from None
