@@ -1,5 +1,6 @@
 """Expiry, and tensors that outlast the server."""
 
+import asyncio
 import hashlib
 import itertools
 import json
@@ -209,6 +210,26 @@ def test_a_client_tells_a_restart_from_a_missing_tensor(start, tmp_path):
                 client.nms("x", "x")
             with pytest.raises(tensord.ServerRestartedError):
                 client.get("x")
+
+
+@pytest.mark.parametrize("first_call", ["get", "tensor"])
+def test_so_does_one_that_has_only_read(start, tmp_path, first_call):
+    address = f"unix:{tmp_path}/socket"
+
+    async def main():
+        with tensord.Client(address) as blocking:
+            async with tensord.AsyncClient(address) as awaiting:
+                with start(listen=address) as server:
+                    server.ok("put", "x", VALUES)
+                    getattr(blocking, first_call)("x")
+                    await getattr(awaiting, first_call)("x")
+                with start(listen=address):
+                    with pytest.raises(tensord.ServerRestartedError):
+                        blocking.get("x")
+                    with pytest.raises(tensord.ServerRestartedError):
+                        await awaiting.get("x")
+
+    asyncio.run(main())
 
 
 def version_of(number):

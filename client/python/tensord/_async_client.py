@@ -94,8 +94,10 @@ class AsyncClient(Functions[_One, _Many]):
         download = _session.Download()
         sent = request("Get", name=getattr(tensor, "name", tensor))
         with self._session.converting():
-            async for response in self._stubs["Get"](sent, **self._attempts().options()):
+            call = self._stubs["Get"](sent, **self._attempts().options())
+            async for response in call:
                 download.add(response)
+        self._session.note_boot_id(await call.trailing_metadata())
         return download.array
 
     async def tensor(self, name: str) -> AsyncTensor:

@@ -103,8 +103,10 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
         download = _session.Download()
         sent = request("Get", name=getattr(tensor, "name", tensor))
         with self._session.converting():
-            for response in self._stubs["Get"](sent, **self._attempts().options()):
+            call = self._stubs["Get"](sent, **self._attempts().options())
+            for response in call:
                 download.add(response)
+        self._session.note_boot_id(call.trailing_metadata())
         return download.array
 
     def tensor(self, name: str) -> Tensor:
