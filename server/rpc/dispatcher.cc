@@ -127,7 +127,8 @@ class Dispatcher::Call final : private Event {
       if (options.token) TD_RETURN_IF_ERROR(options.token->Check(Header(kAuthorizationKey)));
       if (caller_.stateless && route_.method.access == Method::kChanges) return RefuseStateless();
     }
-    if (dispatcher_.calls_ > kMaxCalls + std::ssize(dispatcher_.routes_)) {
+    const int64_t open = dispatcher_.calls_ - std::ssize(dispatcher_.routes_);
+    if (open > kMaxCalls + (health ? kSpareForHealth : 0)) {
       return absl::ResourceExhaustedError(
           absl::StrCat("at most ", kMaxCalls, " calls can be open"));
     }

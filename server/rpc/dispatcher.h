@@ -18,6 +18,8 @@ class Dispatcher {
   static constexpr int kMaxCalls = 16384;
   static constexpr int kMaxStreams = 1024;  // Also uploads and downloads.
   static constexpr int kMaxWatches = 256;
+  // Beyond kMaxCalls, since a probe that is refused would have a busy server restarted.
+  static constexpr int kSpareForHealth = 1024;
 
   struct Options {
     std::optional<Token> token;

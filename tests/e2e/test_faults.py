@@ -1,5 +1,6 @@
 """Stopping, running out of memory, losing the GPU, and limits."""
 
+import asyncio
 import queue
 import signal
 import threading
@@ -167,6 +168,34 @@ def test_messages_past_their_memory_limit_are_refused(tmp_path):
         assert server.resident_bytes() - baseline < 200 << 20
         assert client.run(program, x=np.ones(8 << 20, np.uint8))["y"] == 1
         assert client.put(np.ones(100 << 20, np.uint8)).max().numpy() == 1
+
+
+def test_calls_past_their_limit_are_refused_and_health_checks_are_not(tmp_path):
+    async def main(server):
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            info = channel.stream_stream(f"{SERVICE}/ServerInfo")
+            calls = [info() for _ in range(16384 + 100)]  # Each waits for its request.
+            assert await calls[-1].details() == "at most 16384 calls can be open"
+            assert await channel.unary_unary(f"{HEALTH}/Check")(b"") == SERVING
+            await calls[0].write(b"")
+            assert message("ServerInfoResponse").FromString(await calls[0].read()).backend == "cpu"
+            for call in calls:
+                call.cancel()
+
+    with Server(tmp_path, "--device=cpu") as server:
+        asyncio.run(main(server))
+        await_true(lambda: server.run("status").returncode == 0)
+
+
+def test_health_watches_past_their_limit_are_refused_and_hold_up_nothing(tmp_path):
+    with Server(tmp_path, "--device=cpu") as server, Rpc(server) as rpc:
+        watch = rpc.channel.unary_stream(f"{HEALTH}/Watch")
+        watches = [watch(b"") for _ in range(256)]
+        assert {next(call) for call in watches} == {SERVING}
+        with pytest.raises(grpc.RpcError, match="at most 256 streams"):
+            next(watch(b""))
+        assert rpc.op("add", a=np.float32([1]), b=2) == 3
+        server.ok("health")
 
 
 def test_an_idle_server_returns_the_host_memory_of_a_burst(tmp_path):
