@@ -1,5 +1,6 @@
 """Three servers with one repository, reached directly and through HAProxy."""
 
+import asyncio
 import json
 import re
 import signal
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 import tensord
@@ -91,6 +93,41 @@ def test_load_spreads_and_losing_a_replica_loses_no_request(replicas, reach, how
     assert json.loads(bench.result().stdout)["errors"] == 0
     shares = [answered(server, "Detect") for server in replicas[1:]]
     assert min(shares) > max(shares) / 2
+
+
+def test_python_repeats_a_call_even_after_its_response_began():
+    """The stand-in fails as a replica does that dies while it writes a response."""
+    failures = []
+
+    def die_or_answer(_request, context):
+        context.send_initial_metadata([("begun", "yes")])
+        if failures:
+            context.abort(failures.pop(), "Stream removed")
+        return b""
+
+    def blocking(address):
+        with tensord.Client(address) as client:
+            return client.programs()
+
+    async def awaiting(address):
+        async with tensord.AsyncClient(address) as client:
+            return await client.programs()
+
+    methods = {"ListPrograms": grpc.unary_unary_rpc_method_handler(die_or_answer)}
+    service = grpc.method_handlers_generic_handler("tensord.v1.TensorService", methods)
+    stand_in = grpc.server(ThreadPoolExecutor(1), [service])
+    address = f"127.0.0.1:{stand_in.add_insecure_port('127.0.0.1:0')}"
+    stand_in.start()
+    try:
+        for call in (blocking, lambda address: asyncio.run(awaiting(address))):
+            failures[:] = [grpc.StatusCode.UNKNOWN] * 2
+            assert call(f"replicas:{address}") == []
+            for scheme, count in (("replicas:", 3), ("", 1)):
+                failures[:] = [grpc.StatusCode.UNKNOWN] * count
+                with pytest.raises(tensord.Error, match="Stream removed"):
+                    call(scheme + address)
+    finally:
+        stand_in.stop(None).wait()
 
 
 def test_a_call_to_replicas_cannot_change_one(replicas):
