@@ -79,8 +79,8 @@ absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
   return result;
 }
 
-Caller NewCaller(const Remote& remote, const Workload& workload) {
-  const Client client = Client::Create(remote.address, remote.security).value_or(remote.client);
+absl::StatusOr<Caller> NewCaller(const Remote& remote, const Workload& workload) {
+  TD_ASSIGN_OR_RETURN(const Client client, Client::Create(remote.address, remote.security));
   if (!workload.stream) {
     return [client, workload] {
       return Check(CallOnce(client, workload.request->job(), workload.options),

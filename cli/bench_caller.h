@@ -18,6 +18,6 @@ struct Workload {
 };
 
 // An answer that differs from the expected one fails with DATA_LOSS.
-Caller NewCaller(const Remote& remote, const Workload& workload);
+absl::StatusOr<Caller> NewCaller(const Remote& remote, const Workload& workload);
 
 }  // namespace tensord::cli

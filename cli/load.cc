@@ -68,10 +68,11 @@ class Tally {
 }  // namespace
 
 absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan,
-                                   const std::function<Caller()>& new_caller) {
+                                   const std::function<absl::StatusOr<Caller>()>& new_caller) {
   std::vector<Caller> callers;
   for (int i = 0; i < plan.callers; ++i) {
-    TD_RETURN_IF_ERROR(callers.emplace_back(new_caller())().status);
+    TD_ASSIGN_OR_RETURN(callers.emplace_back(), new_caller());
+    TD_RETURN_IF_ERROR(callers.back()().status);
   }
   const auto scheduled =
       static_cast<int64_t>(std::ceil(plan.per_second.value_or(0) * Seconds(plan.duration).count()));

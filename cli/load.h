@@ -45,6 +45,7 @@ struct LoadResult {
 };
 
 // It fails, without timing anything, if a caller's first request does.
-absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan, const std::function<Caller()>& new_caller);
+absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan,
+                                   const std::function<absl::StatusOr<Caller>()>& new_caller);
 
 }  // namespace tensord::cli

@@ -110,9 +110,7 @@ absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::s
     if (options.progress) options.progress(sent, spec.bytes());
   } while (sent < spec.bytes());
   writer->WritesDone();
-  TD_RETURN_IF_ERROR(connection_->Convert(writer->Finish(), context));
-  if (!options.persist || response.info().persistent()) return absl::OkStatus();
-  return absl::UnimplementedError("the tensor is stored, but this server is too old to persist it");
+  return connection_->Convert(writer->Finish(), context);
 }
 
 absl::Status Client::Put(const std::string& name, const HostTensor& tensor,
