@@ -55,6 +55,7 @@ tensord_library(rpc
     inference/models.cc
     inference/service.cc
     inference/tensors.cc
+    rpc/address.cc
     rpc/credentials.cc
     rpc/dispatcher.cc
     rpc/health.cc

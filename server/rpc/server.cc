@@ -1,11 +1,6 @@
 #include "tensord/server/rpc/server.h"
 
 #include <malloc.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
-
-#include <regex>
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
@@ -16,6 +11,7 @@
 #include "tensord/core/version.h"
 #include "tensord/server/inference/service.h"
 #include "tensord/server/monitor/log.h"
+#include "tensord/server/rpc/address.h"
 #include "tensord/server/rpc/dispatcher.h"
 #include "tensord/server/rpc/health.h"
 #include "tensord/server/rpc/service.h"
@@ -23,42 +19,6 @@
 
 namespace tensord::server {
 namespace {
-
-// gRPC would unlink the socket, and so take the address from the server that is using it.
-bool SomeoneListensAt(const std::string& path) {
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const int probe = socket(AF_UNIX, SOCK_STREAM, 0);
-  const bool connected =
-      connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
-  close(probe);
-  return connected;
-}
-
-absl::StatusOr<std::string> HostOf(const std::string& address, const char* expected = "HOST:PORT") {
-  std::smatch parts;
-  if (address.size() > 300 ||
-      !std::regex_match(address, parts, std::regex(R"(([^,]+):(\d{1,5}))")) ||
-      std::stoi(parts[2]) > 65535) {
-    return Invalid("expected ", expected, ", got ", Quoted(address));
-  }
-  return parts[1].str();
-}
-
-std::string WithPort(const std::string& address, int port) {
-  if (address.starts_with("unix:")) return address;
-  return absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
-}
-
-// Whether other hosts can reach it.
-absl::StatusOr<bool> CheckAddress(const std::string& address) {
-  if (address.starts_with("unix:")) {
-    if (!SomeoneListensAt(address.substr(5))) return false;
-    return absl::UnavailableError(absl::StrCat("another server is listening on ", Quoted(address)));
-  }
-  TD_ASSIGN_OR_RETURN(const std::string host, HostOf(address, "HOST:PORT or unix:PATH"));
-  return !std::regex_match(host, std::regex(R"(localhost|\[::1\]|127(\.\d+){3})"));
-}
 
 bool OnGpu(Device& device) { return device.lanes().backend() == kernels::Backend::kCuda; }
 
@@ -112,7 +72,8 @@ class GrpcServer final : public Server {
   }
 
   absl::Status Open(const std::map<std::string, v1::Program>& programs) {
-    TD_ASSIGN_OR_RETURN(const bool remote, InContext("listen", CheckAddress(options_.listen)));
+    TD_ASSIGN_OR_RETURN(const Reach reach, InContext("listen", CheckAddress(options_.listen)));
+    const bool remote = reach == Reach::kOtherHosts;
     const bool authenticates = !options_.token_file.empty() || !options_.tls.client_ca.empty();
     if (remote && !authenticates && !options_.allow_unauthenticated) {
       return Invalid("listen: expected a loopback address, got ", Quoted(options_.listen),
@@ -181,12 +142,10 @@ class GrpcServer final : public Server {
 
   absl::Status ExposeMetrics() {
     if (options_.metrics_listen.empty()) return absl::OkStatus();
-    TD_ASSIGN_OR_RETURN(std::string host, HostOf(options_.metrics_listen));
-    const int wanted = std::stoi(options_.metrics_listen.substr(host.size() + 1));
-    std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+    TD_ASSIGN_OR_RETURN(const HostAndPort wanted, ParseHostAndPort(options_.metrics_listen));
     TD_ASSIGN_OR_RETURN(const int port,
                         InContext("cannot listen on " + Quoted(options_.metrics_listen),
-                                  metrics_.Expose(host, wanted)));
+                                  metrics_.Expose(wanted.host, wanted.port)));
     metrics_address_ = WithPort(options_.metrics_listen, port);
     return absl::OkStatus();
   }
