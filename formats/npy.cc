@@ -29,20 +29,30 @@ struct Header {
   bool to_widen = false;  // It is u32 or u64, and the spec has the signed type of that width.
 };
 
-// The text that `pattern`'s one group matches in the value of `key`.
-absl::StatusOr<std::string> Field(const std::string& header, const char* key, const char* pattern) {
-  std::smatch match;
-  if (!std::regex_search(header, match,
-                         std::regex(absl::StrCat("['\"]", key, "['\"] *: *", pattern)))) {
-    return Invalid("expected a plain ", key, " in the header, got ", Quoted(header));
+// An entry of the header's dictionary. The pattern of its value has one group, which is read.
+class Field {
+ public:
+  Field(const char* key, const char* value)
+      : key_(key), entry_(absl::StrCat("['\"]", key, "['\"] *: *", value)) {}
+
+  absl::StatusOr<std::string> In(const std::string& header) const {
+    std::smatch match;
+    if (std::regex_search(header, match, entry_)) return match[1].str();
+    return Invalid("expected a plain ", key_, " in the header, got ", Quoted(header));
   }
-  return match[1].str();
-}
+
+ private:
+  const char* key_;
+  std::regex entry_;
+};
 
 absl::StatusOr<Header> ParseHeader(const std::string& text) {
-  TD_ASSIGN_OR_RETURN(const std::string type, Field(text, "descr", R"(['"]([<>|=][^'"]*)['"])"));
-  TD_ASSIGN_OR_RETURN(const std::string order, Field(text, "fortran_order", "(True|False)"));
-  TD_ASSIGN_OR_RETURN(const std::string dims, Field(text, "shape", R"(\(([^)]*)\))"));
+  static const Field kType("descr", R"(['"]([<>|=][^'"]*)['"])");
+  static const Field kOrder("fortran_order", "(True|False)");
+  static const Field kDims("shape", R"(\(([^)]*)\))");
+  TD_ASSIGN_OR_RETURN(const std::string type, kType.In(text));
+  TD_ASSIGN_OR_RETURN(const std::string order, kOrder.In(text));
+  TD_ASSIGN_OR_RETURN(const std::string dims, kDims.In(text));
   const bool to_widen = type.ends_with("u4") || type.ends_with("u8");
   const std::string code = to_widen ? "i" + type.substr(2) : type.substr(1);
   const auto* known = std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
