@@ -25,7 +25,7 @@ bool SomeoneListensAt(const std::string& path) {
 absl::StatusOr<HostAndPort> ParseHostAndPort(const std::string& address) {
   std::smatch parts;
   if (address.size() > 300 ||
-      !std::regex_match(address, parts, std::regex(R"((?:\[([^,]+)\]|([^,]+)):(\d{1,5}))")) ||
+      !std::regex_match(address, parts, std::regex(R"((?:\[([^,]+)\]|([^,:]+)):(\d{1,5}))")) ||
       std::stoi(parts[3]) > 65535) {
     return Invalid("expected HOST:PORT, got ", Quoted(address));
   }

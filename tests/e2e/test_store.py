@@ -166,6 +166,7 @@ def test_a_unix_socket(tmp_path):
         (["--device=cuda:99"], "127.0.0.1:0", "device cuda:99"),
         (["--memory-limit=lots"], "127.0.0.1:0", "--memory-limit"),
         (["--device=cpu"], "127.0.0.1", "expected HOST:PORT or unix:PATH"),
+        (["--device=cpu"], "::1:80", "expected HOST:PORT or unix:PATH"),
         (["--device=cpu"], "0.0.0.0:0", "--allow-unauthenticated"),
     ],
 )
