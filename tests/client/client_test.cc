@@ -9,6 +9,7 @@
 #include "tensord/client/detections.h"
 #include "tensord/client/program.h"
 #include "tensord/server/rpc/server.h"
+#include "tensord/tests/support/lanes.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.grpc.pb.h"
 
@@ -200,8 +201,11 @@ TEST_F(ClientTest, AFutureOutlivesItsClient) {
 }
 
 TEST_F(ClientTest, ADeadlineOrAMissingServerIsNamed) {
+  // gRPC rounds a deadline up to the millisecond, which is time enough for a free lane to answer.
+  auto held = HoldEveryLane(*device_);
   EXPECT_EQ(client_.Detect(Request(1), {.timeout = std::chrono::seconds(0)}).status().code(),
             StatusCode::kDeadlineExceeded);
+  held.clear();
   const std::string address = server_->address();
   const std::string boot_id = client_.ServerInfo().value().boot_id();
   EXPECT_TRUE(

@@ -8,6 +8,7 @@
 #include "tensord/client/shared_region.h"
 #include "tensord/client/stream.h"
 #include "tensord/server/rpc/server.h"
+#include "tensord/tests/support/lanes.h"
 #include "tensord/tests/support/random_heads.h"
 
 namespace tensord::test {
@@ -57,19 +58,10 @@ class TransportTest : public testing::Test {
     return detections;
   }
 
-  std::vector<server::Lease> HoldEveryLane() {
-    std::vector<server::Lease> held;
-    while (server::Lease lane = device_->lanes().TryAcquire(never_, false)) {
-      held.push_back(std::move(lane));
-    }
-    return held;
-  }
-
   void AwaitQueued(int count) const {
     while (client_.ServerInfo()->queued_requests() != count) std::this_thread::yield();
   }
 
-  const server::Interrupt never_;
   std::unique_ptr<server::Device> device_ = server::OpenDevice("auto", {256 << 20}).value();
   std::unique_ptr<server::Server> server_ =
       server::Server::Start(
@@ -103,7 +95,7 @@ TEST_F(TransportTest, AStreamAnswersInOrderAndOutlastsABadJob) {
 }
 
 TEST_F(TransportTest, AJobOnAStreamHasItsOwnTimeoutAndEndsWithTheStream) {
-  const auto held = HoldEveryLane();
+  const auto held = HoldEveryLane(*device_);
   {
     Stream stream(client_);
     v1::StreamRequest hurried = OnStream(Frame(1));
@@ -188,7 +180,7 @@ TEST_F(TransportTest, MergingChangesNoResultOfAnyHeadFromAnySource) {
         *op.mutable_predictions() = region.Operand(predictions.spec);
       }
     }
-    auto held = HoldEveryLane();
+    auto held = HoldEveryLane(*device_);
     std::array futures = {client_.DetectAsync(requests[0]), client_.DetectAsync(requests[1]),
                           client_.DetectAsync(requests[2])};
     AwaitQueued(3);
@@ -205,7 +197,7 @@ TEST_F(TransportTest, MergingChangesNoResultOfAnyHeadFromAnySource) {
 }
 
 TEST_F(TransportTest, AFullQueueRefusesAtOnceAndRecovers) {
-  auto held = HoldEveryLane();
+  auto held = HoldEveryLane(*device_);
   EXPECT_TRUE(Fails(client_.Detect(Frame(0), {.timeout = std::chrono::milliseconds(30)}),
                     StatusCode::kDeadlineExceeded, ""));
   AwaitQueued(0);

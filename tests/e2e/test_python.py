@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import pickle
+import socket
 import subprocess
 import sys
 import tomllib
@@ -232,8 +233,12 @@ def test_errors_carry_the_code_and_the_message(client, cpu_server, tmp_path):
         client.fill(shape=2**45)
     with pytest.raises(tensord.UnavailableError, match="no server is answering"):
         tensord.Client(f"unix:{tmp_path}/absent").info()
-    with pytest.raises(tensord.DeadlineExceededError):
-        tensord.Client(cpu_server.address, timeout=0).info()
+    # gRPC rounds a deadline up to the millisecond, which is time enough for a server to answer.
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(tensord.DeadlineExceededError),
+    ):
+        tensord.Client(f"127.0.0.1:{silent.getsockname()[1]}", timeout=0).info()
     with pytest.raises(tensord.Error) as raised:
         tensord.Client(cpu_server.address).shared_array([1])
     error = pickle.loads(pickle.dumps(raised.value))
