@@ -14,9 +14,20 @@ import tensor_cases
 import tensor_ops
 import torch
 import torchvision
+import variety
 from timing import Array, Timer, print_table
 
-TABLES = ["heads", "dense", "hard", "methods", "tensors", "bandwidth", "quantized", "graphs"]
+TABLES = [
+    "heads",
+    "variety",
+    "dense",
+    "hard",
+    "methods",
+    "tensors",
+    "bandwidth",
+    "quantized",
+    "graphs",
+]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -68,6 +79,10 @@ def main() -> int:
             heads.yolo_rows(timer, yolo, options.batches),
             heads.squeezedet_rows(timer, head, anchors, options.batches),
         )
+    if "variety" in options.tables:
+        batches = variety.BATCHES if on_gpu else options.batches
+        columns = ["Work", *(f"B={batch}" for batch in batches), "Answers"]
+        agrees &= print_table(columns, variety.rows(timer, checker, batches))
     if "dense" in options.tables:
         agrees &= print_table(dense.COLUMNS, dense.dense_rows(timer, checker, options.boxes))
     for table, cases in (("hard", dense.HARD_CASES), ("methods", dense.METHOD_CASES)):

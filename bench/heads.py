@@ -17,16 +17,16 @@ SETTINGS = {"predict": peers.YoloSetting(0.25, False), "val": peers.YoloSetting(
 Peer = Callable[[], list[peers.Detections]]
 
 
-def generated_yolo(seed: int) -> Array:
+def generated_yolo(seed: int, classes: int = 80, anchors: int = 8400) -> Array:
     """Twenty objects, each seen by ten anchors, over a faint background."""
     random = np.random.default_rng(seed)
-    head = np.empty((1, 84, 8400), np.float32)
-    head[0, :2] = random.uniform(0, 640, (2, 8400))
-    head[0, 2:4] = random.uniform(10, 200, (2, 8400))
-    head[0, 4:] = np.exp(random.normal(-12, 1.8, (80, 8400)))
-    for anchors in random.choice(8400, (20, 10), replace=False):
-        head[0, :4, anchors] = head[0, :4, anchors[0]] + random.normal(0, 2, (10, 4))
-        head[0, 4 + random.integers(5), anchors] = random.uniform(0.1, 0.9, 10)
+    head = np.empty((1, 4 + classes, anchors), np.float32)
+    head[0, :2] = random.uniform(0, 640, (2, anchors))
+    head[0, 2:4] = random.uniform(10, 200, (2, anchors))
+    head[0, 4:] = np.exp(1.8 * random.standard_normal((classes, anchors), np.float32) - 12)
+    for seen in random.choice(anchors, (20, 10), replace=False):
+        head[0, :4, seen] = head[0, :4, seen[0]] + random.normal(0, 2, (10, 4))
+        head[0, 4 + random.integers(min(classes, 5)), seen] = random.uniform(0.1, 0.9, 10)
     return head
 
 
