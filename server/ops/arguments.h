@@ -13,6 +13,16 @@ using kernels::Context;
 using kernels::Scalar;
 using kernels::Source;
 
+// Of the ops that share a message: what stands for the one that is being bound.
+template <typename Member>
+absl::StatusOr<Member> MemberOfFamily(
+    const Binder& binder, std::initializer_list<std::pair<v1::Op::KindCase, Member>> family) {
+  for (const auto& [kind, member] : family) {
+    if (kind == binder.kind()) return member;
+  }
+  return absl::UnimplementedError("the Bind of its message does not list it");
+}
+
 // Counted from the first axis.
 absl::StatusOr<int> ReadAxis(const char* name, int axis, int rank);
 // The same for several, which must differ.

@@ -7,12 +7,8 @@ namespace tensord::server {
 namespace {
 
 using kernels::Function;
-
-// The kernels' enums list a family of ops in the order of their fields in v1::Op.
-template <typename Enum>
-Enum MemberOfFamily(const Binder& binder, v1::Op::KindCase first) {
-  return static_cast<Enum>(binder.kind() - first);
-}
+using kernels::Operation;
+using kernels::Relation;
 
 // The same as Unify, for numbers that become part of the result. Floats compute in at least f32,
 // so a number need not fit a half type.
@@ -65,7 +61,11 @@ absl::StatusOr<Kernel> Bind(const v1::ArithmeticOp& op, Binder& binder) {
   const double alpha = AlphaOf(op);
   TD_RETURN_IF_ERROR(CheckFactor("alpha", alpha, spec.dtype()));
   TD_RETURN_IF_ERROR(CheckFactor("beta", added.beta, spec.dtype()));
-  const auto operation = MemberOfFamily<kernels::Operation>(binder, v1::Op::kAdd);
+  TD_ASSIGN_OR_RETURN(const Operation operation,
+                      MemberOfFamily<Operation>(binder, {{v1::Op::kAdd, Operation::kAdd},
+                                                         {v1::Op::kSubtract, Operation::kSubtract},
+                                                         {v1::Op::kMultiply, Operation::kMultiply},
+                                                         {v1::Op::kDivide, Operation::kDivide}}));
   TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Result(spec));
   const FaultSlot fault =
       binder.OnFault([](int64_t /*zero*/) { return Invalid("b: integer division by zero"); });
@@ -92,19 +92,24 @@ absl::StatusOr<Kernel> Bind(const v1::PowOp& op, Binder& binder) {
 }
 
 absl::StatusOr<Kernel> Bind(const v1::UnaryOp& op, Binder& binder) {
-  constexpr std::pair<v1::Op::KindCase, Function> kFunctions[] = {
-      {v1::Op::kAbs, Function::kAbs},   {v1::Op::kRelu, Function::kRelu},
-      {v1::Op::kSqrt, Function::kSqrt}, {v1::Op::kRsqrt, Function::kRsqrt},
-      {v1::Op::kExp, Function::kExp},   {v1::Op::kLog, Function::kLog},
-      {v1::Op::kErf, Function::kErf},   {v1::Op::kSigmoid, Function::kSigmoid}};
-  const auto* found = std::find_if(std::begin(kFunctions), std::end(kFunctions),
-                                   [&](const auto& entry) { return entry.first == binder.kind(); });
-  return BindFunction(binder, op.input(), found->second, 1);
+  TD_ASSIGN_OR_RETURN(const Function function,
+                      MemberOfFamily<Function>(binder, {{v1::Op::kAbs, Function::kAbs},
+                                                        {v1::Op::kRelu, Function::kRelu},
+                                                        {v1::Op::kSqrt, Function::kSqrt},
+                                                        {v1::Op::kRsqrt, Function::kRsqrt},
+                                                        {v1::Op::kExp, Function::kExp},
+                                                        {v1::Op::kLog, Function::kLog},
+                                                        {v1::Op::kErf, Function::kErf},
+                                                        {v1::Op::kSigmoid, Function::kSigmoid}}));
+  return BindFunction(binder, op.input(), function, 1);
 }
 
 absl::StatusOr<Kernel> Bind(const v1::TrigonometricOp& op, Binder& binder) {
-  constexpr Function kFunctions[] = {Function::kSin, Function::kCos, Function::kTan};
-  return BindFunction(binder, op.input(), kFunctions[binder.kind() - v1::Op::kSin], AlphaOf(op));
+  TD_ASSIGN_OR_RETURN(const Function function,
+                      MemberOfFamily<Function>(binder, {{v1::Op::kSin, Function::kSin},
+                                                        {v1::Op::kCos, Function::kCos},
+                                                        {v1::Op::kTan, Function::kTan}}));
+  return BindFunction(binder, op.input(), function, AlphaOf(op));
 }
 
 absl::StatusOr<Kernel> Bind(const v1::ClipOp& op, Binder& binder) {
@@ -129,7 +134,14 @@ absl::StatusOr<Kernel> Bind(const v1::CompareOp& op, Binder& binder) {
   a.number = AsStored(a.number, dtype);
   b.number = AsStored(b.number, dtype);
   if (!IsFloat(dtype) && !(a.number.whole() && b.number.whole())) dtype = DType::kF64;
-  const auto relation = MemberOfFamily<kernels::Relation>(binder, v1::Op::kEqual);
+  TD_ASSIGN_OR_RETURN(
+      const Relation relation,
+      MemberOfFamily<Relation>(binder, {{v1::Op::kEqual, Relation::kEqual},
+                                        {v1::Op::kNotEqual, Relation::kNotEqual},
+                                        {v1::Op::kLess, Relation::kLess},
+                                        {v1::Op::kLessEqual, Relation::kLessEqual},
+                                        {v1::Op::kGreater, Relation::kGreater},
+                                        {v1::Op::kGreaterEqual, Relation::kGreaterEqual}}));
   TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Result(DType::kBool, spec.shape()));
   return [=](Context& context) {
     const Shape& shape = out->spec.shape();

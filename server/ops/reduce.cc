@@ -87,10 +87,12 @@ absl::StatusOr<Kernel> Bind(const v1::SumOp& op, Binder& binder) {
 }
 
 absl::StatusOr<Kernel> Bind(const v1::ReduceOp& op, Binder& binder) {
-  // In the order of their fields in v1::Op.
-  constexpr Reduction kReductions[] = {Reduction::kMean, Reduction::kMax, Reduction::kMin,
-                                       Reduction::kMaxAbs, Reduction::kL2Norm};
-  const Reduction reduction = kReductions[binder.kind() - v1::Op::kMean];
+  TD_ASSIGN_OR_RETURN(const Reduction reduction,
+                      MemberOfFamily<Reduction>(binder, {{v1::Op::kMean, Reduction::kMean},
+                                                         {v1::Op::kMax, Reduction::kMax},
+                                                         {v1::Op::kMin, Reduction::kMin},
+                                                         {v1::Op::kMaxAbs, Reduction::kMaxAbs},
+                                                         {v1::Op::kL2Norm, Reduction::kL2Norm}}));
   TD_ASSIGN_OR_RETURN(const TensorView* input, binder.Input("input", op.input()));
   TD_ASSIGN_OR_RETURN(const AxisSet axes, ReadAxisSet(op, input->spec.rank()));
   if (reduction >= Reduction::kMax) TD_RETURN_IF_ERROR(CheckSomeToChoose(input->spec, axes));
