@@ -48,7 +48,7 @@ class LoadArchive final : public Command {
  public:
   explicit LoadArchive(CLI::App& parent)
       : Command(parent, "load", "Store every tensor of a file, in place of any of the same names") {
-    app().add_option("FILE", path_, "PATH.safetensors or PATH.npz")->required();
+    app().add_option("FILE", path_, "PATH.safetensors, PATH.npz or PATH.gguf")->required();
     app().add_option("--prefix", prefix_, "Put this before each name");
   }
 
@@ -59,9 +59,8 @@ class LoadArchive final : public Command {
     const std::vector<std::string>& names = archive->names();
     std::vector<HostTensor> tensors;
     for (size_t i = 0; i < names.size(); ++i) {
-      absl::StatusOr<HostTensor> tensor = archive->Read(i);
-      TD_RETURN_IF_ERROR(InContext(Quoted(path_) + ": " + Quoted(names[i]), tensor.status()));
-      tensors.push_back(*std::move(tensor));
+      TD_ASSIGN_OR_RETURN(tensors.emplace_back(),
+                          InContext(Quoted(path_) + ": " + Quoted(names[i]), archive->Read(i)));
     }
     for (size_t i = 0; i < names.size(); ++i) {
       ProgressBar bar;

@@ -13,7 +13,6 @@ class Archive {
  public:
   virtual ~Archive() = default;
 
-  // Each once.
   virtual const std::vector<std::string>& names() const = 0;
   // Reads only the tensor with this place among the names.
   virtual absl::StatusOr<HostTensor> Read(size_t index) = 0;

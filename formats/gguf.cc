@@ -30,6 +30,11 @@ class Reader {
 
   uint64_t position() const { return position_; }
 
+  void Rewind() {
+    position_ = 0;
+    file_.seekg(0);
+  }
+
   absl::Status Skip(uint64_t count, uint64_t each = 1) {
     TD_RETURN_IF_ERROR(Advance(count, each));
     // Seeking drops the buffer, and a vocabulary is many short strings.
@@ -81,7 +86,7 @@ class Reader {
   absl::Status Advance(uint64_t count, uint64_t each) {
     if (count > (size_ - position_) / each) {
       return Invalid("the file is cut short: it has ", size_,
-                     " bytes, and more are expected after ", "byte ", position_);
+                     " bytes, and more are expected after byte ", position_);
     }
     position_ += count * each;
     return absl::OkStatus();
@@ -109,7 +114,6 @@ absl::StatusOr<uint32_t> ReadMetadata(Reader& reader, uint64_t count) {
 }
 
 struct Record {
-  std::string name;
   Shape shape;
   uint32_t type;
   uint64_t offset;
@@ -117,7 +121,6 @@ struct Record {
 
 absl::StatusOr<Record> ReadRecord(Reader& reader) {
   Record record = {};
-  TD_ASSIGN_OR_RETURN(record.name, reader.Name());
   TD_ASSIGN_OR_RETURN(const uint32_t rank, reader.Number<uint32_t>());
   if (rank > kMaxRank) return Invalid("expected a rank of at most ", kMaxRank, ", got ", rank);
   record.shape.resize(rank);
@@ -129,48 +132,50 @@ absl::StatusOr<Record> ReadRecord(Reader& reader) {
   return record;
 }
 
-absl::StatusOr<Record> FindRecord(Reader& reader, uint64_t count,
-                                  const std::optional<std::string>& name) {
-  constexpr uint64_t kListed = 8;
-  std::optional<Record> found;
-  std::string names;
-  for (uint64_t i = 0; i < count; ++i) {
-    TD_ASSIGN_OR_RETURN(Record record, ReadRecord(reader));
-    if (i < kListed) absl::StrAppend(&names, i == 0 ? ": " : ", ", Quoted(record.name));
-    if (name ? record.name != *name : count != 1) continue;
-    if (found) return Invalid("expected one tensor named ", Quoted(record.name), ", got several");
-    found = std::move(record);
-  }
-  if (found) return *std::move(found);
-  const std::string held =
-      absl::StrCat("it has ", count, " tensors", names, count > kListed ? ", ..." : "");
-  if (name)
-    return absl::NotFoundError(absl::StrCat("no tensor is named ", Quoted(*name), "; ", held));
-  return Invalid("expected FILE:NAME, to pick a tensor; ", held);
-}
+class Gguf final : public Archive {
+ public:
+  Gguf(const std::string& path, uint64_t size) : reader_(path, size) {}
 
-absl::StatusOr<HostTensor> ReadTensor(Reader& reader, const std::optional<std::string>& name) {
-  TD_ASSIGN_OR_RETURN(const std::string magic, reader.Bytes(kMagic.size()));
-  if (magic != kMagic) return Invalid("expected a GGUF file, got one that starts otherwise");
-  TD_ASSIGN_OR_RETURN(const uint32_t version, reader.Number<uint32_t>());
-  if (version != 2 && version != 3) {
-    return Invalid("expected GGUF version 2 or 3, little-endian, got version ", version);
+  absl::Status ReadIndex() {
+    TD_ASSIGN_OR_RETURN(const std::string magic, reader_.Bytes(kMagic.size()));
+    if (magic != kMagic) return Invalid("expected a GGUF file, got one that starts otherwise");
+    TD_ASSIGN_OR_RETURN(const uint32_t version, reader_.Number<uint32_t>());
+    if (version != 2 && version != 3) {
+      return Invalid("expected GGUF version 2 or 3, little-endian, got version ", version);
+    }
+    TD_ASSIGN_OR_RETURN(const uint64_t tensors, reader_.Number<uint64_t>());
+    TD_ASSIGN_OR_RETURN(const uint64_t keys, reader_.Number<uint64_t>());
+    TD_ASSIGN_OR_RETURN(const uint32_t alignment, ReadMetadata(reader_, keys));
+    for (uint64_t i = 0; i < tensors; ++i) {
+      TD_ASSIGN_OR_RETURN(names_.emplace_back(), reader_.Name());
+      TD_ASSIGN_OR_RETURN(records_.emplace_back(), ReadRecord(reader_));
+    }
+    data_start_ = (reader_.position() + alignment - 1) / alignment * alignment;
+    return absl::OkStatus();
   }
-  TD_ASSIGN_OR_RETURN(const uint64_t tensors, reader.Number<uint64_t>());
-  TD_ASSIGN_OR_RETURN(const uint64_t keys, reader.Number<uint64_t>());
-  TD_ASSIGN_OR_RETURN(const uint32_t alignment, ReadMetadata(reader, keys));
-  TD_ASSIGN_OR_RETURN(const Record record, FindRecord(reader, tensors, name));
-  const auto* type = std::ranges::find(kTypes, record.type, &std::pair<uint32_t, DType>::first);
-  if (type == std::end(kTypes)) {
-    return Invalid(Quoted(record.name), ": expected ", kTypeNames, ", got GGUF's type ",
-                   record.type);
+
+  const std::vector<std::string>& names() const override { return names_; }
+
+  absl::StatusOr<HostTensor> Read(size_t index) override {
+    const Record& record = records_[index];
+    const auto* type = std::ranges::find(kTypes, record.type, &std::pair<uint32_t, DType>::first);
+    if (type == std::end(kTypes)) {
+      return Invalid("expected ", kTypeNames, ", got GGUF's type ", record.type);
+    }
+    TD_ASSIGN_OR_RETURN(const TensorSpec spec, TensorSpec::Make(type->second, record.shape));
+    reader_.Rewind();
+    TD_RETURN_IF_ERROR(reader_.Skip(data_start_));
+    TD_RETURN_IF_ERROR(reader_.Skip(record.offset));
+    TD_ASSIGN_OR_RETURN(std::string bytes, reader_.Bytes(spec.bytes()));
+    return HostTensor{spec, std::move(bytes)};
   }
-  TD_ASSIGN_OR_RETURN(const TensorSpec spec, TensorSpec::Make(type->second, record.shape));
-  TD_RETURN_IF_ERROR(reader.Skip((alignment - reader.position() % alignment) % alignment));
-  TD_RETURN_IF_ERROR(reader.Skip(record.offset));
-  TD_ASSIGN_OR_RETURN(std::string bytes, reader.Bytes(spec.bytes()));
-  return HostTensor{spec, std::move(bytes)};
-}
+
+ private:
+  Reader reader_;
+  std::vector<std::string> names_;
+  std::vector<Record> records_;
+  uint64_t data_start_ = 0;
+};
 
 template <typename T>
 void Append(std::string& header, T value) {
@@ -181,13 +186,13 @@ std::string PaddingAfter(size_t bytes) { return std::string(-bytes % kDefaultAli
 
 }  // namespace
 
-absl::StatusOr<HostTensor> ReadGguf(const std::string& path,
-                                    const std::optional<std::string>& name) {
+absl::StatusOr<std::unique_ptr<Archive>> OpenGguf(const std::string& path) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return absl::ErrnoToStatus(error.value(), Quoted(path));
-  Reader reader(path, size);
-  return InContext(Quoted(path), ReadTensor(reader, name));
+  if (error) return absl::ErrnoToStatus(error.value(), "opening it");
+  auto gguf = std::make_unique<Gguf>(path, size);
+  TD_RETURN_IF_ERROR(gguf->ReadIndex());
+  return gguf;
 }
 
 absl::Status WriteGguf(const std::string& path, const std::string& name, const HostTensor& tensor) {

@@ -1,7 +1,5 @@
 #include <zip.h>
 
-#include <set>
-
 #include "tensord/formats/archive.h"
 #include "tensord/formats/npy.h"
 
@@ -21,15 +19,11 @@ class Npz final : public Archive {
       zip_error_fini(&error);
       return status;
     }
-    std::set<std::string> seen;
     for (int64_t entry = 0; entry < zip_get_num_entries(zip_.get(), 0); ++entry) {
       const char* member = zip_get_name(zip_.get(), entry, 0);
       std::string name = member != nullptr ? member : "";
       if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
       name.resize(name.rfind('.'));
-      if (!seen.insert(name).second) {
-        return Invalid("expected each name once, got ", Quoted(name), " twice");
-      }
       names_.push_back(name);
       entries_.push_back(entry);
     }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 
 #include "tensord/formats/coerce.h"
@@ -33,6 +33,12 @@ std::pair<std::string, std::optional<std::string>> SplitName(const std::string& 
     if (HasAny(path, kOfSeveral)) return {std::move(path), text.substr(colon + 1)};
   }
   return {text, std::nullopt};
+}
+
+absl::StatusOr<std::unique_ptr<Archive>> OpenByExtension(const std::string& path) {
+  if (HasExtension(path, ".gguf")) return OpenGguf(path);
+  if (HasExtension(path, ".npz")) return OpenNpz(path);
+  return Safetensors::Open(path);
 }
 
 absl::StatusOr<HostTensor> ReadMember(Archive& archive, const std::optional<std::string>& name) {
@@ -77,7 +83,6 @@ absl::StatusOr<HostTensor> AsWanted(HostTensor tensor, const Wanted& wanted, boo
 
 absl::StatusOr<HostTensor> ReadAsStored(const std::string& path,
                                         const std::optional<std::string>& name) {
-  if (HasExtension(path, ".gguf")) return ReadGguf(path, name);
   if (HasAny(path, kPictures)) return ReadPixels(path);
   if (HasAny(path, kOfSeveral)) {
     TD_ASSIGN_OR_RETURN(const std::unique_ptr<Archive> archive, OpenArchive(path));
@@ -103,13 +108,17 @@ absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted&
 }
 
 absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path) {
-  const bool is_npz = HasExtension(path, ".npz");
-  if (!is_npz && !HasExtension(path, ".safetensors")) {
-    return Invalid("expected a path that ends in .safetensors or .npz, got ", Quoted(path));
+  if (!HasAny(path, kOfSeveral)) {
+    return Invalid("expected a path that ends in .safetensors, .npz or .gguf, got ", Quoted(path));
   }
   if (std::ifstream(path).peek() == EOF) TD_RETURN_IF_ERROR(ReadFile(path).status());
-  if (is_npz) return InContext(Quoted(path), OpenNpz(path));
-  return InContext(Quoted(path), Safetensors::Open(path));
+  TD_ASSIGN_OR_RETURN(auto archive, InContext(Quoted(path), OpenByExtension(path)));
+  std::set<std::string_view> seen;
+  for (const std::string& name : archive->names()) {
+    if (seen.insert(name).second) continue;
+    return Invalid(Quoted(path), ": expected each name once, got ", Quoted(name), " twice");
+  }
+  return archive;
 }
 
 }  // namespace tensord::formats

@@ -25,7 +25,7 @@ bool NamesTensorFile(const std::string& text);
 // Text with no known extension is read as a .npy file.
 absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted = {});
 
-// A .npz or .safetensors file.
+// A .safetensors, .npz or .gguf file. Its names differ.
 absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path);
 
 }  // namespace tensord::formats
