@@ -88,6 +88,12 @@ Region::Region(const TensorView& tensor) : first(ElementsOf(tensor)), shape(tens
   strides = DenseStrides(shape);
 }
 
+Region& Region::Reshape(Shape sizes) {
+  shape = std::move(sizes);
+  strides = DenseStrides(shape);
+  return *this;
+}
+
 Region& Region::Slice(int axis, int64_t start, int64_t length, int64_t step) {
   if (length > 0 && first.data != nullptr) first = first.From(start * strides[axis]);
   shape[axis] = length;

@@ -11,6 +11,8 @@ struct Region {
   // The whole of it. A packed tensor is seen as its bytes.
   explicit Region(const TensorView& tensor);
 
+  // Only while it is dense. The rank may exceed a tensor's.
+  Region& Reshape(Shape sizes);
   Region& Slice(int axis, int64_t start, int64_t length, int64_t step = 1);
   // Axis i becomes what `order[i]` was.
   Region& Permute(const std::vector<int>& order);

@@ -19,14 +19,8 @@ absl::Status SortRows(Context& context, const RowSort& sort) {
 // From [outer, rows, columns] to [outer, columns, rows].
 absl::Status SwapAxes(Context& context, const TensorView& from, const Shape& shape,
                       const TensorView& to) {
-  Region source(from);
-  source.shape = shape;
-  source.strides = DenseStrides(shape);
-  source.Permute({0, 2, 1});
-  Region target(to);
-  target.shape = source.shape;
-  target.strides = DenseStrides(target.shape);
-  return Copy(context, source, target);
+  const Region source = Region(from).Reshape(shape).Permute({0, 2, 1});
+  return Copy(context, source, Region(to).Reshape(source.shape));
 }
 
 }  // namespace

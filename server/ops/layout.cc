@@ -171,11 +171,9 @@ absl::StatusOr<Kernel> Bind(const v1::TileOp& op, Binder& binder) {
   TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Result(input->spec.dtype(), shape));
   if (out->spec.elements() == 0) return Kernel();
   return [=](Context& context) {
-    Region target(*out);
-    target.shape = to;
-    target.strides = kernels::DenseStrides(to);
-    return kernels::Copy(
-        context, {kernels::ElementsOf(*input), kernels::BroadcastStrides(from, to)}, target);
+    return kernels::Copy(context,
+                         {kernels::ElementsOf(*input), kernels::BroadcastStrides(from, to)},
+                         Region(*out).Reshape(to));
   };
 }
 
