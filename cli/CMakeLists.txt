@@ -12,6 +12,7 @@ add_executable(tensorctl
   labels.cc
   load.cc
   main.cc
+  nms_command.cc
   number_format.cc
   op_commands.cc
   op_flags.cc

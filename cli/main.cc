@@ -59,6 +59,7 @@ int Main(int argc, char** argv) {
   AddStoreCommands(app, commands);
   AddArchiveCommands(app, commands);
   AddDetectCommand(app, commands);
+  AddNmsCommand(app, commands);
   AddOpCommands(app, commands);
   AddProgramCommands(app, commands);
   AddBenchCommands(app, commands);

@@ -20,7 +20,7 @@ tensord_library(ops
     ops/op.cc
     ops/random.cc
     ops/reduce.cc
-    ops/regions.cc
+    ops/slices.cc
   PUBLIC tensord::device tensord::proto
   PRIVATE absl::flat_hash_map)
 # GCC 12 takes the move of an empty Shape for a read of its elements.
