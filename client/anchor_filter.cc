@@ -16,7 +16,9 @@ namespace {
 
 using Indices = std::vector<int32_t>;
 
-// Where a head has the values of which one must reach the threshold.
+// Where a head has the values of which one must reach the threshold. The client does not link the
+// kernels, so what follows repeats some of kernels/detect/heads.cc; the tests hold the two
+// together.
 struct Layout {
   bool planes = false;  // [B, values, A], or else [B, A, values].
   int64_t anchors = 0;

@@ -92,6 +92,22 @@ std::string FromFortranOrder(const TensorSpec& spec, const std::string& source) 
   return result;
 }
 
+// What comes before the data. The type is not packed.
+std::string NpyHeader(const TensorSpec& spec) {
+  const auto* type = std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
+                                  [&](const auto& entry) { return entry.second == spec.dtype(); });
+  std::string text =
+      absl::StrCat("{'descr': '", BlockBytes(spec.dtype()) == 1 ? "|" : "<", type->first,
+                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(spec.shape(), ", "),
+                   spec.rank() == 1 ? "," : "", "), }");
+  // The data starts at a multiple of 64 bytes.
+  text.append(63 - (10 + text.size()) % 64, ' ').push_back('\n');
+  return std::string(kNpyMagic) +
+         std::string{1, 0, static_cast<char>(text.size() & 0xFF),
+                     static_cast<char>(text.size() >> 8)} +
+         text;
+}
+
 absl::Status Truncated(const char* part, size_t expected, size_t got) {
   return Invalid("the file is truncated: expected ", expected, " bytes of ", part, ", got ", got);
 }
@@ -134,21 +150,6 @@ absl::StatusOr<HostTensor> ParseNpy(std::string file) {
 absl::StatusOr<HostTensor> ReadNpy(const std::string& path) {
   TD_ASSIGN_OR_RETURN(std::string file, ReadFile(path));
   return InContext(Quoted(path), ParseNpy(std::move(file)));
-}
-
-std::string NpyHeader(const TensorSpec& spec) {
-  const auto* type = std::find_if(std::begin(kNpyTypes), std::end(kNpyTypes),
-                                  [&](const auto& entry) { return entry.second == spec.dtype(); });
-  std::string text =
-      absl::StrCat("{'descr': '", BlockBytes(spec.dtype()) == 1 ? "|" : "<", type->first,
-                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(spec.shape(), ", "),
-                   spec.rank() == 1 ? "," : "", "), }");
-  // The data starts at a multiple of 64 bytes.
-  text.append(63 - (10 + text.size()) % 64, ' ').push_back('\n');
-  return std::string(kNpyMagic) +
-         std::string{1, 0, static_cast<char>(text.size() & 0xFF),
-                     static_cast<char>(text.size() >> 8)} +
-         text;
 }
 
 absl::Status WriteNpy(const std::string& path, const HostTensor& tensor) {

@@ -9,8 +9,6 @@ namespace tensord::formats {
 absl::StatusOr<HostTensor> ParseNpy(std::string file);
 absl::StatusOr<HostTensor> ReadNpy(const std::string& path);
 
-// What comes before the data. The type is not packed.
-std::string NpyHeader(const TensorSpec& spec);
 absl::Status WriteNpy(const std::string& path, const HostTensor& tensor);
 
 }  // namespace tensord::formats

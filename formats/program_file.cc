@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include <absl/strings/strip.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 

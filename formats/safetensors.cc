@@ -48,8 +48,7 @@ absl::StatusOr<TensorSpec> Repacked(const TensorSpec& bytes, const std::string& 
   for (auto number = static_cast<int>(DType::kI4); number <= static_cast<int>(DType::kQ6_K);
        ++number) {
     const auto dtype = static_cast<DType>(number);
-    if (type != DTypeName(dtype) || bytes.rank() == 0 || bytes.dim(-1) % BlockBytes(dtype) != 0 ||
-        bytes.dim(-1) > INT64_MAX / 2) {
+    if (type != DTypeName(dtype) || bytes.rank() == 0 || bytes.dim(-1) % BlockBytes(dtype) != 0) {
       continue;
     }
     Shape shape = bytes.shape();

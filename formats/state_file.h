@@ -2,8 +2,6 @@
 // docs/state.md has the format. Data moves in chunks, so a tensor need not fit in host memory.
 #pragma once
 
-#include <optional>
-
 #include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 

@@ -5,11 +5,11 @@ namespace {
 
 template <typename Message>
 absl::StatusOr<TensorSpec> ReadSpec(const Message& message) {
-  if (message.dtype() == v1::D_TYPE_UNSPECIFIED || !v1::DType_IsValid(message.dtype())) {
+  const std::optional<DType> dtype = KnownType(message.dtype());
+  if (!dtype) {
     return Invalid("dtype: expected a DType from 1 to ", v1::DType_MAX, ", got ", message.dtype());
   }
-  return TensorSpec::Make(static_cast<DType>(message.dtype()),
-                          Shape(message.shape().begin(), message.shape().end()));
+  return TensorSpec::Make(*dtype, Shape(message.shape().begin(), message.shape().end()));
 }
 
 template <typename Message>

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <hwy/contrib/sort/vqsort.h>
 #include <tbb/task_arena.h>
 

@@ -60,9 +60,7 @@ void DescribeHead(v1::Head head, Metadata& metadata) {
   }
 }
 
-DType TypeOrF32(const v1::Input& input) {
-  return input.dtype() == v1::D_TYPE_UNSPECIFIED ? DType::kF32 : static_cast<DType>(input.dtype());
-}
+DType TypeOrF32(const v1::Input& input) { return KnownType(input.dtype()).value_or(DType::kF32); }
 
 // A program declares no types for its outputs, so it is planned, with `size` for each open axis.
 absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& info, int64_t size,

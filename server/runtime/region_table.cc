@@ -22,12 +22,12 @@ absl::StatusOr<FileDescriptor> OpenOwner(const std::string& key) {
 }
 
 absl::StatusOr<RegionRef> Open(Mapper* mapper, const v1::RegisterRegionRequest& request) {
-  const bool system = request.has_system_key();
-  absl::StatusOr<RegionRef> region =
-      system ? OpenSystemRegion(mapper, request.system_key(), request.offset(), request.length())
-             : OpenCudaRegion(mapper, request.cuda_handle(), request.offset(), request.length());
-  if (!region.ok()) return InContext(system ? "system_key" : "cuda_handle", region.status());
-  return region;
+  if (request.has_system_key()) {
+    return InContext("system_key", OpenSystemRegion(mapper, request.system_key(), request.offset(),
+                                                    request.length()));
+  }
+  return InContext("cuda_handle", OpenCudaRegion(mapper, request.cuda_handle(), request.offset(),
+                                                 request.length()));
 }
 
 }  // namespace
@@ -75,11 +75,10 @@ absl::Status RegionTable::Register(const v1::RegisterRegionRequest& request) {
   const std::lock_guard one_at_a_time(registering_);
   ForgetOrphans();
   TD_RETURN_IF_ERROR(CheckRoom(request));
-  absl::StatusOr<FileDescriptor> owner = OpenOwner(request.owner_key());
-  TD_RETURN_IF_ERROR(InContext("owner_key", owner.status()));
+  TD_ASSIGN_OR_RETURN(FileDescriptor owner, InContext("owner_key", OpenOwner(request.owner_key())));
   TD_ASSIGN_OR_RETURN(RegionRef region, Open(mapper_, request));
   const std::lock_guard lock(mutex_);
-  entries_.emplace(request.name(), Entry{std::move(region), *std::move(owner)});
+  entries_.emplace(request.name(), Entry{std::move(region), std::move(owner)});
   return absl::OkStatus();
 }
 

@@ -1,4 +1,3 @@
-#include <set>
 
 #include <tbb/global_control.h>
 
