@@ -43,8 +43,8 @@ struct Batcher::Waiter {
   std::optional<Outcome> outcome;
 };
 
-std::optional<MergeKey> Batcher::KeyOf(const Program& program) const {
-  if (max_images_ == 1) return std::nullopt;
+std::optional<MergeKey> Batcher::KeyOf(const Program& program, const Demand& demand) const {
+  if (max_images_ == 1 || demand.large) return std::nullopt;
   std::optional<MergeKey> key = MergeKey::Of(program);
   return key && key->images < max_images_ ? key : std::nullopt;
 }
@@ -54,7 +54,7 @@ absl::StatusOr<Outcome> Batcher::Run(Program& program, const Interrupt& interrup
   if (Lease lane = device_.lanes().TryAcquire(interrupt, demand.large)) {
     return ExecuteOn(std::move(lane), store_, program, interrupt);
   }
-  std::optional<MergeKey> key = KeyOf(program);
+  std::optional<MergeKey> key = KeyOf(program, demand);
   if (!key) return Execute(device_, store_, program, interrupt, demand);
 
   Waiter self = {program, interrupt, *std::move(key), {device_.lanes(), demand}};
@@ -119,7 +119,7 @@ std::vector<absl::StatusOr<Outcome>> Batcher::RunAll(std::span<Program* const> p
                                                      const Interrupt& interrupt,
                                                      int64_t response_room) {
   std::vector<std::optional<MergeKey>> keys;
-  for (const Program* program : programs) keys.push_back(KeyOf(*program));
+  for (const Program* program : programs) keys.push_back(KeyOf(*program, DemandOf(*program)));
 
   const auto run_merged =
       [&](std::span<const size_t> group) -> absl::StatusOr<std::vector<Outcome>> {

@@ -26,7 +26,7 @@ class Batcher {
   std::vector<Waiter*> Leave(Waiter& first, bool gather);
   void RunTogether(Lane& lane, std::span<Waiter* const> waiters);
   // None for a program that is to run alone.
-  std::optional<MergeKey> KeyOf(const Program& program) const;
+  std::optional<MergeKey> KeyOf(const Program& program, const Demand& demand) const;
 
   Device& device_;
   Store& store_;

@@ -48,7 +48,7 @@ absl::StatusOr<Outcome> PartOf(const Outcome& whole, int64_t first_image, int64_
 std::optional<MergeKey> MergeKey::Of(const Program& program) {
   const Program::BoundStep& step = program.steps[0];
   if (program.steps.size() > 1 || step.op.kind() != v1::Op::kDetect || !step.fetches_all ||
-      OpOf(program).has_tile_offsets() || ImagesOf(program) == 0 || DemandOf(program).large ||
+      OpOf(program).has_tile_offsets() || ImagesOf(program) == 0 ||
       std::ranges::any_of(program.values,
                           [](const Value& v) { return v.target.region != nullptr; })) {
     return std::nullopt;
