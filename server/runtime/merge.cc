@@ -28,17 +28,25 @@ v1::DetectOp OptionsOf(const Program& program) {
   return op;
 }
 
-absl::StatusOr<Outcome> PartOf(const Outcome& whole, int64_t first_image, int64_t images) {
+// What these images of a merged run would have fetched alone: rows up to their own longest count.
+absl::StatusOr<Outcome> PartOf(const Program& merged, Outcome& whole, int64_t first_image,
+                               int64_t images) {
   Outcome part = {.copy_time = whole.copy_time,
                   .fetch_time = whole.fetch_time,
                   .compute_time = whole.compute_time};
-  for (const auto& [name, tensor] : whole.fetched) {
-    Shape shape = tensor.spec.shape();
-    const int64_t each = tensor.spec.bytes() / std::exchange(shape[0], images);
-    TD_ASSIGN_OR_RETURN(HostTensor rows,
-                        HostTensor::Make(tensor.spec.dtype(), std::move(shape),
-                                         tensor.bytes.substr(first_image * each, images * each)));
-    part.fetched.push_back({name, std::move(rows)});
+  const int32_t longest =
+      std::ranges::max(whole.Find("counts")->values<int32_t>().subspan(first_image, images));
+  for (const Value& value : merged.values) {
+    if (!value.destination.fetch) continue;
+    const HostTensor& all = *whole.Find(value.name);
+    Shape shape = all.spec.shape();
+    const int64_t stride = all.spec.bytes() / std::exchange(shape[0], images);
+    if (value.counts != nullptr) shape[1] = longest;
+    TD_ASSIGN_OR_RETURN(const TensorSpec spec,
+                        TensorSpec::Make(all.spec.dtype(), std::move(shape)));
+    part.fetched.push_back({value.name, {spec, std::string(spec.bytes(), '\0')}});
+    CopyRuns(part.fetched.back().tensor.bytes.data(),
+             {all.bytes.data() + first_image * stride, spec.bytes() / images, images, stride});
   }
   return part;
 }
@@ -89,12 +97,12 @@ absl::StatusOr<std::vector<Outcome>> RunMerged(Lane& lane, const Store& store,
   const Step step = {.op = &op, .all = Destination{.fetch = true}};
   Program merged = {.response_room = response_room};
   TD_RETURN_IF_ERROR(PlanProgram(store, scope, {}, {&step, 1}, merged));
-  TD_ASSIGN_OR_RETURN(const Outcome whole, RunOnLane(lane, merged));
+  TD_ASSIGN_OR_RETURN(Outcome whole, RunOnLane(lane, merged));
 
   std::vector<Outcome> outcomes;
   int64_t image = 0;
   for (const Program* program : programs) {
-    TD_ASSIGN_OR_RETURN(Outcome part, PartOf(whole, image, ImagesOf(*program)));
+    TD_ASSIGN_OR_RETURN(Outcome part, PartOf(merged, whole, image, ImagesOf(*program)));
     part.batched_requests = static_cast<int>(programs.size());
     outcomes.push_back(std::move(part));
     image += ImagesOf(*program);

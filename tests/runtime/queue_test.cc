@@ -132,6 +132,21 @@ TEST_F(QueueTest, MergesOnlyThoseThatMatchAndOnlyUpToTheLimit) {
   EXPECT_EQ(ExpectBox(rest[2].get(), 5), 1);
 }
 
+TEST_F(QueueTest, AMergedRequestHasNoRowsForTheDetectionsOfOthers) {
+  AddLanes(1);
+  const float invalid = std::numeric_limits<float>::quiet_NaN();
+  const Outcome alone = Detect(invalid).value();
+  Lease held = *lanes_.Acquire(never_);
+  std::array waiting = {QueuedDetect(1), QueuedDetect(invalid)};
+  held.reset();
+  EXPECT_EQ(ExpectBox(waiting[0].get(), 1), 2);
+  Outcome merged = waiting[1].get().value();
+  for (const auto& [name, tensor] : alone.fetched) {
+    EXPECT_EQ(merged.Find(name)->spec.ToString(), tensor.spec.ToString()) << name;
+    EXPECT_EQ(merged.Find(name)->bytes, tensor.bytes) << name;
+  }
+}
+
 TEST_F(QueueTest, ARequestThatGivesUpWaitingTakesNoOtherWithIt) {
   AddLanes(1);
   Lease held = *lanes_.Acquire(never_);
