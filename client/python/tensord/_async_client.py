@@ -5,17 +5,17 @@ from typing import Any, Self, TypeAlias, Unpack
 
 import grpc
 
-from . import _session
 from ._arrays import Array
-from ._channel import Endpoint, Tls
+from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
 from ._errors import Error, NotFoundError
-from ._fields import DType, Named, Operand
-from ._ops import DetectOptions, Functions, Head, NmsOptions
-from ._program import Program
-from ._protocol import Message, stubs
+from ._fields import DType, Named, Operand, name_of
+from ._ops import DetectOptions, Head, NmsOptions
+from ._program import Program, fetched, registration
+from ._protocol import Message, method_of, request
 from ._results import Detections, Kept, ServerInfo
-from ._session import Handle, request
+from ._session import Job
+from ._transfer import Download, upload
 
 _One: TypeAlias = Coroutine[Any, Any, "AsyncTensor"]
 _Many: TypeAlias = Coroutine[Any, Any, tuple["AsyncTensor", ...]]
@@ -30,21 +30,10 @@ class AsyncTensor(Handle[_One, _Many]):
         return await self._owner.get(self)
 
 
-class AsyncClient(Functions[_One, _Many]):
+class AsyncClient(Connection[_One, _Many]):
     """A Client for asyncio. Make it in the loop that uses it. Cancelling a call stops its work."""
 
-    def __init__(
-        self,
-        address: str | None = None,
-        *,
-        timeout: float | None = None,
-        token: str | None = None,
-        tls: Tls | None = None,
-    ) -> None:
-        self.timeout = timeout
-        self._session = _session.Session(Endpoint(address, token, tls))
-        self._channel = self._session.endpoint.open_channel(grpc.aio)
-        self._stubs = stubs(self._channel)
+    _grpc = grpc.aio
 
     async def __aenter__(self) -> Self:
         return self
@@ -53,8 +42,7 @@ class AsyncClient(Functions[_One, _Many]):
         await self.close()
 
     async def close(self) -> None:
-        self._session.release_temporaries()
-        self._session.regions.release_allocations()
+        self._session.release()
         with suppress(Error):
             await self._delete_unwanted()
         await self._channel.close()
@@ -87,12 +75,12 @@ class AsyncClient(Functions[_One, _Many]):
         if is_on_cuda(values) and not persist and ttl is None:
             return await self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name, persist)
-        response = await self._call(_session.upload(claim.name, values, persist, ttl), "Put")
+        response = await self._call(upload(claim.name, values, persist, ttl), "Put")
         return AsyncTensor(self, response.info, claim)
 
     async def get(self, tensor: Named | str) -> Array:
-        download = _session.Download()
-        sent = request("Get", name=getattr(tensor, "name", tensor))
+        download = Download()
+        sent = request("Get", name=name_of(tensor))
         with self._session.converting():
             call = self._stubs["Get"](sent, **self._attempts().options())
             async for response in call:
@@ -110,13 +98,13 @@ class AsyncClient(Functions[_One, _Many]):
         ]
 
     async def delete(self, tensor: Named | str) -> None:
-        await self._call(request("Delete", name=getattr(tensor, "name", tensor)))
+        await self._call(request("Delete", name=name_of(tensor)))
 
     async def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
-        return _session.fetched(await self._compute(self._session.run_job(program, inputs)))
+        return fetched(await self._compute(self._session.run_job(program, inputs)))
 
     async def register(self, name: str, program: Program) -> None:
-        await self._call(_session.registration(name, program))
+        await self._call(registration(name, program))
 
     async def unregister(self, name: str) -> None:
         await self._call(request("UnregisterProgram", name=name))
@@ -139,14 +127,11 @@ class AsyncClient(Functions[_One, _Many]):
     async def _first(self, outputs: _Many) -> AsyncTensor:
         return (await outputs)[0]
 
-    def _attempts(self) -> _session.Attempts:
-        return _session.Attempts(self._session.endpoint, self.timeout)
-
     async def _send(self, sent: Message, method: str | None = None) -> Message:
         attempts = self._attempts()
         while True:
             with attempts.forgiving(), self._session.converting():
-                call = self._stubs[method or _session.method_of(sent)](sent, **attempts.options())
+                call = self._stubs[method or method_of(sent)](sent, **attempts.options())
                 response = await call
                 if self._session.wants_boot_id():
                     self._session.note_boot_id(await call.trailing_metadata())
@@ -161,7 +146,7 @@ class AsyncClient(Functions[_One, _Many]):
         await self._delete_unwanted()
         return await self._send(sent, method)
 
-    async def _compute(self, job: _session.Job) -> Message:
+    async def _compute(self, job: Job) -> Message:
         for allocation in job.sharing.unregistered():
             with job.sharing.registering(allocation) as sent:
                 await self._send(sent)

@@ -3,13 +3,16 @@
 import json
 import os
 import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import grpc
 
-from ._errors import InvalidArgumentError
+from ._errors import Error, InvalidArgumentError
 from ._protocol import SERVICE
 
 _REPLICAS = "replicas:"
@@ -112,3 +115,30 @@ class Endpoint:
             options.append(("grpc.ssl_target_name_override", tls.server_name))
         files = map(_read_pem, (tls.ca_file, tls.key_file, tls.certificate_file))
         return module.secure_channel(target, grpc.ssl_channel_credentials(*files), options)
+
+
+class Attempts:
+    """What is left of a call's time and attempts."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
+        self._metadata = endpoint.metadata
+        self._left = 2 if endpoint.is_replicas else 0
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+
+    def options(self) -> dict[str, Any]:
+        timeout = self._deadline and self._deadline - time.monotonic()
+        return {"timeout": timeout, "metadata": self._metadata}
+
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """Swallows an error after which the call is to be repeated.
+
+        gRPC repeats a call only until its response begins, and a replica may die later than that.
+        """
+        try:
+            yield
+        except Error as error:
+            lost = error.code in ("UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN")
+            if not lost or self._left == 0:
+                raise
+            self._left -= 1

@@ -4,17 +4,17 @@ from typing import Any, Self, Unpack
 
 import grpc
 
-from . import _session
 from ._arrays import Array
-from ._channel import Endpoint, Tls
+from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
 from ._errors import Error, NotFoundError
-from ._fields import DType, Named, Operand
-from ._ops import DetectOptions, Functions, Head, NmsOptions
-from ._program import Program
-from ._protocol import Message, stubs
+from ._fields import DType, Named, Operand, name_of
+from ._ops import DetectOptions, Head, NmsOptions
+from ._program import Program, fetched, registration
+from ._protocol import Message, method_of, request
 from ._results import Detections, Kept, ServerInfo
-from ._session import Handle, request
+from ._session import Job
+from ._transfer import Download, upload
 
 
 class Tensor(Handle["Tensor", tuple["Tensor", ...]]):
@@ -29,25 +29,14 @@ class Tensor(Handle["Tensor", tuple["Tensor", ...]]):
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
 
-class Client(Functions[Tensor, tuple[Tensor, ...]]):
+class Client(Connection[Tensor, tuple[Tensor, ...]]):
     """A connection to a server. Thread-safe.
 
     The address is HOST:PORT, unix:PATH or replicas:HOST:PORT. It, `token` and `tls` default to
     what tensorctl's variables say, such as TENSORD_ADDRESS. `timeout` is each call's, in seconds.
     """
 
-    def __init__(
-        self,
-        address: str | None = None,
-        *,
-        timeout: float | None = None,
-        token: str | None = None,
-        tls: Tls | None = None,
-    ) -> None:
-        self.timeout = timeout
-        self._session = _session.Session(Endpoint(address, token, tls))
-        self._channel = self._session.endpoint.open_channel(grpc)
-        self._stubs = stubs(self._channel)
+    _grpc = grpc
 
     def __enter__(self) -> Self:
         return self
@@ -57,8 +46,7 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
 
     def close(self) -> None:
         """Also deletes the temporaries."""
-        self._session.release_temporaries()
-        self._session.regions.release_allocations()
+        self._session.release()
         with suppress(Error):
             self._delete_unwanted()
         self._channel.close()
@@ -96,12 +84,12 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
         if is_on_cuda(values) and not persist and ttl is None:
             return self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name, persist)
-        response = self._call(_session.upload(claim.name, values, persist, ttl), "Put")
+        response = self._call(upload(claim.name, values, persist, ttl), "Put")
         return Tensor(self, response.info, claim)
 
     def get(self, tensor: Named | str) -> Array:
-        download = _session.Download()
-        sent = request("Get", name=getattr(tensor, "name", tensor))
+        download = Download()
+        sent = request("Get", name=name_of(tensor))
         with self._session.converting():
             call = self._stubs["Get"](sent, **self._attempts().options())
             for response in call:
@@ -116,14 +104,14 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
         return [Tensor(self, info) for info in self._call(request("List", prefix=prefix)).tensors]
 
     def delete(self, tensor: Named | str) -> None:
-        self._call(request("Delete", name=getattr(tensor, "name", tensor)))
+        self._call(request("Delete", name=name_of(tensor)))
 
     def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
         """Runs a program, or a registered one by name, and returns what it fetches."""
-        return _session.fetched(self._compute(self._session.run_job(program, inputs)))
+        return fetched(self._compute(self._session.run_job(program, inputs)))
 
     def register(self, name: str, program: Program) -> None:
-        self._call(_session.registration(name, program))
+        self._call(registration(name, program))
 
     def unregister(self, name: str) -> None:
         self._call(request("UnregisterProgram", name=name))
@@ -147,14 +135,11 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
     def _first(self, outputs: tuple[Tensor, ...]) -> Tensor:
         return outputs[0]
 
-    def _attempts(self) -> _session.Attempts:
-        return _session.Attempts(self._session.endpoint, self.timeout)
-
     def _send(self, sent: Message, method: str | None = None) -> Message:
         attempts = self._attempts()
         while True:
             with attempts.forgiving(), self._session.converting():
-                stub = self._stubs[method or _session.method_of(sent)]
+                stub = self._stubs[method or method_of(sent)]
                 if not self._session.wants_boot_id():
                     return stub(sent, **attempts.options())
                 response, call = stub.with_call(sent, **attempts.options())
@@ -170,7 +155,7 @@ class Client(Functions[Tensor, tuple[Tensor, ...]]):
         self._delete_unwanted()
         return self._send(sent, method)
 
-    def _compute(self, job: _session.Job) -> Message:
+    def _compute(self, job: Job) -> Message:
         for allocation in job.sharing.unregistered():
             with job.sharing.registering(allocation) as sent:
                 self._send(sent)

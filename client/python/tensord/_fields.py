@@ -30,6 +30,10 @@ Size: TypeAlias = tuple[int, int]  # Width, height.
 Point: TypeAlias = tuple[float, float]
 
 
+def name_of(tensor: Named | str) -> str:
+    return tensor if isinstance(tensor, str) else tensor.name
+
+
 def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Sequence) or np.ndim(value) > 0 else [value]
 
@@ -53,7 +57,7 @@ def set_tensor(tensor: Message, array: Array) -> None:
 def set_operand(operand: Message, value: Any, sharing: Sharing, *, floats: bool = False) -> None:
     """With `floats`, integers and f64 in host memory become f32."""
     if isinstance(value, Named | str):
-        operand.name = value if isinstance(value, str) else value.name
+        operand.name = name_of(value)
     elif isinstance(value, int | float):
         _set_number(operand, value)
     elif is_on_cuda(value):

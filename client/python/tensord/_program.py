@@ -1,12 +1,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._arrays import as_array, dtype_number
+from ._arrays import Array, as_array, dtype_number, to_array
 from ._errors import InvalidArgumentError
 from ._fields import DType, Operand, set_fields, set_tensor
 from ._ops import Functions, Methods
-from ._protocol import Message, message_class
-from ._shared import Sharing
+from ._protocol import Message, message_class, request
+from ._shared import Regions, Sharing
 
 
 class Value(Methods["Value", tuple["Value", ...]]):
@@ -62,3 +62,15 @@ class Program(Functions[Value, tuple[Value, ...]]):
             set_fields(getattr(step.op, op), fields, sharing)
             for value in outputs:
                 step.outputs.add(name=value.name, store=value._stored, fetch=value._fetched)
+
+
+def registration(name: str, program: Program) -> Message:
+    sent, sharing = request("RegisterProgram", name=name), Sharing(Regions())
+    program._write(sent.program, sharing)
+    if sharing.cuda_tensors:
+        raise InvalidArgumentError("expected a program without CUDA tensors; make them its inputs")
+    return sent
+
+
+def fetched(response: Message) -> dict[str, Array]:
+    return {output.name: to_array(output.tensor) for output in response.fetched}

@@ -21,6 +21,14 @@ def message_class(name: str) -> Any:
     return _CLASSES[f"tensord.v1.{name}"]
 
 
+def request(method: str, /, **fields: Any) -> Message:
+    return message_class(f"{method}Request")(**fields)
+
+
+def method_of(sent: Message) -> str:
+    return str(sent.DESCRIPTOR.name.removesuffix("Request"))
+
+
 @cache
 def choices(enum: str) -> dict[str, int]:
     """An enum's numbers by their short names, such as yolo_pose."""

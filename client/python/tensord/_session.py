@@ -1,8 +1,6 @@
-"""What the blocking and the asyncio client share: all but the calls themselves."""
+"""What a client remembers between calls, and the requests that depend on it."""
 
-import math
 import secrets
-import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,9 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import grpc
-import numpy as np
 
-from ._arrays import Array, as_array, bytes_of, describe, dtype_name, empty_like, to_array
 from ._channel import Endpoint
 from ._errors import (
     BY_CODE,
@@ -23,21 +19,9 @@ from ._errors import (
     UnavailableError,
 )
 from ._fields import set_fields, set_operand
-from ._operators import Applier, Many, One
-from ._ops import Methods
 from ._program import Program
-from ._protocol import Message, message_class
+from ._protocol import Message, request
 from ._shared import Regions, Sharing
-
-_CHUNK_BYTES = 1 << 20
-
-
-def request(method: str, /, **fields: Any) -> Message:
-    return message_class(f"{method}Request")(**fields)
-
-
-def method_of(sent: Message) -> str:
-    return str(sent.DESCRIPTOR.name.removesuffix("Request"))
 
 
 class Job(NamedTuple):
@@ -47,96 +31,11 @@ class Job(NamedTuple):
     sharing: Sharing
 
 
-class Attempts:
-    """What is left of a call's time and attempts."""
-
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
-        self._metadata = endpoint.metadata
-        self._left = 2 if endpoint.is_replicas else 0
-        self._deadline = None if timeout is None else time.monotonic() + timeout
-
-    def options(self) -> dict[str, Any]:
-        timeout = self._deadline and self._deadline - time.monotonic()
-        return {"timeout": timeout, "metadata": self._metadata}
-
-    @contextmanager
-    def forgiving(self) -> Iterator[None]:
-        """Swallows an error after which the call is to be repeated.
-
-        gRPC repeats a call only until its response begins, and a replica may die later than that.
-        """
-        try:
-            yield
-        except Error as error:
-            lost = error.code in ("UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN")
-            if not lost or self._left == 0:
-                raise
-            self._left -= 1
-
-
 class Claim:
     """A name to store under. A temporary one is deleted once nothing refers to its claim."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-
-class Handle(Methods[One, Many]):
-    """A stored tensor. `dtype` and `shape` are what the name held when the handle was made."""
-
-    def __init__(self, owner: Applier[One, Many], info: Message, claim: Claim | None = None):
-        super().__init__(owner, info.name)
-        self._claim = claim
-        self.dtype: str = dtype_name(info.dtype)
-        self.shape: tuple[int, ...] = tuple(info.shape)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r} {self.dtype} {list(self.shape)}>"
-
-
-class Download:
-    """Gathers the responses of a Get."""
-
-    def __init__(self) -> None:
-        self.array: Array = np.empty(0)
-        self._filled = 0
-
-    def add(self, response: Message) -> None:
-        if response.HasField("info"):
-            self.array = empty_like(response.info)
-        chunk = np.frombuffer(response.chunk, np.uint8)
-        bytes_of(self.array)[self._filled : self._filled + len(chunk)] = chunk
-        self._filled += len(chunk)
-
-
-def fetched(response: Message) -> dict[str, Array]:
-    return {output.name: to_array(output.tensor) for output in response.fetched}
-
-
-def upload(name: str, values: Any, persist: bool, ttl: float | None) -> Iterator[Message]:
-    # gRPC would hide an error that came from the iterator, so the checks are made before it starts.
-    array = as_array(values)
-    if ttl is not None and not 0 < ttl < 1e9:
-        raise InvalidArgumentError(f"ttl: expected seconds above 0 and under 1e9, got {ttl}")
-    ttl_ns = math.ceil((ttl or 0) * 1e9)
-    first = request("Put", info={"name": name, "persistent": persist, "ttl_ns": ttl_ns})
-    describe(first.info, array)
-    data = bytes_of(array)
-
-    def messages() -> Iterator[Message]:
-        yield first
-        for start in range(0, len(data), _CHUNK_BYTES):
-            yield request("Put", chunk=data[start : start + _CHUNK_BYTES].tobytes())
-
-    return messages()
-
-
-def registration(name: str, program: Program) -> Message:
-    sent, sharing = request("RegisterProgram", name=name), Sharing(Regions())
-    program._write(sent.program, sharing)
-    if sharing.cuda_tensors:
-        raise InvalidArgumentError("expected a program without CUDA tensors; make them its inputs")
-    return sent
 
 
 class Session:
@@ -182,9 +81,11 @@ class Session:
             self._temporaries[claim] = weakref.finalize(claim, self._unwanted.append, claim.name)
         return claim
 
-    def release_temporaries(self) -> None:
+    def release(self) -> None:
+        """Gives up the temporaries and the shared CUDA memory."""
         for finalize in list(self._temporaries.values()):
             finalize()
+        self.regions.release_allocations()
 
     def deletions(self) -> Iterator[Message]:
         with suppress(IndexError):

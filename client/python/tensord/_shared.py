@@ -18,7 +18,7 @@ from . import _cuda
 from ._arrays import Array, describe, dtype_number, numpy_dtype
 from ._dlpack import CudaTensor
 from ._errors import NotFoundError
-from ._protocol import Message, message_class
+from ._protocol import Message, request
 
 # A quarter of the regions that a server takes.
 _MOST_ALLOCATIONS = 64
@@ -44,8 +44,7 @@ def _locked_mapping(name: str, length: int) -> Iterator[mmap.mmap]:
 
 
 def _registration(name: str, length: int, **memory: object) -> Message:
-    request = message_class("RegisterRegionRequest")
-    return request(name=name, owner_key=name, length=length, **memory)
+    return request("RegisterRegion", name=name, owner_key=name, length=length, **memory)
 
 
 @dataclass
