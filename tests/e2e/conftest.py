@@ -24,6 +24,14 @@ def server(device, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def sharing(device, tmp_path_factory):
+    """The same, with shared memory allowed."""
+    folder = tmp_path_factory.mktemp("sharing")
+    with Server(folder, "--device", device, "--allow-shared-memory") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
 def cpu_server(tmp_path_factory):
     """For what does not depend on the back end."""
     with Server(tmp_path_factory.mktemp("cpu"), "--device", "cpu") as running:

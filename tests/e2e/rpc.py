@@ -1,4 +1,7 @@
-"""Calls a server through grpcio, with NumPy arrays for tensors."""
+"""Calls a server through grpcio, with NumPy arrays for tensors.
+
+Unlike the Python package it checks and converts nothing, so bad arguments reach the server.
+"""
 
 from typing import NamedTuple
 
@@ -6,11 +9,14 @@ import grpc
 import ml_dtypes
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
-from support import BIN
+from support import DESCRIPTORS
+
+SERVICE = "/tensord.v1.TensorService"
+HEALTH = "/grpc.health.v1.Health"
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # Serialised answers of a health check.
 
 POOL = descriptor_pool.DescriptorPool()
-DESCRIPTORS = (BIN.parent / "proto" / "generated" / "descriptors.pb").read_bytes()
-for file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS).file:
+for file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file:
     POOL.Add(file)
 
 BOOL, BF16 = np.dtype(bool), np.dtype(ml_dtypes.bfloat16)
@@ -98,7 +104,7 @@ class Rpc:
         self.channel.close()
 
     def call(self, method, request=None):
-        stub = self.channel.unary_unary(f"/tensord.v1.TensorService/{method}")
+        stub = self.channel.unary_unary(f"{SERVICE}/{method}")
         answer = stub(b"" if request is None else request.SerializeToString(), timeout=300)
         return message(f"{method}Response").FromString(answer)
 

@@ -18,9 +18,11 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TENSORD_BIN", ROOT / "build" / "bin"))
 DATA = Path(os.environ.get("TENSORD_TEST_DATA", ROOT.parent / "shared" / "data"))
 ONNX_NODES = Path(os.environ.get("TENSORD_ONNX_NODES", "/usr/share/libonnx-testdata/data/node"))
+DESCRIPTORS = BIN.parent / "proto" / "generated" / "descriptors.pb"
 CLIENTS = ROOT / "build" / "clients"  # As .ci/install-clients leaves them.
 PROGRAMS = ROOT / "examples" / "programs"
 ASTRONAUT = ROOT / "examples" / "astronaut"
+FACE = ["detect", ASTRONAUT / "head.npy", "--head=ssd", "--anchors", ASTRONAUT / "anchors.npy"]
 
 
 def need(path):
@@ -30,11 +32,22 @@ def need(path):
     return path
 
 
+def tool(name):
+    return need(CLIENTS / "bin" / name)
+
+
 def await_true(condition):
     give_up = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < give_up
         time.sleep(0.01)
+
+
+def output_of(*command, **options):
+    """Of a program that must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def free_address():
@@ -94,10 +107,13 @@ class Server:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGESIZE")
 
+    def address_of(self, port):
+        """Of "metrics" or "health"."""
+        return re.search(rf"{port} at ([^\s,]+)", self.greeting)[1]
+
     def metrics(self):
         """By their names and labels. It needs --metrics-listen."""
-        address = re.search(r"metrics at ([^\s,]+)", self.greeting)[1]
-        with closing(HTTPConnection(address, timeout=60)) as connection:
+        with closing(HTTPConnection(self.address_of("metrics"), timeout=60)) as connection:
             connection.request("GET", "/metrics")
             lines = connection.getresponse().read().decode().splitlines()
         samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))

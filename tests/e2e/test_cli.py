@@ -5,9 +5,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from support import ASTRONAUT
-
-FACE = ["detect", ASTRONAUT / "head.npy", "--head=ssd", "--anchors", ASTRONAUT / "anchors.npy"]
+from support import ASTRONAUT, FACE
 
 
 @pytest.mark.parametrize("text", ["no\nvisage é\n", "\ufeffno\r\nvisage é \r\n\r\n", "\rvisage é"])

@@ -14,7 +14,18 @@ import kubernetes_validate
 import numpy as np
 import pytest
 import yaml
-from support import BIN, CLIENTS, PROGRAMS, ROOT, Server, await_true, free_address, need
+from support import (
+    BIN,
+    CLIENTS,
+    PROGRAMS,
+    ROOT,
+    Server,
+    await_true,
+    free_address,
+    need,
+    output_of,
+    tool,
+)
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "tensord"
@@ -29,16 +40,8 @@ SETTINGS = {
 }
 
 
-def run(tool, *arguments):
-    return subprocess.run(
-        [need(CLIENTS / "bin" / tool), *arguments], capture_output=True, text=True
-    )
-
-
 def helm(command, settings):
-    done = run("helm", *command, CHART, *(f"--set={setting}" for setting in settings))
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return output_of(tool("helm"), *command, CHART, *(f"--set={setting}" for setting in settings))
 
 
 def render(settings):
@@ -53,7 +56,7 @@ def validate(manifest):
 
 
 def assert_known_to_the_server(flags=(), variables=()):
-    usage = subprocess.check_output([BIN / "tensord", "--help"], text=True)
+    usage = output_of(BIN / "tensord", "--help")
     assert {*variables} <= {*re.findall(r"TENSORD_\w+", usage)}
     assert {flag.partition("=")[0] for flag in flags} <= {*re.findall(r"--[\w-]+", usage)}
 
@@ -82,7 +85,8 @@ def test_the_chart_is_valid(name):
 
 
 def test_the_chart_is_not_open_by_default():
-    assert "auth.allowUnauthenticated" in run("helm", "template", CHART).stderr
+    done = subprocess.run([tool("helm"), "template", CHART], capture_output=True, text=True)
+    assert "auth.allowUnauthenticated" in done.stderr
 
 
 def test_a_repository_as_kubernetes_mounts_a_config_map(tmp_path):
@@ -120,9 +124,8 @@ def test_the_serving_runtime_is_valid():
 def test_compose_is_valid():
     files = [f"--file={DEPLOY / 'compose' / name}" for name in ("compose.yaml", "gpu.yaml")]
     for count, target in ((1, "cpu"), (2, "cuda")):
-        done = run("docker-compose", *files[:count], "config", "--format=json")
-        assert done.returncode == 0, done.stderr
-        services = json.loads(done.stdout)["services"]
+        config = output_of(tool("docker-compose"), *files[:count], "config", "--format=json")
+        services = json.loads(config)["services"]
         assert services["tensord"]["build"]["target"] == target
         assert_known_to_the_server(variables=services["tensord"]["environment"])
         for volume in services["prometheus"]["volumes"] + services["grafana"]["volumes"]:
@@ -151,7 +154,7 @@ def test_prometheus_answers_every_query_of_the_dashboard(tmp_path):
         server.error("rm", "absent")
         return all(map(has_data, queries))
 
-    command = [need(CLIENTS / "bin" / "prometheus"), f"--web.listen-address={web}"]
+    command = [tool("prometheus"), f"--web.listen-address={web}"]
     with (
         Server(tmp_path, "--device=cpu", "--metrics-listen", metrics) as server,
         subprocess.Popen(command, cwd=tmp_path) as prometheus,

@@ -2,10 +2,9 @@
 
 import json
 import re
-import subprocess
 
 import pytest
-from support import BIN, ROOT, Server
+from support import BIN, ROOT, Server, output_of
 
 
 @pytest.mark.parametrize("page", ["python.md", "inference.md", "migrating.md"])
@@ -25,10 +24,10 @@ def first_snippet(page, language):
 def test_the_first_commands_run(cpu_server):
     environment = {"PATH": str(BIN), "TENSORD_ADDRESS": cpu_server.address}
     command = ["/bin/sh", "-ec", first_snippet("cli.md", "sh")]
-    printed = subprocess.check_output(command, cwd=ROOT, env=environment)
+    printed = output_of(*command, cwd=ROOT, env=environment)
     assert len(json.loads(printed)["images"][0]["detections"]) == 1
 
 
 def test_the_cpp_snippet_is_the_example_and_runs(cpu_server):
     assert first_snippet("client.md", "cpp") in (ROOT / "examples/cpp/remote_detect.cc").read_text()
-    assert subprocess.check_output([BIN / "remote_detect", cpu_server.address]) == b"1 0.75\n"
+    assert output_of(BIN / "remote_detect", cpu_server.address) == "1 0.75\n"

@@ -11,12 +11,8 @@ import numpy as np
 import pytest
 import tensord
 import tritonclient.grpc as triton
-from rpc import Rpc, message
+from rpc import HEALTH, NOT_SERVING, SERVICE, SERVING, Rpc, message
 from support import BIN, Server, await_true, sparse_head
-
-SERVICE = "/tensord.v1.TensorService"
-HEALTH = "/grpc.health.v1.Health"
-SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
 
 
 def open_call(rpc, method):

@@ -1,24 +1,15 @@
 """What fuzzing has found stays fixed, and the fuzzers still take their seeds."""
 
-import subprocess
-
 import pytest
 from seeds import all_seeds
-from support import BIN, ROOT
+from support import BIN, ROOT, output_of
 
 FINDINGS = sorted((ROOT / "tests" / "fuzz" / "findings").iterdir())
 
 
 def replay(target, paths):
     fuzzer = BIN / ("request_fuzzer" if target == "request" else "file_fuzzer")
-    done = subprocess.run(
-        [fuzzer, *paths],
-        env={"TENSORD_FUZZ_FORMAT": target},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stdout[-200:] + done.stderr
+    output_of(fuzzer, *paths, env={"TENSORD_FUZZ_FORMAT": target}, timeout=120)
 
 
 @pytest.mark.parametrize("path", FINDINGS, ids=lambda path: path.name)

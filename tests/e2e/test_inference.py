@@ -4,7 +4,6 @@ import json
 import os
 import queue
 import re
-import subprocess
 import uuid
 
 import grpc
@@ -13,7 +12,7 @@ import pytest
 import tensord
 import tritonclient.grpc as triton
 from rpc import BF16, FLOATS, PLAIN
-from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need, sparse_head
+from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need, output_of, sparse_head, tool
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
@@ -349,19 +348,16 @@ def test_perf_analyzer(server, client, flags):
     command += f"-i grpc -m yolov8 --shape head:1,8,100 --concurrency-range 4 {flags}".split()
     command += ["--measurement-mode=count_windows", "--stability-percentage=999", "-p", "100"]
     libraries = {"LD_LIBRARY_PATH": str(CLIENTS / "triton" / "nvidia" / "cuda_runtime" / "lib")}
-    done = subprocess.run(
-        command, env=os.environ | libraries, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"Successful request count: (\d+)", done.stdout)[1]) > 0
+    printed = output_of(*command, env=os.environ | libraries, timeout=120)
+    assert int(re.search(r"Successful request count: (\d+)", printed)[1]) > 0
     assert not client.get_system_shared_memory_status().regions
 
 
 def test_grpcurl_through_reflection(server):
     def grpcurl(*arguments, data=None):
-        command = [need(CLIENTS / "bin" / "grpcurl"), "-plaintext"]
+        command = [tool("grpcurl"), "-plaintext"]
         command += ["-d", json.dumps(data)] if data else []
-        return subprocess.check_output([*command, server.address, *arguments], text=True)
+        return output_of(*command, server.address, *arguments)
 
     assert {"inference.GRPCInferenceService", "tensord.v1.TensorService"} < {
         *grpcurl("list").split()

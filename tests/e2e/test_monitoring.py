@@ -2,12 +2,11 @@
 
 import json
 import re
-import subprocess
 
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from support import BIN, ROOT, Server, refusal
+from support import BIN, ROOT, Server, output_of, refusal
 
 BOXES, SCORES = np.float32([[0, 0, 9, 9]]), np.float32([1])
 
@@ -22,8 +21,7 @@ def test_metrics_count_requests_under_bounded_labels(tmp_path):
             stock.infer("private", [])
         pings = server.json("bench", "ping", "--stream", "--duration=20ms")["requests"]
         metrics = server.metrics()
-        address = re.search(r"metrics at ([^\s,]+)", server.greeting)[1]
-        assert "in use" in refusal(tmp_path, "--metrics-listen", address)
+        assert "in use" in refusal(tmp_path, "--metrics-listen", server.address_of("metrics"))
     expected = {
         'requests_total{code="OK",method="Put"}': 1,
         'requests_total{code="OK",method="Nms"}': 1,
@@ -74,8 +72,6 @@ def test_flags_come_from_the_environment_unless_they_are_given(tmp_path):
 
 
 def test_every_flag_is_documented():
-    flags = re.findall(
-        r"^  (--[\w-]+)", subprocess.check_output([BIN / "tensord", "-h"], text=True), re.M
-    )
+    flags = re.findall(r"^  (--[\w-]+)", output_of(BIN / "tensord", "-h"), re.M)
     documented = re.findall(r"`(--[\w-]+)`", (ROOT / "docs" / "server.md").read_text())
     assert {"--listen"} < {*flags} - {"--version"} <= {*documented}

@@ -13,16 +13,14 @@ import numpy as np
 import pytest
 import tensord
 from rpc import BF16, PLAIN, POOL, Rpc
-from support import ASTRONAUT, BIN, ROOT, Server, await_true, sparse_head
+from support import ASTRONAUT, DESCRIPTORS, ROOT, await_true, sparse_head
 
 PACKAGE = ROOT / "client" / "python"
 
 
-@pytest.fixture(scope="module")
-def server(device, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("python")
-    with Server(folder, "--device", device, "--allow-shared-memory") as running:
-        yield running
+@pytest.fixture
+def server(sharing):
+    return sharing
 
 
 @pytest.fixture
@@ -56,8 +54,7 @@ def assert_same(found, images):
 
 
 def test_the_generated_files_and_the_version_are_fresh(client, tmp_path):
-    descriptors = BIN.parent / "proto" / "generated" / "descriptors.pb"
-    subprocess.run([sys.executable, PACKAGE / "generate.py", descriptors, tmp_path], check=True)
+    subprocess.run([sys.executable, PACKAGE / "generate.py", DESCRIPTORS, tmp_path], check=True)
     for name in ("_ops.py", "descriptors.pb"):
         assert (tmp_path / name).read_bytes() == (PACKAGE / "tensord" / name).read_bytes()
     project = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import ASTRONAUT, DATA, need
+from support import ASTRONAUT, DATA, FACE, need
 
 HEADS = DATA / "heads"
 FAMILIES = {
@@ -52,10 +52,8 @@ def assert_same(got, expected):
 
 
 def test_the_astronaut(server):
-    result = server.json(
-        "detect", ASTRONAUT / "head.npy", "--head=ssd", "--anchors", ASTRONAUT / "anchors.npy",
-        "--image-size=512x512", "--score-threshold=0.7", "--iou-threshold=0.3",
-    )  # fmt: skip
+    flags = ["--image-size=512x512", "--score-threshold=0.7", "--iou-threshold=0.3"]
+    result = server.json(*FACE, *flags)
     expected = json.loads((ASTRONAUT / "expected_demo.json").read_text())
     assert_same(result["images"][0]["detections"], expected["detections"])
 

@@ -1,7 +1,6 @@
 """Tokens and TLS, with every client."""
 
 import asyncio
-import re
 import subprocess
 
 import grpc
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 import tensord
 import tritonclient.grpc as triton
-from rpc import POOL, Rpc
+from rpc import HEALTH, POOL, Rpc
 from support import Server, refusal
 from tritonclient.grpc import service_pb2
 
@@ -56,7 +55,7 @@ def test_every_method_but_health_needs_the_token(guarded):
     wrong = ["", TOKEN, f"Basic {TOKEN}", "Bearer ", f"Bearer {TOKEN[:-1]}", f"Bearer {TOKEN}x"]
     guarded_methods = 0
     with Rpc(guarded) as rpc:
-        assert code_of(rpc.channel, "/grpc.health.v1.Health/Check") == "OK"
+        assert code_of(rpc.channel, f"{HEALTH}/Check") == "OK"
         for method in (*ours.methods, *theirs.methods):
             path = f"/{method.containing_service.full_name}/{method.name}"
             without = code_of(rpc.channel, path)
@@ -142,7 +141,7 @@ def test_tls(keys, monkeypatch):
             with tensord.Client(f"replicas:{server.address}") as client:
                 assert client.nms(BOXES, SCORES)[0].indices.tolist() == [1]
 
-        server.address = re.search(r"health at ([^\s,]+)", server.greeting)[1]
+        server.address = server.address_of("health")
         server.ok("health")
         assert "only health checks" in server.error("ls")
 

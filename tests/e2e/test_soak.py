@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import tensord
-from rpc import Rpc, message, set_operand
+from rpc import SERVICE, Rpc, message, set_operand
 from support import Server, await_true, sparse_head
 
 SECONDS = float(os.environ.get("TENSORD_SOAK_SECONDS", 4))
@@ -91,7 +91,7 @@ class Caller:
         request = message("SortRequest")
         values = self.random.random(200_000, "f4")
         set_operand(request.op.input, values)
-        sort = self.rpc.channel.unary_unary("/tensord.v1.TensorService/Sort")
+        sort = self.rpc.channel.unary_unary(f"{SERVICE}/Sort")
         call = sort.future(request.SerializeToString(), timeout=self.random.uniform(0.001, 0.03))
         time.sleep(self.random.uniform(0, 0.01))
         if self.random.random() < 0.5:

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import ASTRONAUT, Server
+from support import FACE, Server
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8", "V2"])
@@ -128,23 +128,16 @@ def test_ls_print_and_rm(cpu_server):
 
 def test_the_memory_limit_refuses_and_recovers(device, tmp_path):
     with Server(tmp_path, "--device", device, "--memory-limit", "1MiB") as server:
-        detect = [
-            "detect",
-            ASTRONAUT / "head.npy",
-            "--head=ssd",
-            "--anchors",
-            ASTRONAUT / "anchors.npy",
-        ]
         server.ok("put", "filler", np.zeros(850_000, np.uint8))
         before = server.json("status")
         assert (before["backend"], before["memory_limit_bytes"]) == (device, 1 << 20)
         assert server.error("put", "filler", np.zeros(2 << 20, np.uint8)).startswith(
             "RESOURCE_EXHAUSTED"
         )
-        assert server.error(*detect, "--store-as=out").startswith("RESOURCE_EXHAUSTED")
+        assert server.error(*FACE, "--store-as=out").startswith("RESOURCE_EXHAUSTED")
         assert server.json("status") == before
         server.ok("rm", "filler")
-        assert len(server.json(*detect)["images"][0]["detections"]) == 1
+        assert len(server.json(*FACE)["images"][0]["detections"]) == 1
 
 
 def test_a_unix_socket(tmp_path):

@@ -12,17 +12,8 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from rpc import Rpc, message, set_operand, step, to_array
+from rpc import HEALTH, SERVICE, SERVING, Rpc, message, set_operand, step, to_array
 from support import Server, await_true, sparse_head
-
-SERVICE = "/tensord.v1.TensorService"
-
-
-@pytest.fixture(scope="module")
-def sharing(device, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sharing")
-    with Server(folder, "--device", device, "--allow-shared-memory") as running:
-        yield running
 
 
 @pytest.fixture
@@ -193,7 +184,7 @@ def test_health_and_small_requests_are_answered_while_long_ones_fill_the_server(
             time.sleep(0.05)
         with pytest.raises(grpc.RpcError, match="its queue is full"):
             nms(data, timeout=120)
-        assert client.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
+        assert client.channel.unary_unary(f"{HEALTH}/Check")(b"") == SERVING
         assert server.json("detect", head, "--head=yolov8")["images"][0]["detections"]
         assert client.call("ServerInfo").queued_requests == 2
         for call in calls:
