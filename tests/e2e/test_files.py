@@ -1,17 +1,20 @@
-"""Files as people save them."""
+"""Files as people save them, and as tensorctl writes them."""
 
 import io
 import json
 import struct
 import zipfile
 
+import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
+from cases import assert_matches, sample
 from PIL import Image
-from rpc import BF16, PLAIN
+from rpc import BF16, BOOL, F16, F32, F64, I64, PLAIN, U8
 from support import ASTRONAUT
 
+Q4_0, Q8_0 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
 TABLE = np.float32([[1.5, -2, 30], [4, 0.25, 6e-3]])
 BOXES = np.array([[0, 0, 9, 9], [0, 0, 9, 8], [20, 20, 29, 29], [0, 0, 9, 9]])
 
@@ -122,6 +125,58 @@ def test_operands_take_the_type_that_they_need(server):
         assert_equal(server.get("sum"), (BOXES + np.int32([0, 0, 0, 1])).astype(np.int32))
 
 
+def npy_bytes(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, version)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_every_way_numpy_saves_an_array(server, tmp_path, version):
+    array = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    for saved in (
+        array,
+        np.asfortranarray(array),
+        array.astype(">f4"),
+        np.asfortranarray(array, ">f4"),
+    ):
+        (tmp_path / "a b.NPY").write_bytes(npy_bytes(saved, version))
+        server.ok("put", "t", tmp_path / "a b.NPY")
+        np.testing.assert_array_equal(server.get("t"), array, strict=True)
+
+
+NPY = npy_bytes(np.zeros((2, 3), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "expected a .npy file"),
+        (b"1,2,3\n", "expected a .npy file"),
+        (NPY[:7], "truncated"),
+        (NPY[:40], "truncated: expected 128 bytes of header, got 40"),
+        (NPY[:-1], "truncated: expected 24 bytes of data for f32 [2, 3], got 23"),
+        (NPY + b"x", "expected 24 bytes of data for f32 [2, 3], got 25"),
+        (NPY.replace(b"(2, 3)", b"(2,-3)"), "expected dimensions of 0 or more"),
+        (NPY.replace(b"(2, 3)", b"(2, x)"), "expected integers in the shape"),
+        (NPY.replace(b"\x01\x00", b"\x09\x00", 1), "version 1, 2 or 3, got 9"),
+        (NPY.replace(b"\x01\x00", b"\x02\x00", 1), "header of at most"),
+        (npy_bytes(np.zeros(2, np.complex64)), "got the type '<c8'"),
+        (npy_bytes(np.array([None])), "got the type '|O'"),
+        (npy_bytes(np.zeros(2, "i4,f4")), "expected a plain descr"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_npy_file_is_named_and_changes_nothing(server, tmp_path, content, message):
+    server.ok("put", "t", np.array([7]))
+    (tmp_path / "bad.npy").write_bytes(content)
+    error = server.error("put", "t", tmp_path / "bad.npy")
+    assert error.startswith("INVALID_ARGUMENT: ")
+    assert "bad.npy" in error
+    assert message in error
+    assert server.get("t").tolist() == [7]
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz(server, save):
     path = server.folder / "a:b.npz"
@@ -224,3 +279,90 @@ def test_pictures(server):
         )
     huge = png.getvalue()[:16] + struct.pack(">II", 15000, 15000) + png.getvalue()[24:200]
     assert "claims 15000x15000" in server.error("put", "read", write(server, "huge.png", huge))
+
+
+@pytest.mark.parametrize("dtype", [BOOL, I64, F16, F32, F64], ids=str)
+def test_text_reads_back_exactly(server, tmp_path, dtype):
+    x = sample(dtype, (2, 3, 5), special=True)
+    server.ok("put", "t", x)
+    for name, delimiter in [("t.txt", None), ("t.CSV", ",")]:
+        server.ok("get", "t", "-o", tmp_path / name)
+        assert_matches(np.loadtxt(tmp_path / name, dtype, delimiter=delimiter), x.reshape(6, 5))
+
+
+def test_png(server, tmp_path):
+    def picture(array, *flags):
+        server.ok("put", "t", array)
+        server.ok("get", "t", "-o", tmp_path / "t.png", *flags)
+        return np.asarray(Image.open(tmp_path / "t.png"))
+
+    for shape in [(5, 7), (5, 7, 2), (1, 7, 3), (5, 7, 4), (1, 5, 7, 3), (1, 1, 5, 7)]:
+        image = sample(U8, shape)
+        assert np.array_equal(picture(image).squeeze(), image.squeeze())
+    assert picture(np.float32([[0, 0.2, np.nan]])).tolist() == [[0, 51, 0]]
+    assert picture(np.float32([[-1, 0, 4, np.inf]])).tolist() == [[0, 51, 255, 255]]
+    assert picture(np.float32([[-3, 0, 4]]), "--range=-1,1").tolist() == [[0, 128, 255]]
+    shown = server.op("visualize_activation", np.float32([[[-5], [1]]]), "--channels=4")
+    assert picture(shown).tolist() == [[[255, 0, 0, 255], [0, 51, 0, 255]]]
+    server.ok("put", "t", np.zeros((3, 9, 9)))
+    assert "1 to 4 channels" in server.error("get", "t", "-o", tmp_path / "t.png")
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A GGUF file as the gguf package writes it, and the values of its tensors."""
+    path = tmp_path / "a model.gguf"
+    writer = gguf.GGUFWriter(path, "test")
+    writer.add_custom_alignment(64)
+    writer.add_token_list([f"token {i}" for i in range(3000)])
+    writer.add_array("scores", [0.5] * 3000)
+    writer.add_array("nested", [[1, 2], [3]])
+    packed = gguf.quants.quantize(sample(F32, (5, 64)), Q4_0)
+    values = {"norm": sample(F16, (3, 7)), "blk.0:w": gguf.quants.dequantize(packed, Q4_0)}
+    writer.add_tensor("norm", values["norm"])
+    writer.add_tensor("blk.0:w", packed, raw_dtype=Q4_0)
+    writer.add_tensor("other", np.zeros((1, 22), U8), raw_dtype=gguf.GGMLQuantizationType.Q5_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path, values
+
+
+def test_tensors_from_a_gguf_file(server, model):
+    path, values = model
+    server.ok("put", "t", f"{path}:norm")
+    assert_matches(server.get("t"), values["norm"])
+    assert_matches(server.op("dequantize", f"{path}:blk.0:w"), values["blk.0:w"])
+    assert "FILE:NAME, to pick a tensor; it has 3 tensors: 'norm'" in server.error("put", "t", path)
+    assert server.error("put", "t", f"{path}:absent").startswith("NOT_FOUND")
+    assert "got GGUF's type 6" in server.error("put", "t", f"{path}:other")
+
+
+def test_a_damaged_gguf_file_is_refused(server, model):
+    path, _ = model
+    whole = path.read_bytes()
+    huge = struct.pack("<Q", 2**63)
+    for data, cause in [
+        (b"", "cut short"),
+        (whole[:5000], "cut short"),
+        (whole[:-200], "cut short"),
+        (b"version https://git-lfs", "expected a GGUF file"),
+        (whole[:4] + struct.pack(">I", 3) + whole[8:], "little-endian"),
+        (whole[:24] + huge + whole[32:], "expected a name of at most"),
+        (whole.replace(struct.pack("<Q", 3000), huge), "cut short"),
+    ]:
+        path.write_bytes(data)
+        assert cause in server.error("put", "t", f"{path}:blk.0:w")
+
+
+def test_a_packed_tensor_is_saved_as_gguf(server, tmp_path):
+    x = sample(F32, (3, 64))
+    server.ok("op", "quantize", x, "--dtype", "q8_0", "--out", "w")
+    assert "cannot hold q8_0" in server.error("get", "w", "-o", tmp_path / "w.npy")
+    server.ok("get", "w", "-o", tmp_path / "w.gguf")
+    (tensor,) = gguf.GGUFReader(tmp_path / "w.gguf").tensors
+    assert (tensor.name, tensor.tensor_type) == ("w", Q8_0)
+    assert np.array_equal(tensor.data, gguf.quants.quantize(x, Q8_0))
+    server.ok("put", "again", tmp_path / "w.gguf")
+    assert server.ok("print", "again") == server.ok("print", "w")

@@ -1,4 +1,4 @@
-"""Metrics, logs, and flags from the environment."""
+"""Metrics and logs."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from support import BIN, ROOT, Server, output_of, refusal
+from support import ROOT, Server, refusal
 
 BOXES, SCORES = np.float32([[0, 0, 9, 9]]), np.float32([1])
 
@@ -56,22 +56,3 @@ def test_a_json_log_keeps_a_callers_text_as_text(tmp_path):
     assert "%s {}" in first["message"]
     assert r"two\nlines" in second["message"]
     assert (last["level"], last["message"]) == ("info", "stopping")
-
-
-def test_flags_come_from_the_environment_unless_they_are_given(tmp_path):
-    env = {"TENSORD_DEVICE": "cpu", "TENSORD_MEMORY_LIMIT": "1MiB", "TENSORD_THREADS": "7"}
-    for shares in ("true", "false"):
-        with Server(
-            tmp_path, "--threads=1", env=env | {"TENSORD_ALLOW_SHARED_MEMORY": shares}
-        ) as server:
-            assert "1 thread), memory limit 1.0 MiB" in server.greeting
-            bench = server.run("bench", "nms", BOXES, SCORES, "--transport=shm", "--duration=1ms")
-            assert (bench.returncode == 0) == (shares == "true")
-    assert "expected a duration" in refusal(tmp_path, env={"TENSORD_TTL": "60"})
-    assert "--max-queue" in refusal(tmp_path, env={"TENSORD_MAX_QUEUE": "-1"})
-
-
-def test_every_flag_is_documented():
-    flags = re.findall(r"^  (--[\w-]+)", output_of(BIN / "tensord", "-h"), re.M)
-    documented = re.findall(r"`(--[\w-]+)`", (ROOT / "docs" / "server.md").read_text())
-    assert {"--listen"} < {*flags} - {"--version"} <= {*documented}

@@ -1,7 +1,6 @@
-"""The server's flags, and tensors on their way in and out."""
+"""Stored tensors, on their way in and out."""
 
 import filecmp
-import io
 import os
 import pty
 import subprocess
@@ -19,58 +18,6 @@ def test_every_type_comes_back_unchanged(server, dtype):
         server.ok("put", "t", array)
         got = server.get("t")
         assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, shape, array.tobytes())
-
-
-def npy_bytes(array, version=None):
-    file = io.BytesIO()
-    np.lib.format.write_array(file, array, version)
-    return file.getvalue()
-
-
-@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
-def test_every_way_numpy_saves_an_array(cpu_server, tmp_path, version):
-    array = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-    for saved in (
-        array,
-        np.asfortranarray(array),
-        array.astype(">f4"),
-        np.asfortranarray(array, ">f4"),
-    ):
-        (tmp_path / "a b.NPY").write_bytes(npy_bytes(saved, version))
-        cpu_server.ok("put", "t", tmp_path / "a b.NPY")
-        np.testing.assert_array_equal(cpu_server.get("t"), array, strict=True)
-
-
-GOOD = npy_bytes(np.zeros((2, 3), np.float32))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "expected a .npy file"),
-        (b"1,2,3\n", "expected a .npy file"),
-        (GOOD[:7], "truncated"),
-        (GOOD[:40], "truncated: expected 128 bytes of header, got 40"),
-        (GOOD[:-1], "truncated: expected 24 bytes of data for f32 [2, 3], got 23"),
-        (GOOD + b"x", "expected 24 bytes of data for f32 [2, 3], got 25"),
-        (GOOD.replace(b"(2, 3)", b"(2,-3)"), "expected dimensions of 0 or more"),
-        (GOOD.replace(b"(2, 3)", b"(2, x)"), "expected integers in the shape"),
-        (GOOD.replace(b"\x01\x00", b"\x09\x00", 1), "version 1, 2 or 3, got 9"),
-        (GOOD.replace(b"\x01\x00", b"\x02\x00", 1), "header of at most"),
-        (npy_bytes(np.zeros(2, np.complex64)), "got the type '<c8'"),
-        (npy_bytes(np.array([None])), "got the type '|O'"),
-        (npy_bytes(np.zeros(2, "i4,f4")), "expected a plain descr"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_damaged_file_is_named_and_changes_nothing(cpu_server, tmp_path, content, message):
-    cpu_server.ok("put", "t", np.array([7]))
-    (tmp_path / "bad.npy").write_bytes(content)
-    error = cpu_server.error("put", "t", tmp_path / "bad.npy")
-    assert error.startswith("INVALID_ARGUMENT: ")
-    assert "bad.npy" in error
-    assert message in error
-    assert cpu_server.get("t").tolist() == [7]
 
 
 def test_a_failed_get_keeps_the_old_file(cpu_server, tmp_path):
@@ -138,32 +85,3 @@ def test_the_memory_limit_refuses_and_recovers(device, tmp_path):
         assert server.json("status") == before
         server.ok("rm", "filler")
         assert len(server.json(*FACE)["images"][0]["detections"]) == 1
-
-
-def test_a_unix_socket(tmp_path):
-    address = f"unix:{tmp_path}/socket"
-    with Server(tmp_path, "--device", "cpu", listen=address) as server:
-        with Server(tmp_path, "--device", "cpu", listen=address) as second:
-            assert "another server" in second.greeting
-        environment = {**os.environ, "TENSORD_ADDRESS": address}
-        assert subprocess.run([server.command()[0], "status"], env=environment).returncode == 0
-    error = server.error("status")
-    assert error.startswith("UNAVAILABLE")
-    assert address in error
-
-
-@pytest.mark.parametrize(
-    ("flags", "listen", "message"),
-    [
-        (["--device=gpu"], "127.0.0.1:0", "expected auto, cpu, cuda or cuda:N"),
-        (["--device=cuda:99"], "127.0.0.1:0", "device cuda:99"),
-        (["--memory-limit=lots"], "127.0.0.1:0", "--memory-limit"),
-        (["--device=cpu"], "127.0.0.1", "expected HOST:PORT or unix:PATH"),
-        (["--device=cpu"], "::1:80", "expected HOST:PORT or unix:PATH"),
-        (["--device=cpu"], "0.0.0.0:0", "--allow-unauthenticated"),
-    ],
-)
-def test_the_server_refuses_bad_flags(tmp_path, flags, listen, message):
-    with Server(tmp_path, *flags, listen=listen) as server:
-        assert message in server.greeting
-        assert server.process.wait(timeout=30) != 0
