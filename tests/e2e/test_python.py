@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import inspect
 import pickle
 import socket
 import subprocess
@@ -67,6 +68,9 @@ def test_every_op_is_a_method_and_both_clients_have_the_same():
     for pair in (tensord.Client, tensord.AsyncClient), (tensord.Tensor, tensord.AsyncTensor):
         blocking, awaited = ({name for name in dir(kind) if name[0] != "_"} for kind in pair)
         assert blocking == awaited
+        for name in blocking:
+            first, second = (inspect.signature(getattr(kind, name)) for kind in pair)
+            assert first.parameters == second.parameters, name
 
 
 @pytest.mark.parametrize("dtype", PLAIN, ids=str)
