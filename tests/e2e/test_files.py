@@ -334,9 +334,20 @@ def test_tensors_from_a_gguf_file(server, model):
     server.ok("put", "t", f"{path}:norm")
     assert_matches(server.get("t"), values["norm"])
     assert_matches(server.op("dequantize", f"{path}:blk.0:w"), values["blk.0:w"])
-    assert "FILE:NAME, to pick a tensor; it has 3 tensors: 'norm'" in server.error("put", "t", path)
+    assert "FILE:NAME; it has 3: 'norm'" in server.error("put", "t", path)
     assert server.error("put", "t", f"{path}:absent").startswith("NOT_FOUND")
     assert "got GGUF's type 6" in server.error("put", "t", f"{path}:other")
+
+
+def test_a_gguf_file_is_loaded_whole_or_not_at_all(server, model):
+    path, values = model
+    assert "'other': expected f16" in server.error("load", path, "--prefix=gguf/")
+    assert server.error("print", "gguf/norm").startswith("NOT_FOUND")
+    q5_0, q4_0 = (struct.pack("<QQI", 32, 1, kind) for kind in (6, Q4_0))
+    path.write_bytes(path.read_bytes().replace(q5_0, q4_0))
+    server.ok("load", path, "--prefix=gguf/")
+    assert_matches(server.get("gguf/norm"), values["norm"])
+    assert_matches(server.op("dequantize", "gguf/blk.0:w"), values["blk.0:w"])
 
 
 def test_a_damaged_gguf_file_is_refused(server, model):
@@ -351,6 +362,7 @@ def test_a_damaged_gguf_file_is_refused(server, model):
         (whole[:4] + struct.pack(">I", 3) + whole[8:], "little-endian"),
         (whole[:24] + huge + whole[32:], "expected a name of at most"),
         (whole.replace(struct.pack("<Q", 3000), huge), "cut short"),
+        (whole.replace(b"\5\0\0\0\0\0\0\0other", b"\4\0\0\0\0\0\0\0norm"), "'norm' twice"),
     ]:
         path.write_bytes(data)
         assert cause in server.error("put", "t", f"{path}:blk.0:w")
