@@ -3,6 +3,7 @@ add_executable(tensorctl
   bench_caller.cc
   bench_commands.cc
   bench_inputs.cc
+  bench_load.cc
   bench_report.cc
   canvas.cc
   connect.cc
@@ -10,7 +11,6 @@ add_executable(tensorctl
   detect_report.cc
   draw.cc
   labels.cc
-  load.cc
   main.cc
   nms_command.cc
   number_format.cc

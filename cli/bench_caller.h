@@ -1,8 +1,8 @@
 // The callers of a benchmark, which check each answer.
 #pragma once
 
+#include "tensord/cli/bench_load.h"
 #include "tensord/cli/command.h"
-#include "tensord/cli/load.h"
 
 namespace tensord::cli {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "tensord/cli/load.h"
+#include "tensord/cli/bench_load.h"
 
 namespace tensord::cli {
 

@@ -63,9 +63,9 @@ tensord_library(rpc
     rpc/pollers.cc
     rpc/received.cc
     rpc/responses.cc
-    rpc/server.cc
     rpc/service.cc
     rpc/store_methods.cc
+    server.cc
   PUBLIC tensord::monitor
   PRIVATE tensord::formats tensord::standard_proto PkgConfig::Grpc PkgConfig::OpenSsl
     "${GRPC_REFLECTION_LIBRARY}")

@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "tensord/server/monitor/log.h"
-#include "tensord/server/rpc/server.h"
+#include "tensord/server/server.h"
 
 namespace tensord::server {
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <optional>
+
 #include <grpcpp/security/server_credentials.h>
 
-#include "tensord/server/rpc/server.h"
+#include "tensord/core/status.h"
+#include "tensord/server/rpc/tls_files.h"
 
 namespace tensord::server {
 

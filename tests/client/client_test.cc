@@ -8,7 +8,7 @@
 
 #include "tensord/client/detections.h"
 #include "tensord/client/program.h"
-#include "tensord/server/rpc/server.h"
+#include "tensord/server/server.h"
 #include "tensord/tests/support/lanes.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.grpc.pb.h"

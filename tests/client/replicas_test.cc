@@ -2,7 +2,7 @@
 
 #include "tensord/client/client.h"
 #include "tensord/kernels/device_loss.h"
-#include "tensord/server/rpc/server.h"
+#include "tensord/server/server.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.grpc.pb.h"
 

@@ -7,7 +7,7 @@
 #include "tensord/client/program.h"
 #include "tensord/client/shared_region.h"
 #include "tensord/client/stream.h"
-#include "tensord/server/rpc/server.h"
+#include "tensord/server/server.h"
 #include "tensord/tests/support/lanes.h"
 #include "tensord/tests/support/random_heads.h"
 

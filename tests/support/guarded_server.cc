@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "tensord/server/rpc/server.h"
+#include "tensord/server/server.h"
 #include "tensord/tests/support/guarded_lane.h"
 
 namespace tensord::test {

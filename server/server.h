@@ -5,16 +5,10 @@
 #include <absl/time/time.h>
 
 #include "tensord/server/device/device.h"
+#include "tensord/server/rpc/tls_files.h"
 #include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
-
-// Paths of PEM files. With `client_ca`, clients need a certificate that it signed.
-struct TlsFiles {
-  std::string certificate;
-  std::string key;
-  std::string client_ca;
-};
 
 // docs/server.md describes them, as flags. An empty string is none.
 struct ServerOptions {

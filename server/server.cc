@@ -1,4 +1,4 @@
-#include "tensord/server/rpc/server.h"
+#include "tensord/server/server.h"
 
 #include <malloc.h>
 

@@ -1,4 +1,4 @@
-#include "tensord/cli/load.h"
+#include "tensord/cli/bench_load.h"
 
 #include <sys/prctl.h>
 
