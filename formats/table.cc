@@ -109,6 +109,16 @@ bool IsHeading(const Line& line, size_t width) {
   return line.cells.size() != width && !line.cells[0].empty() && !LooksLikeData(line.cells[0]);
 }
 
+// That of the last line with several numbers, since a file may end in a footer or be cut off.
+char SeparatorOf(const std::vector<Line>& lines) {
+  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
+    const char separator = SeparatorOf(line->text);
+    const std::vector<Text> cells = CellsOf(line->text, separator);
+    if (std::ranges::count_if(cells, LooksLikeData) > 1) return separator;
+  }
+  return SeparatorOf(lines.back().text);
+}
+
 bool CountsFrom(int64_t start, const std::vector<Text>& cells) {
   return std::ranges::all_of(cells, [&](Text cell) { return cell == absl::StrCat(start++); });
 }
@@ -141,7 +151,7 @@ class TableParser {
       separator_ = declared[4];
       rows_.erase(rows_.begin());
     } else {
-      separator_ = SeparatorOf(rows_.back().text);
+      separator_ = SeparatorOf(rows_);
     }
     for (Line& line : rows_) line.cells = CellsOf(line.text, separator_);
     std::erase_if(rows_, [](const Line& line) { return line.cells.empty(); });
@@ -172,8 +182,10 @@ class TableParser {
     end_ = rows_[0].cells.size();
     for (const Line& row : rows_) {
       if (row.cells.size() == end_) continue;
+      const bool may_be_decimals = separator_ == ',' && end_ + row.cells.size() == 3;
       return Invalid("line ", row.number, ": expected ", end_, " values, as on line ",
-                     rows_[0].number, ", got ", row.cells.size());
+                     rows_[0].number, ", got ", row.cells.size(),
+                     may_be_decimals ? "; if the commas mark decimals, use points" : "");
     }
     const auto column = [&] {
       std::vector<Text> cells;

@@ -65,6 +65,10 @@ def test_a_table_reads_as_the_clean_one(server, text):
     ("text", "expected"),
     [
         ("1,2,3\n4,5\n", "line 2: expected 3 values, as on line 1, got 2"),
+        ("0,0,9,9\n1,1,8,8\n5", "line 3: expected 4 values, as on line 1, got 1"),
+        ("1.5,2.5\n3.5,4.5\n5.5", "line 3: expected 2 values, as on line 1, got 1"),
+        ("1;2\n3;4\nEnd of report\n", "line 3: expected 2 values, as on line 1, got 1"),
+        ("10,20\n30,40\n7\n", "line 3: expected 2 values, as on line 1, got 1; if the commas"),
         ("1,2,3\n\n4,,6\n", "line 3, column 2: expected a number, got an empty cell"),
         ("x,2,3\n4,5,6\n", "line 1, column 1: expected a number, got 'x'"),
         ("0.9x\n0.8\n", "line 1, column 1: expected a number, got '0.9x'"),
