@@ -19,10 +19,14 @@ Run one with `tensorctl op NAME OPERAND... --out NAME[,NAME]`, or several as a
 
 std::string Usage(const FieldDescriptor& field) {
   if (IsPositional(field)) return FlagName(field) + (field.is_repeated() ? "..." : "");
-  if (field.type() == FieldDescriptor::TYPE_BOOL) return FlagName(field);
+  if (field.type() == FieldDescriptor::TYPE_BOOL) {
+    return FlagName(field) + (field.has_presence() ? ", --no-" + Dashed(field.name()) : "");
+  }
   const std::string syntax = field.enum_type() == v1::DType_descriptor() ? "TYPE" : Syntax(field);
-  const bool list = field.is_repeated() && !Holds<v1::Point>(field);
-  return absl::StrCat(FlagName(field), " ", syntax, list ? ",..." : "");
+  if (!field.is_repeated()) return absl::StrCat(FlagName(field), " ", syntax);
+  // A point has a comma of its own, so its flag is repeated.
+  const std::string more = Holds<v1::Point>(field) ? " [" + FlagName(field) + " ...]" : ",...";
+  return absl::StrCat(FlagName(field), " ", syntax, more);
 }
 
 std::string Escaped(const std::string& text) {

@@ -1,7 +1,7 @@
 """Detects objects with facebook/detr-resnet-50, post-processes them with tensord, and draws them.
 
 pip install ./client/python pillow timm torch transformers
-build/bin/tensord &
+build/bin/tensord    # in another terminal
 python examples/detr.py examples/astronaut/photo.jpg out.png
 """
 
