@@ -195,7 +195,7 @@ absl::Status CheckOperand(const char* name, const TensorView* tensor, bool taken
 
 const HeadTraits& TraitsOf(Head head) {
   static const auto* const all = [] {
-    auto* traits = new std::array<HeadTraits, static_cast<int>(Head::kDetr) + 1>;
+    auto* traits = new std::array<HeadTraits, kHeadCount>;
     for (size_t i = 0; i < traits->size(); ++i) (*traits)[i] = MakeTraits(static_cast<Head>(i));
     return traits;
   }();

@@ -17,8 +17,9 @@ enum class Head {
   kYoloSeg,
   kYoloObb,
   kRcnn,
-  kDetr
+  kDetr,
 };
+inline constexpr int kHeadCount = static_cast<int>(Head::kDetr) + 1;
 
 // All but `predictions` may be null.
 struct DetectInputs {

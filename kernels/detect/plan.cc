@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "tensord/kernels/arguments.h"
 #include "tensord/kernels/detect/detect.h"
 

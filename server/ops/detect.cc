@@ -9,6 +9,8 @@ namespace {
 using kernels::DetectPlan;
 using kernels::Head;
 
+static_assert(kernels::kHeadCount == v1::Head_MAX);
+
 absl::StatusOr<kernels::DetectOptions> ReadOptions(const v1::DetectOp& op) {
   TD_ASSIGN_OR_RETURN(const Head head, RequiredEnum<Head>("head", op.head()));
   kernels::DetectOptions options(head);
