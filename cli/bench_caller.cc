@@ -80,7 +80,7 @@ absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
 }
 
 absl::StatusOr<Caller> NewCaller(const Remote& remote, const Workload& workload) {
-  TD_ASSIGN_OR_RETURN(const Client client, Client::Create(remote.address, remote.security));
+  TD_ASSIGN_OR_RETURN(const Client client, Client::Create(remote.address, remote.settings));
   if (!workload.stream) {
     return [client, workload] {
       return Check(CallOnce(client, workload.request->job(), workload.options),

@@ -12,7 +12,7 @@ namespace tensord::cli {
 // What a running command works with.
 struct Remote {
   std::string address;
-  ClientOptions security;
+  ClientOptions settings;
   Client client;
   CallOptions options;
 };

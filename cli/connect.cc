@@ -9,6 +9,7 @@ ConnectionFlags::ConnectionFlags(CLI::App& app) {
       ->envname("TENSORD_ADDRESS")
       ->capture_default_str();
   app.add_option("--timeout", timeout_, "The deadline of each call, such as 500ms. Default: none");
+  app.add_option("--spin", spin_, "Poll this long for an answer before sleeping. Default: none");
   app.add_option("--token-file", token_file_, "The server's token. Or else set TENSORD_TOKEN")
       ->envname("TENSORD_TOKEN_FILE");
   app.add_flag("--tls", use_tls_, "Use TLS. Each of the next four implies it")
@@ -25,18 +26,21 @@ ConnectionFlags::ConnectionFlags(CLI::App& app) {
 
 absl::StatusOr<Remote> ConnectionFlags::Connect() const {
   if (address_.empty()) return Invalid("--server: expected HOST:PORT or unix:PATH, got nothing");
-  ClientOptions security;
+  ClientOptions settings;
   if (!token_file_.empty()) {
-    TD_ASSIGN_OR_RETURN(security.token, formats::ReadTokenFile(token_file_));
+    TD_ASSIGN_OR_RETURN(settings.token, formats::ReadTokenFile(token_file_));
   } else if (const char* token = std::getenv("TENSORD_TOKEN")) {
-    security.token = token;
+    settings.token = token;
   }
   if (use_tls_ ||
       !(tls_.ca_file + tls_.certificate_file + tls_.key_file + tls_.server_name).empty()) {
-    security.tls = tls_;
+    settings.tls = tls_;
   }
-  TD_ASSIGN_OR_RETURN(Client client, Client::Create(address_, security));
-  Remote remote = {address_, security, std::move(client)};
+  if (!spin_.empty()) {
+    TD_ASSIGN_OR_RETURN(settings.spin, ParseDuration("--spin", spin_));
+  }
+  TD_ASSIGN_OR_RETURN(Client client, Client::Create(address_, settings));
+  Remote remote = {address_, settings, std::move(client)};
   if (!timeout_.empty()) {
     TD_ASSIGN_OR_RETURN(remote.options.timeout, ParseDuration("--timeout", timeout_));
   }

@@ -14,6 +14,7 @@ class ConnectionFlags {
  private:
   std::string address_ = kDefaultAddress;
   std::string timeout_;
+  std::string spin_;
   std::string token_file_;
   bool use_tls_ = false;
   TlsOptions tls_;

@@ -10,6 +10,7 @@ tensord_library(client
     serialize.cc
     shared_region.cc
     stream.cc
+    waiter.cc
   PUBLIC tensord::proto
   PRIVATE tensord::service absl::base ${CMAKE_DL_LIBS})
 tensord_unify(tensord_client)

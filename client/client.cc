@@ -66,7 +66,8 @@ bool ServerRestarted(const absl::Status& status) {
 }
 
 Client::Client(const std::string& address)
-    : Client(std::make_shared<Connection>(address, *internal::OpenChannel(address, {}), "")) {}
+    : Client(std::make_shared<Connection>(address, *internal::OpenChannel(address, {}), "",
+                                          ClientOptions().spin)) {}
 
 absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOptions& options) {
   TD_RETURN_IF_ERROR(internal::CheckAddress(address));
@@ -75,7 +76,7 @@ absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOp
     TD_ASSIGN_OR_RETURN(token, CheckedToken(options.token));
   }
   TD_ASSIGN_OR_RETURN(auto channel, internal::OpenChannel(address, options.tls));
-  return Client(std::make_shared<Connection>(address, std::move(channel), token));
+  return Client(std::make_shared<Connection>(address, std::move(channel), token, options.spin));
 }
 
 absl::Status Client::CheckHealth(const CallOptions& options) const {

@@ -3,9 +3,9 @@
 #include <absl/synchronization/notification.h>
 #include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/impl/client_unary_call.h>
 
 #include "tensord/client/channel.h"
+#include "tensord/client/waiter.h"
 #include "tensord/proto/metadata.h"
 
 namespace tensord::internal {
@@ -47,10 +47,11 @@ struct Connection::Pending {
 };
 
 Connection::Connection(std::string address, std::shared_ptr<grpc::Channel> channel,
-                       const std::string& token)
+                       const std::string& token, std::chrono::nanoseconds spin)
     : address_(std::move(address)),
       to_replicas_(address_.starts_with(kReplicasScheme)),
       authorization_(token.empty() ? "" : "Bearer " + token),
+      spin_(spin),
       channel_(std::move(channel)),
       stub_(v1::TensorService::NewStub(channel_)) {
   const auto& service = *v1::RunRequest::descriptor()->file()->FindServiceByName("TensorService");
@@ -77,17 +78,28 @@ absl::Status Connection::Call(const Message& request, Message& response,
     const MessageRef lent(&request, [&](const Message* /*request*/) { let_go.Notify(); });
     TD_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, Serialize(lent));
     for (Attempts attempts(options, to_replicas_);;) {
-      grpc::ClientContext context;
-      Prepare(attempts.options(), context);
-      absl::Status result = Convert(
-          grpc::internal::BlockingUnaryCall<grpc::ByteBuffer, MessageLite>(
-              channel_.get(), MethodFor(request.GetDescriptor()), &context, bytes, &response),
-          context);
+      absl::Status result =
+          CallOnce(MethodFor(request.GetDescriptor()), bytes, response, attempts.options());
       if (!attempts.ShouldRepeat(result)) return result;
     }
   }();
   let_go.WaitForNotification();
   return status;
+}
+
+absl::Status Connection::CallOnce(const RpcMethod& method, const grpc::ByteBuffer& request,
+                                  Message& response, const CallOptions& options) const {
+  Waiter waiter(spin_);
+  grpc::ClientContext context;
+  Prepare(options, context);
+  auto* call = grpc::internal::ClientAsyncResponseReaderHelper::Create<grpc::ByteBuffer>(
+      channel_.get(), waiter.queue(), method, &context, request);
+  call->StartCall();
+  grpc::ByteBuffer answer;
+  grpc::Status status;
+  waiter.Await([&](void* tag) { call->Finish(&answer, &status, tag); });
+  if (status.ok()) status = grpc::SerializationTraits<MessageLite>::Deserialize(&answer, &response);
+  return Convert(status, context);
 }
 
 void Connection::Start(const MessageRef& request, Message& response, const CallOptions& options,
@@ -118,15 +130,11 @@ void Connection::Attempt(Pending* pending) {
 
 absl::Status Connection::CheckHealth(const CallOptions& options) const {
   // On the wire these are the messages of grpc.health.v1, which a program may link its own copy of.
-  const google::protobuf::StringValue whole_server;
   google::protobuf::Int32Value state;
   constexpr int kServing = 1;
-  grpc::ClientContext context;
-  Prepare(options, context);
   const RpcMethod check("/grpc.health.v1.Health/Check", RpcMethod::NORMAL_RPC);
-  TD_RETURN_IF_ERROR(Convert(grpc::internal::BlockingUnaryCall<MessageLite, MessageLite>(
-                                 channel_.get(), check, &context, whole_server, &state),
-                             context));
+  const grpc::Slice whole_server;
+  TD_RETURN_IF_ERROR(CallOnce(check, {&whole_server, 1}, state, options));
   if (state.value() == kServing) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("the server at ", Quoted(address_), " is not serving"));

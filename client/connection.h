@@ -20,7 +20,8 @@ class Connection {
   static constexpr const char* kRestarted =
       "; the server has restarted since this client first reached it";
 
-  Connection(std::string address, std::shared_ptr<grpc::Channel> channel, const std::string& token);
+  Connection(std::string address, std::shared_ptr<grpc::Channel> channel, const std::string& token,
+             std::chrono::nanoseconds spin);
   // Waits for the calls that Start() began.
   ~Connection();
 
@@ -31,6 +32,7 @@ class Connection {
              std::function<void(absl::Status)> done);
 
   v1::TensorService::Stub& stub() const { return *stub_; }
+  std::chrono::nanoseconds spin() const { return spin_; }
   grpc::Channel& channel() const { return *channel_; }
   const grpc::internal::RpcMethod& MethodFor(const google::protobuf::Descriptor* request) const {
     return methods_.at(request);
@@ -46,6 +48,8 @@ class Connection {
   class Attempts;
   struct Pending;
 
+  absl::Status CallOnce(const grpc::internal::RpcMethod& method, const grpc::ByteBuffer& request,
+                        Message& response, const CallOptions& options) const;
   void Attempt(Pending* pending);
   void CountInFlight(int change);
   bool IsNewBoot(const grpc::ClientContext& context) const;
@@ -53,6 +57,7 @@ class Connection {
   const std::string address_;
   const bool to_replicas_;
   const std::string authorization_;
+  const std::chrono::nanoseconds spin_;
   mutable std::once_flag first_reached_;
   mutable std::string first_boot_id_;
   std::shared_ptr<grpc::Channel> channel_;

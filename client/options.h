@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -20,6 +21,9 @@ struct ClientOptions {
   // For a server with --token-file.
   std::string token;
   std::optional<TlsOptions> tls;
+  // A thread that waits for an answer, or on a stream, polls this long before it sleeps. That
+  // spends its core to spare the time that it takes to wake.
+  std::chrono::nanoseconds spin{0};
 };
 
 }  // namespace tensord

@@ -4,6 +4,7 @@
 
 #include "tensord/client/anchor_filter.h"
 #include "tensord/client/connection.h"
+#include "tensord/client/waiter.h"
 
 namespace tensord {
 
@@ -13,15 +14,26 @@ struct Stream::State {
   ~State() {
     if (ended) return;
     context.TryCancel();
-    for (v1::StreamResponse unread; call->Read(&unread);) {
+    for (v1::StreamResponse unread; Read(unread);) {
     }
-    call->Finish();
+    Finish();
+  }
+
+  bool Read(v1::StreamResponse& response) {
+    return waiter.Await([&](void* tag) { call->Read(&response, tag); });
+  }
+
+  grpc::Status Finish() {
+    grpc::Status status;
+    waiter.Await([&](void* tag) { call->Finish(&status, tag); });
+    return status;
   }
 
   std::shared_ptr<internal::Connection> connection;
   bool filter_anchors = false;
+  internal::Waiter waiter{connection->spin()};
   grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, v1::StreamResponse>> call;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<grpc::ByteBuffer, v1::StreamResponse>> call;
   absl::Status ending;
   std::atomic<bool> ended = false;
   bool closed = false;
@@ -31,11 +43,14 @@ struct Stream::State {
 
 Stream::Stream(const Client& client, const CallOptions& options)
     : state_(new State{client.connection_, options.filter_anchors}) {
-  state_->connection->Prepare(options, state_->context);
-  state_->call.reset(
-      grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, v1::StreamResponse>::Create(
-          &state_->connection->channel(),
-          state_->connection->MethodFor(v1::StreamRequest::descriptor()), &state_->context));
+  using Factory =
+      grpc::internal::ClientAsyncReaderWriterFactory<grpc::ByteBuffer, v1::StreamResponse>;
+  const internal::Connection& connection = *state_->connection;
+  connection.Prepare(options, state_->context);
+  state_->call.reset(Factory::Create(&connection.channel(), state_->waiter.queue(),
+                                     connection.MethodFor(v1::StreamRequest::descriptor()),
+                                     &state_->context, false, nullptr));
+  state_->waiter.Await([&](void* tag) { state_->call->StartCall(tag); });
 }
 
 Stream::~Stream() = default;
@@ -63,20 +78,22 @@ absl::Status Stream::Send(std::shared_ptr<const v1::StreamRequest> request) {
       const std::lock_guard lock(state_->mutex);
       state_->unanswered.push_back(std::move(filter));
     }
-    if (state_->call->Write(bytes)) return absl::OkStatus();
+    if (state_->waiter.Await([&](void* tag) { state_->call->Write(bytes, tag); }))
+      return absl::OkStatus();
   }
   return absl::AbortedError("the stream has ended; Receive() tells why");
 }
 
 void Stream::Close() {
-  if (!std::exchange(state_->closed, true)) state_->call->WritesDone();
+  if (std::exchange(state_->closed, true)) return;
+  state_->waiter.Await([&](void* tag) { state_->call->WritesDone(tag); });
 }
 
 absl::StatusOr<v1::StreamResponse> Stream::Receive() {
   v1::StreamResponse response;
-  if (!state_->ended && !state_->call->Read(&response)) {
+  if (!state_->ended && !state_->Read(response)) {
     state_->ended = true;
-    state_->ending = state_->connection->Convert(state_->call->Finish(), state_->context);
+    state_->ending = state_->connection->Convert(state_->Finish(), state_->context);
     state_->ending.Update(absl::OutOfRangeError("the stream has no more responses"));
   }
   TD_RETURN_IF_ERROR(state_->ending);

@@ -94,6 +94,24 @@ TEST_F(TransportTest, AStreamAnswersInOrderAndOutlastsABadJob) {
   EXPECT_TRUE(Fails(stream.Send(v1::StreamRequest()), StatusCode::kFailedPrecondition, "closed"));
 }
 
+TEST_F(TransportTest, ACallerThatSpinsGetsTheSameAnswersAndKeepsItsDeadline) {
+  for (const std::chrono::microseconds spin :
+       {std::chrono::microseconds(30), std::chrono::microseconds(60'000'000)}) {
+    const Client spinning = Client::Create(server_->address(), {.spin = spin}).value();
+    EXPECT_GT(ExpectAsAlone(spinning.Detect(Frame(1)).value(), Frame(1)), 0);
+    Stream stream(spinning);
+    const std::jthread sender([&] {
+      for (int i = 0; i < 5; ++i) ASSERT_OK(stream.Send(OnStream(Frame(i))));
+    });
+    for (int i = 0; i < 5; ++i) {
+      EXPECT_GT(ExpectAsAlone(stream.Receive().value().result().detect(), Frame(i)), 0);
+    }
+    const auto held = HoldEveryLane(*device_);
+    EXPECT_TRUE(absl::IsDeadlineExceeded(
+        spinning.Detect(Frame(1), {.timeout = std::chrono::milliseconds(20)}).status()));
+  }
+}
+
 TEST_F(TransportTest, AJobOnAStreamHasItsOwnTimeoutAndEndsWithTheStream) {
   const auto held = HoldEveryLane(*device_);
   {
