@@ -50,6 +50,7 @@ if(TENSORD_WITH_CUDA)
     detect/extras_cuda.cu
     detect/scan_planes_cuda.cu
     detect/scan_rows_cuda.cu
+    detect/scan_softmax_cuda.cu
     elementwise/arithmetic_cuda.cu
     elementwise/selection_cuda.cu
     image/image_cuda.cu

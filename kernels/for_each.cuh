@@ -1,12 +1,12 @@
 #pragma once
 
-#include "tensord/kernels/context.h"
-#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 
 namespace tensord::kernels {
 
 template <typename Body>
 __global__ void ForEachKernel(int64_t count, const __grid_constant__ Body body) {
+  TakeTurn();
   const int64_t stride = int64_t{gridDim.x} * blockDim.x;
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) body(i);
 }
@@ -15,8 +15,7 @@ template <typename Body>
 absl::Status ForEachCuda(Context& context, int64_t count, const Body& body) {
   constexpr int kThreads = 256;
   const auto blocks = static_cast<unsigned>(Clamp<int64_t>(CeilDiv(count, kThreads), 1, 1 << 20));
-  ForEachKernel<<<blocks, kThreads, 0, context.stream()>>>(count, body);
-  return LaunchStatus();
+  return LaunchEarly<ForEachKernel<Body>>(context, blocks, kThreads, count, body);
 }
 
 #define TD_INSTANTIATE_FOR_EACH(Body) \

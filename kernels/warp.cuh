@@ -30,9 +30,15 @@ __device__ T WarpReduce(T value, Combine combine) {
   return value;
 }
 
+// Between a float's bits and an integer that sorts as the float does, either way.
+__device__ inline int FlipIfNegative(int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
+
+// These two take no NaN.
 template <typename T>
 __device__ T WarpMin(T value) {
-  if constexpr (kReducesInOneStep<T>) {
+  if constexpr (std::is_same_v<T, float>) {
+    return __int_as_float(FlipIfNegative(WarpMin(FlipIfNegative(__float_as_int(value)))));
+  } else if constexpr (kReducesInOneStep<T>) {
     return __reduce_min_sync(kAllLanes, value);
   } else {
     return WarpReduce(value, [](T a, T b) { return b < a ? b : a; });
@@ -41,7 +47,9 @@ __device__ T WarpMin(T value) {
 
 template <typename T>
 __device__ T WarpMax(T value) {
-  if constexpr (kReducesInOneStep<T>) {
+  if constexpr (std::is_same_v<T, float>) {
+    return -WarpMin(-value);
+  } else if constexpr (kReducesInOneStep<T>) {
     return __reduce_max_sync(kAllLanes, value);
   } else {
     return WarpReduce(value, [](T a, T b) { return a < b ? b : a; });
@@ -125,35 +133,6 @@ __device__ T BlockSort(T value, int count, T (&shared)[2][kFullBlock]) {
   shared[side][place] = value;
   __syncthreads();
   return shared[side][thread];
-}
-
-// Programmatic dependent launch, from sm_90 on: the next kernel's blocks become resident early
-// and wait there, which hides their launch latency.
-__device__ inline void LetNextKernelStart() {
-#if __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
-}
-
-__device__ inline void AwaitPreviousKernel() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
-
-// Launches a kernel that calls AwaitPreviousKernel() before it touches what that kernel does.
-template <auto Kernel, typename... Arguments>
-cudaError_t LaunchEarly(dim3 blocks, int threads, cudaStream_t stream,
-                        const Arguments&... arguments) {
-  // Code compiled for an older GPU does not wait, even when it runs on a newer one.
-  static const bool waits = [] {
-    cudaFuncAttributes compiled{};
-    return cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
-  }();
-  cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {blocks, dim3(threads), 0, stream, &early, waits ? 1U : 0U};
-  return cudaLaunchKernelEx(&config, Kernel, arguments...);
 }
 
 }  // namespace tensord::kernels

@@ -25,6 +25,13 @@ struct Quad {
 };
 
 TD_PORTABLE Quad QuadAt(const Floats& values, int64_t first, int64_t stride = 1) {
+#ifdef __CUDA_ARCH__
+  const float* at = static_cast<const float*>(values.data) + first;
+  if (stride == 1 && values.dtype == DType::kF32 && reinterpret_cast<uintptr_t>(at) % 16 == 0) {
+    const float4 four = *reinterpret_cast<const float4*>(at);
+    return {four.x, four.y, four.z, four.w};
+  }
+#endif
   return {values[first], values[first + stride], values[first + 2 * stride],
           values[first + 3 * stride]};
 }

@@ -178,8 +178,10 @@ struct SqueezeDetDecoder : HeadData {
 struct RcnnDecoder : HeadData {
   static constexpr int32_t kFirstClass = 1;
 
+  TD_PORTABLE int32_t logits() const { return classes; }
+
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
-    return WithSoftmax({Flat(image, anchor) * classes}, classes);
+    return WithSoftmax({Flat(image, anchor) * logits()}, logits());
   }
 
   TD_PORTABLE float Score(const Row& row, int32_t label) const { return Softmax(row, label); }
@@ -201,8 +203,10 @@ struct RcnnDecoder : HeadData {
 
 // Logits [B, Q, C+1], the last for no object, and boxes [B, Q, 4].
 struct DetrDecoder : HeadData {
+  TD_PORTABLE int32_t logits() const { return classes + 1; }
+
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
-    return WithSoftmax({Flat(image, anchor) * (classes + 1)}, classes + 1);
+    return WithSoftmax({Flat(image, anchor) * logits()}, logits());
   }
 
   TD_PORTABLE float Score(const Row& row, int32_t label) const { return Softmax(row, label); }

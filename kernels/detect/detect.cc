@@ -27,6 +27,16 @@ absl::Status ScanRows(Context& context, const Candidates& candidates,
   return absl::OkStatus();
 }
 
+template <typename Decoder>
+absl::Status ScanSoftmax(Context& context, const Candidates& candidates,
+                         const HeadScanner<Decoder>& scanner) {
+  if constexpr (kCudaBuilt) {
+    if (context.backend() == Backend::kCuda) return ScanSoftmaxCuda(context, candidates, scanner);
+  }
+  RunScannerCpu(candidates, scanner);
+  return absl::OkStatus();
+}
+
 absl::Status ScanSqueezeDet(Context& context, const Candidates& candidates,
                             const HeadScanner<SqueezeDetDecoder>& scanner) {
   if (context.backend() != Backend::kCpu || candidates.multi_label)
@@ -51,9 +61,9 @@ absl::Status ScanHead(Context& context, Head head, const HeadData& data, Lookup<
     case Head::kSqueezeDet:
       return ScanSqueezeDet(context, candidates, {{data}, min_score});
     case Head::kRcnn:
-      return RunScanner(context, candidates, HeadScanner<RcnnDecoder>{{data}, min_score});
+      return ScanSoftmax(context, candidates, HeadScanner<RcnnDecoder>{{data}, min_score});
     case Head::kDetr:
-      return RunScanner(context, candidates, HeadScanner<DetrDecoder>{{data}, min_score});
+      return ScanSoftmax(context, candidates, HeadScanner<DetrDecoder>{{data}, min_score});
   }
   return absl::InternalError("unknown head");
 }

@@ -70,6 +70,10 @@ void ScanRowsCpu(const Candidates& candidates, const HeadScanner<SsdDecoder>& sc
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner);
 
+template <typename Decoder>
+absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
+                             const HeadScanner<Decoder>& scanner);
+
 // For the best class only.
 void ScanSqueezeDetCpu(const Candidates& candidates, const HeadScanner<SqueezeDetDecoder>& scanner);
 

@@ -56,7 +56,5 @@ absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
 
 TD_INSTANTIATE_SCANNER(HeadScanner<Yolov5Decoder>);
 TD_INSTANTIATE_SCANNER(HeadScanner<SqueezeDetDecoder>);
-TD_INSTANTIATE_SCANNER(HeadScanner<RcnnDecoder>);
-TD_INSTANTIATE_SCANNER(HeadScanner<DetrDecoder>);
 
 }  // namespace tensord::kernels

@@ -1,191 +1,222 @@
 // Suppression by one block per image, in shared memory. Each round selects and sorts the best
-// candidates that remain; each chunk of a round is tested against the boxes kept so far, then
-// against itself. The work stops at the output cap.
-#include "tensord/kernels/cuda_status.h"
+// candidates that remain, one for each thread. Chunk by chunk, those are settled among themselves,
+// and then beat the later ones that they overlap. The work stops at the output cap.
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/block_select.cuh"
-#include "tensord/kernels/suppress/pair_tests.cuh"
+#include "tensord/kernels/suppress/near_boxes.cuh"
 #include "tensord/kernels/suppress/paths_cuda.h"
+#include "tensord/kernels/suppress/settle.cuh"
 
 namespace tensord::kernels {
 namespace {
 
-constexpr int kChunk = 256;
-constexpr int kChunkWords = kChunk / kWarp;
+static_assert(kBlockSuppressors == kFullBlock);
+
 constexpr int kMaxRounds = 16;
 // Every round reads all of an image's keys. Past this many, the whole GPU is faster.
 constexpr uint32_t kMaxKeysRead = 1 << 22;
 
+struct Work {
+  Candidates candidates;
+  Rule rule;
+  SelectionWriter writer;
+};
+
+// What the exact test needs of a box. A rotated one is too large, so it stays in its slot.
+template <bool kRotated>
+using Shape = std::conditional_t<kRotated, int32_t, Box>;
+
+__device__ bool Overlaps(const Work& work, const Box& better, const Box& worse) {
+  return work.rule.Overlap(better, worse) >= work.rule.min_overlap;
+}
+
+__device__ bool Overlaps(const Work& work, int32_t better, int32_t worse) {
+  const Candidates& all = work.candidates;
+  return work.rule.Suppresses(all.boxes[better], all.rotated_boxes[better], all.boxes[worse],
+                              all.rotated_boxes[worse]);
+}
+
+template <bool kRotated>
 struct Shared {
-  SharedBoxes<kBlockSuppressors> suppressors;
   union {
     KeySelector::Shared selector;
     struct {
-      SharedBoxes<kChunk> chunk;
-      uint32_t rivals[kChunkWords][kChunk];
+      NearBoxes<kFullBlock> near;
+      Shape<kRotated> shapes[kFullBlock];
     };
+    Key suppressors[kFullBlock];  // On their way to the threads that hold them.
   };
-  uint32_t beaten[kChunkWords];  // By a box of an earlier chunk.
-  uint32_t kept[kChunkWords];
+  Chunk chunk;
+  Cells chunk_cells[Chunk::kSize];
+  uint32_t unbeaten[Chunk::kWords];
 };
 
-// The bits set among the first `count` of a chunk's mask. `count` must be uniform in the warp.
-__device__ int CountBits(const uint32_t (&mask)[kChunkWords], int count) {
-  const int own = count - Lane() * kWarp;
-  return WarpSum(own > 0 ? __popc(mask[Lane()] & __funnelshift_lc(~0U, 0, own)) : 0);
-}
-
-// The rivals, among 32 `others`, of the chunk's box `own`.
-template <typename Others>
-__device__ uint32_t Rivals(const Shared& shared, const Rule& rule, int own, const Others& others,
-                           int word, uint32_t eligible) {
-  return FindRivals<false>(rule, shared.chunk, own, others, word, eligible, [&](int i) {
-    return rule.Overlap(others.boxes[i], shared.chunk.boxes[own]) >= rule.min_overlap;
-  });
-}
-
-// Fills `shared.beaten` for the first `size` boxes of the chunk.
-__device__ void TestAgainstSuppressors(Shared& shared, const Rule& rule, int size,
-                                       int suppressors) {
-  // Here and below, the warps take tiles of 32 by 32 pairs in turn.
-  const int words = (size + kWarp - 1) / kWarp;
-  for (int tile = WarpIndex(); tile / words * kWarp < suppressors; tile += kWarp) {
-    const int own = tile % words * kWarp + Lane();
-    const int word = tile / words;
-    const uint32_t eligible = __funnelshift_lc(~0U, 0, suppressors - word * kWarp);
-    const uint32_t beaten = __ballot_sync(
-        kAllLanes,
-        own < size && Rivals(shared, rule, own, shared.suppressors, word, eligible) != 0);
-    if (Lane() == 0) atomicOr(&shared.beaten[own / kWarp], beaten);
-  }
-  __syncthreads();
-}
-
-// Fills `shared.kept` for the first `size` boxes of the chunk. Only with fast suppression does the
-// chunk still hold the boxes that `shared.beaten` marks.
-__device__ void SettleChunk(Shared& shared, const Rule& rule, int size) {
-  for (int own_word = 0, word = WarpIndex();; word += kWarp) {
-    while (word > own_word) word -= ++own_word;
-    const int own = own_word * kWarp + Lane();
-    if (own >= size) break;
-    shared.rivals[word][own] =
-        Rivals(shared, rule, own, shared.chunk, word, word == own_word ? LanesBelow() : kAllLanes);
-  }
-  __syncthreads();
-
-  const bool fast = rule.method == Suppression::kFast;
-  if (WarpIndex() == 0) {
-    uint32_t kept[kChunkWords];
-#pragma unroll
-    for (int word = 0; word < kChunkWords; ++word) {
-      if (word * kWarp >= size) break;
-      const int own = word * kWarp + Lane();
-      const uint32_t rivals = own < size ? shared.rivals[word][own] : 0;
-      uint32_t losses = fast ? rivals | (shared.beaten[word] >> Lane() & 1) : 0;
-#pragma unroll
-      for (int earlier = 0; earlier < word; ++earlier) {
-        losses |= shared.rivals[earlier][own] & (fast ? kAllLanes : kept[earlier]);
-      }
-      const uint32_t dropped = __ballot_sync(kAllLanes, losses != 0 || own >= size);
-      kept[word] = SettleWarp({0, dropped}, rivals, false).kept;
-      if (Lane() == 0) shared.kept[word] = kept[word];
+// The boxes of one round, or the suppressors of the earlier ones: one a thread, from the first on.
+template <bool kRotated>
+class Round {
+ public:
+  __device__ Round(Shared<kRotated>& shared, const Work& work, Key key, int count)
+      : shared_(shared), work_(work), count_(count) {
+    if (threadIdx.x >= count) return;
+    const int32_t slot = work.candidates.SlotOf(blockIdx.x, key);
+    box_ = work.candidates.boxes[slot];
+    group_ = work.rule.Group(work.candidates.ClassOf(blockIdx.x, key));
+    if constexpr (kRotated) {
+      shape_ = slot;
+    } else {
+      shape_ = box_;
     }
+    open_ = true;
   }
-  __syncthreads();
-}
 
-// How far one image has come.
-struct Progress {
-  int32_t survivors = 0;
-  int suppressors = 0;
-};
+  __device__ const Box& box() const { return box_; }
 
-// Decides the `size` candidates that the threads from `first` on hold. Returns the row of this
-// thread's, if it is one of them and is kept, and otherwise -1.
-__device__ int32_t DecideChunk(Shared& shared, const Rule& rule, int first, int size,
-                               const Box& box, int32_t group, Progress& progress) {
-  const bool fast = rule.method == Suppression::kFast;
-  int own = static_cast<int>(threadIdx.x) - first;  // Its place in the chunk.
-  bool present = own >= 0 && own < size;
-  __syncthreads();
-  if (present) shared.chunk.Set(own, rule, box, group);
-  if (threadIdx.x < kChunkWords) shared.beaten[threadIdx.x] = 0;
-  __syncthreads();
+  // `sample` is the same in every warp, and for all that are compared.
+  __device__ void Locate(const Box& sample) {
+    if (WarpIndex() * kWarp < count_) cells_ = Grid(work_.rule, kRotated, sample).CellsOf(box_);
+  }
 
-  if (progress.suppressors > 0) TestAgainstSuppressors(shared, rule, size, progress.suppressors);
-  if (progress.suppressors > 0 && !fast) {
-    // Closing the gaps that the beaten leave shrinks the triangle of tests that follows.
-    const int gaps = CountBits(shared.beaten, Clamp(own - Lane(), 0, size));
-    if (present) {
-      const uint32_t beaten = shared.beaten[own / kWarp];
-      present = (beaten >> Lane() & 1) == 0;
-      own -= gaps + __popc(beaten & LanesBelow());
+  __device__ void Share() const {
+    if (WarpIndex() * kWarp >= count_) return;
+    shared_.shapes[threadIdx.x] = shape_;
+    shared_.near.Set(cells_, group_);
+  }
+
+  // Drops this thread's box if one of the shared `suppressors` of `word` overlaps it.
+  __device__ void Face(int word, uint32_t suppressors) {
+    open_ &= shared_.near.template Rivals<true>(
+                 cells_, group_, word, open_ ? suppressors : 0,
+                 [&](int other) { return Overlaps(work_, shared_.shapes[other], shape_); }) == 0;
+  }
+
+  // Gives lane i the kept boxes of the chunk's word i % Chunk::kWords.
+  __device__ uint32_t DecideChunk(int first_word) {
+    const int word = WarpIndex() - first_word;
+    const uint32_t unbeaten = __ballot_sync(kAllLanes, open_);
+    if (word >= 0 && word < Chunk::kWords) {
+      shared_.chunk_cells[word * kWarp + Lane()] = cells_;
+      if (Lane() == 0) shared_.unbeaten[word] = unbeaten;
     }
-    if (present) shared.chunk.Set(own, rule, box, group);
-    size -= CountBits(shared.beaten, size);
     __syncthreads();
+    FindRivalsInChunk(first_word);
+    __syncthreads();
+    bool beaten = false;
+    if (fast() && open_ && word < Chunk::kWords) {
+      for (int i = 0; i <= word; ++i) beaten |= shared_.chunk.rivals(word, i) != 0;
+    }
+    return shared_.chunk.Settle(word, {0, ~unbeaten}, beaten, false).kept;
   }
-  SettleChunk(shared, rule, size);
 
-  int32_t row = -1;
-  if (present && (shared.kept[own / kWarp] >> own % kWarp & 1) != 0) {
-    row = progress.survivors + __popc(shared.kept[own / kWarp] & ((1U << own % kWarp) - 1));
-    for (int word = 0; word < own / kWarp; ++word) row += __popc(shared.kept[word]);
+ private:
+  __device__ bool fast() const { return work_.rule.method == Suppression::kFast; }
+
+  // The warps take tiles of 32 by 32 pairs in turn.
+  __device__ void FindRivalsInChunk(int first_word) {
+    for (int word = 0, other = WarpIndex();; other += kWarp) {
+      while (other > word) other -= ++word;
+      if (word >= Chunk::kWords || (first_word + word) * kWarp >= count_) return;
+      if ((shared_.unbeaten[word] >> Lane() & 1) == 0) continue;
+      const int own = (first_word + word) * kWarp + Lane();
+      const Shape<kRotated> shape = shared_.shapes[own];
+      const uint32_t better = other == word ? LanesBelow() : kAllLanes;
+      shared_.chunk.rivals(word, other) = shared_.near.Rivals(
+          shared_.chunk_cells[word * kWarp + Lane()], shared_.near.group(own), first_word + other,
+          fast() ? better : better & shared_.unbeaten[other],
+          [&](int rival) { return Overlaps(work_, shared_.shapes[rival], shape); });
+    }
   }
-  const int place = fast && present ? progress.suppressors + own : row;
-  if (place >= 0 && place < kBlockSuppressors) shared.suppressors.Set(place, rule, box, group);
-  const int kept = CountBits(shared.kept, size);
-  progress.survivors += kept;
-  progress.suppressors += fast ? size : kept;
-  return row;
-}
+
+  Shared<kRotated>& shared_;
+  const Work& work_;
+  const int count_;
+  Box box_ = {};
+  Shape<kRotated> shape_ = {};
+  int32_t group_ = 0;
+  Cells cells_ = {};
+  bool open_ = false;  // The thread has a box, and no earlier chunk has beaten it.
+};
 
 // Returns the survivors, at most one chunk past the cap, or -1 if the image is too much.
-__device__ int32_t SuppressImage(Shared& shared, const Candidates& candidates, const Rule& rule,
-                                 const SelectionWriter& writer, int image, uint32_t count) {
-  KeySelector selector(candidates.KeysOf(image), count, candidates.anchors * candidates.labels);
-  Progress progress;
-  const auto full = [&] { return progress.survivors > writer.rows; };
+template <bool kRotated>
+__device__ int32_t SuppressImage(Shared<kRotated>& shared, const Work& work, uint32_t count) {
+  const auto& [candidates, rule, writer] = work;
+  const int image = blockIdx.x;
+  const bool fast = rule.method == Suppression::kFast;
+  const Key* keys = candidates.KeysOf(image);
+  KeySelector selector(keys, count, candidates.anchors * candidates.labels);
+  int32_t survivors = 0;
+  int suppressors = 0;
+  Key suppressor = 0;  // The one with this thread's number.
   uint32_t left = Min<uint32_t>(count, rule.max_candidates);
-  for (uint32_t round = 1; left > 0 && !full(); ++round) {
-    if (round > kMaxRounds || uint64_t{count} * round > kMaxKeysRead) return -1;
+  for (uint32_t number = 1; left > 0; ++number) {
+    if (number > kMaxRounds || uint64_t{count} * number > kMaxKeysRead) return -1;
+    const Key sampled = keys[Lane() * count / kWarp];
     uint32_t taken;
     const Key key = selector.Next(shared.selector, left, taken);
     taken = Min(taken, left);
     left -= taken;
-    Box box = {};
-    int32_t group = 0;
-    if (threadIdx.x < taken) {
-      box = candidates.boxes[candidates.SlotOf(image, key)];
-      group = rule.Group(candidates.ClassOf(image, key));
+    const Box sample = candidates.boxes[candidates.SlotOf(image, sampled)];
+    Round<kRotated> round(shared, work, key, taken);
+    round.Locate(sample);
+    __syncthreads();
+    if (suppressors > 0) {
+      Round<kRotated> earlier(shared, work, suppressor, suppressors);
+      earlier.Locate(sample);
+      earlier.Share();
+      __syncthreads();
+      for (int word = 0; word * kWarp < suppressors; ++word) {
+        round.Face(word, __funnelshift_lc(~0U, 0, suppressors - word * kWarp));
+      }
+      __syncthreads();
     }
+    round.Share();
+
     int32_t row = -1;
-    for (int first = 0; first < taken && !full(); first += kChunk) {
-      if (progress.suppressors > kBlockSuppressors) return -1;
-      const int size = Min<int>(kChunk, taken - first);
-      row = Max(row, DecideChunk(shared, rule, first, size, box, group, progress));
+    for (int first_word = 0;; first_word += Chunk::kWords) {
+      const uint32_t kept = round.DecideChunk(first_word);
+      const int word = WarpIndex() - first_word;
+      const uint32_t kept_here = __shfl_sync(kAllLanes, kept, word);
+      const int before = WarpSum(Lane() < word ? __popc(kept) : 0);
+      if (word >= 0 && word < Chunk::kWords && (kept_here >> Lane() & 1) != 0) {
+        row = survivors + before + __popc(kept_here & LanesBelow());
+      }
+      survivors += WarpSum(Lane() < Chunk::kWords ? __popc(kept) : 0);
+      if (survivors > writer.rows || (first_word + Chunk::kWords) * kWarp >= taken) break;
+#pragma unroll 1
+      for (int i = 0; i < Chunk::kWords && word >= Chunk::kWords; ++i) {
+        round.Face(first_word + i, fast ? kAllLanes : __shfl_sync(kAllLanes, kept, i));
+      }
     }
-    if (row >= 0 && row < writer.rows) writer.Row(candidates, image, row, key, box);
+    if (row >= 0 && row < writer.rows) writer.Row(candidates, image, row, key, round.box());
+    if (survivors > writer.rows || left == 0) break;
+
+    const int before = suppressors;
+    suppressors = fast ? suppressors + taken : survivors;
+    if (suppressors > kBlockSuppressors) return -1;
+    const int place = fast && threadIdx.x < taken ? before + threadIdx.x : row;
+    if (place >= 0) shared.suppressors[place] = key;
+    __syncthreads();
+    if (threadIdx.x >= before) suppressor = shared.suppressors[threadIdx.x];
+    __syncthreads();
   }
-  return progress.survivors;
+  return survivors;
 }
 
+template <bool kRotated>
 __global__ void __launch_bounds__(kFullBlock, 1)
-    BlockSuppressionKernel(const __grid_constant__ Candidates candidates,
-                           const __grid_constant__ Rule rule,
-                           const __grid_constant__ SelectionWriter writer, StepReport* report,
-                           bool only_count) {
-  __shared__ Shared shared;
+    BlockSuppressionKernel(const __grid_constant__ Work work, StepReport* report, bool only_count) {
+  __shared__ Shared<kRotated> shared;
+  const auto& [candidates, rule, writer] = work;
   const int image = blockIdx.x;
+  // The scan, which may still run, does not touch the result.
+  for (int32_t row = threadIdx.x; row < writer.rows && !only_count; row += kFullBlock) {
+    writer.Padding(image, row);
+  }
   AwaitPreviousKernel();
   const Tally tally = {candidates.tallies[image].candidates, candidates.tallies[image].invalid};
   const bool complete = tally.candidates <= static_cast<uint32_t>(candidates.capacity);
-  const int32_t survivors = complete && !only_count ? SuppressImage(shared, candidates, rule,
-                                                                    writer, image, tally.candidates)
-                                                    : -1;
-  for (int32_t row = survivors + threadIdx.x; survivors >= 0 && row < writer.rows;
-       row += kFullBlock) {
-    writer.Padding(image, row);
-  }
+  const int32_t survivors =
+      complete && !only_count ? SuppressImage(shared, work, tally.candidates) : -1;
   __syncthreads();
   if (threadIdx.x != 0) return;
   candidates.tallies[image].candidates = candidates.tallies[image].invalid = 0;
@@ -197,13 +228,18 @@ __global__ void __launch_bounds__(kFullBlock, 1)
   }
 }
 
+template <bool kRotated>
+absl::Status Launch(Context& context, const Work& work, bool only_count) {
+  return LaunchEarly<BlockSuppressionKernel<kRotated>>(context, work.candidates.images, kFullBlock,
+                                                       work, &context.report(), only_count);
+}
+
 }  // namespace
 
 absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& problem,
                                     const Candidates& candidates, bool only_count) {
-  return CudaStatus(LaunchEarly<BlockSuppressionKernel>(
-      candidates.images, kFullBlock, context.stream(), candidates, problem.rule, problem.writer,
-      &context.report(), only_count));
+  const auto launch = candidates.rotated ? Launch<true> : Launch<false>;
+  return launch(context, {candidates, problem.rule, problem.writer}, only_count);
 }
 
 }  // namespace tensord::kernels

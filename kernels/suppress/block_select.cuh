@@ -10,7 +10,7 @@ namespace tensord::kernels {
 class KeySelector {
  public:
   struct Shared {
-    Key by_bin[kFullBlock];
+    alignas(16) Key by_bin[kFullBlock];
     uint32_t starts[kFullBlock + 1];
     union {
       uint32_t filled[kFullBlock];
@@ -36,7 +36,7 @@ class KeySelector {
         const Key key = shared.by_bin[threadIdx.x];
         const uint32_t begin = shared.starts[bins.Of(key)];
         const uint32_t end = shared.starts[bins.Of(key) + 1];
-        shared.sorted[begin + CountBetter(shared, key, begin, end, 1)] = key;
+        shared.sorted[begin + CountBetter(shared, key, begin, end)] = key;
       }
     }
     __syncthreads();
@@ -48,21 +48,34 @@ class KeySelector {
   static constexpr int kHelpers = 4;
 
   __device__ static uint32_t CountBetter(const Shared& shared, Key key, uint32_t begin,
-                                         uint32_t end, int step) {
+                                         uint32_t end) {
     uint32_t better = 0;
 #pragma unroll 4
-    for (uint32_t i = begin; i < end; i += step) better += shared.by_bin[i] > key;
+    for (uint32_t i = begin; i < end; ++i) better += shared.by_bin[i] > key;
     return better;
   }
 
   // So few keys sort faster without a histogram, with several threads counting for each.
   __device__ void SortFew(Shared& shared) const {
-    if (threadIdx.x < count_) shared.by_bin[threadIdx.x] = keys_[threadIdx.x];
+    constexpr int kStep = 8 * kHelpers;
+    if (threadIdx.x < count_ + kStep) {
+      shared.by_bin[threadIdx.x] = threadIdx.x < count_ ? keys_[threadIdx.x] : 0;
+    }
     __syncthreads();
+    if ((threadIdx.x - Lane()) / kHelpers >= count_) return;
     const uint32_t own = threadIdx.x / kHelpers;
-    const Key key = own < count_ ? shared.by_bin[own] : 0;
-    uint32_t place =
-        own < count_ ? CountBetter(shared, key, threadIdx.x % kHelpers, count_, kHelpers) : 0;
+    const Key key = shared.by_bin[own];
+    uint32_t place = 0;
+#pragma unroll 1
+    for (uint32_t first = 0; first < count_; first += kStep) {
+      const auto* pairs = reinterpret_cast<const ulonglong2*>(shared.by_bin + first);
+#pragma unroll
+      for (int i = 0; i < kStep / 2; i += kHelpers) {
+        const ulonglong2 pair = pairs[i + threadIdx.x % kHelpers];
+        if (pair.x > key) ++place;
+        if (pair.y > key) ++place;
+      }
+    }
     for (int distance = 1; distance < kHelpers; distance *= 2)
       place += __shfl_xor_sync(kAllLanes, place, distance);
     if (own < count_ && threadIdx.x % kHelpers == 0) shared.sorted[place] = key;
@@ -82,28 +95,30 @@ class KeySelector {
     int shift;
   };
 
-  // Calls `visit` for each remaining key, with several loads in flight.
+  // Calls `visit` for each remaining key from `floor` up. Most fail on their scores alone.
   template <typename Visit>
-  __device__ void ForEachKey(Visit visit) const {
-    constexpr int kLoads = 6;
-    uint32_t first = threadIdx.x;
-    for (; first + (kLoads - 1) * kFullBlock < count_; first += kLoads * kFullBlock) {
-      Key loaded[kLoads];
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) loaded[i] = keys_[first + i * kFullBlock];
+  __device__ void ForEachKey(Key floor, Visit visit) const {
+    constexpr int kLoads = 24;
+    const auto* scores = reinterpret_cast<const uint32_t*>(keys_) + 1;
+    const uint32_t least = Max<uint32_t>(floor >> 32, 1);
+    for (uint32_t first = threadIdx.x; first < count_; first += kLoads * kFullBlock) {
+      const uint32_t left = count_ - first;
+      uint32_t passing = 0;
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        if (loaded[i] < limit_) visit(loaded[i]);
+        const uint32_t score = i * kFullBlock < left ? (scores + 2 * first)[2 * i * kFullBlock] : 0;
+        if (score >= least) passing |= 1U << i;
       }
-    }
-#pragma unroll 1
-    for (; first < count_; first += kFullBlock) {
-      if (keys_[first] < limit_) visit(keys_[first]);
+      for (; passing != 0; passing &= passing - 1) {
+        const Key key = keys_[first + (__ffs(passing) - 1) * kFullBlock];
+        if (key >= floor && key < limit_) visit(key);
+      }
     }
   }
 
-  // Spans the scores of an even sample of the keys.
-  __device__ Bins GuessBins(Shared& shared) const {
+  // Spans the scores of an even sample of the keys. If few are wanted, it spans only the best 16
+  // samples or more, and raises `floor` to match.
+  __device__ Bins GuessBins(Shared& shared, uint32_t wanted, Key& floor) const {
     const Key sample = Min(keys_[uint64_t{threadIdx.x} * count_ / kFullBlock], limit_);
     const uint32_t highest = WarpMax<uint32_t>(sample >> 32);
     const uint32_t lowest = WarpMin<uint32_t>(sample >> 32);
@@ -112,15 +127,18 @@ class KeySelector {
       shared.partials[1][WarpIndex()] = lowest;
     }
     __syncthreads();
-    const Key high = Key{WarpMax(shared.partials[0][Lane()])} << 32 | ~0U;
-    return Bins::Spanning(Key{WarpMin(shared.partials[1][Lane()])} << 32 | ~indices_, high);
+    const uint32_t peak = Max(shared.partials[0][Lane()], shared.partials[0][Lane() ^ 16]);
+    const bool few = limit_ == ~Key{0} && wanted <= count_ / 128;
+    const Key low = Key{WarpMin(few ? peak : shared.partials[1][Lane()])} << 32 | ~indices_;
+    if (few) floor = low;
+    return Bins::Spanning(low, Key{WarpMax(peak)} << 32 | ~0U);
   }
 
   // Spans exactly the keys of one bin.
-  __device__ Bins SplitBin(Shared& shared, const Bins& bins, uint32_t bin) const {
+  __device__ Bins SplitBin(Shared& shared, const Bins& bins, uint32_t bin, Key floor) const {
     Key high = 0;
     Key low = ~Key{0};
-    ForEachKey([&](Key key) {
+    ForEachKey(floor, [&](Key key) {
       if (bins.Of(key) != bin) return;
       high = Max(high, key);
       low = Min(low, key);
@@ -132,8 +150,9 @@ class KeySelector {
   // Fills `by_bin` and `starts` with as many whole bins as are wanted and fit.
   __device__ Bins Distribute(Shared& shared, uint32_t wanted, uint32_t& taken) const {
     shared.filled[threadIdx.x] = 0;
-    for (Bins bins = GuessBins(shared);;) {
-      ForEachKey([&](Key key) { atomicAdd(&shared.filled[bins.Of(key)], 1); });
+    Key floor = 0;
+    for (Bins bins = GuessBins(shared, wanted, floor);;) {
+      ForEachKey(floor, [&](Key key) { atomicAdd(&shared.filled[bins.Of(key)], 1); });
       __syncthreads();
       const uint32_t own = shared.filled[threadIdx.x];
       uint32_t total;
@@ -144,14 +163,12 @@ class KeySelector {
       const uint32_t cut = __syncthreads_count(through <= kFullBlock && through - own < wanted);
       taken = shared.starts[cut];
       if (taken == 0) {
-        bins = SplitBin(shared, bins, cut);
+        bins = SplitBin(shared, bins, cut, floor);
         continue;
       }
-      // Most keys fail this cheaper form of `bin < cut`.
+      // The least key whose bin is before the cut.
       const Key span = cut < kFullBlock ? Key{cut} << bins.shift : bins.top;
-      const Key floor = bins.top - Min(span, bins.top);
-      ForEachKey([&](Key key) {
-        if (key <= floor) return;
+      ForEachKey(Max(floor, bins.top - Min(span, bins.top) + 1), [&](Key key) {
         const uint32_t bin = bins.Of(key);
         shared.by_bin[shared.starts[bin] + atomicAdd(&shared.filled[bin], 1)] = key;
       });

@@ -73,12 +73,11 @@ absl::Status BuildBoxTree(Context& context, const Candidates& candidates, const 
 template <bool kRotated>
 __device__ bool Overlaps(const Rule& rule, const Ranking& ranking, int32_t better,
                          const Box& better_box, int32_t worse, const Box& worse_box) {
-  if (rule.min_overlap <= 0) return true;
-  if (Intersection(better_box, worse_box, rule.pixel) <= 0) return false;
   if constexpr (kRotated) {
-    return rule.Overlap(ranking.rotated[better], ranking.rotated[worse]) >= rule.min_overlap;
+    return rule.Suppresses(better_box, ranking.rotated[better], worse_box, ranking.rotated[worse]);
   } else {
-    return rule.Overlap(better_box, worse_box) >= rule.min_overlap;
+    return rule.min_overlap <= 0 || (Intersection(better_box, worse_box, rule.pixel) > 0 &&
+                                     rule.Overlap(better_box, worse_box) >= rule.min_overlap);
   }
 }
 

@@ -11,6 +11,7 @@ static_assert(kAxisSamples == kFullBlock);
 __global__ void __launch_bounds__(kFullBlock)
     SampleAxes(const __grid_constant__ Ranking ranking, float* samples) {
   __shared__ uint32_t shared[2][kFullBlock];
+  TakeTurn();
   const int64_t rank = SampledBox(threadIdx.x, ranking.total);
   const Box box = ranking.boxes[rank];
   const float middle = blockIdx.x == 0 ? Middle(box.x1, box.x2) : Middle(box.y1, box.y2);
@@ -59,6 +60,7 @@ __global__ void __launch_bounds__(kFullBlock)
     BuildLeaves(const __grid_constant__ BoxTree tree, const __grid_constant__ Rule rule,
                 const uint64_t* sorted, int rank_bits) {
   __shared__ NodeBounds leaves[kWarp];
+  TakeTurn();
   const int32_t position = blockIdx.x * kFullBlock + threadIdx.x;
   NodeBounds own = EmptyBounds();
   LeafEntry entry = {kNoRank, 0};
@@ -92,6 +94,7 @@ __global__ void __launch_bounds__(kFullBlock)
 
 // One block builds the levels above those, which hold 1/32768 as many nodes as there are boxes.
 __global__ void __launch_bounds__(kFullBlock) BuildTop(const __grid_constant__ BoxTree tree) {
+  TakeTurn();
   for (int level = 2; level < tree.levels; ++level) {
     for (int32_t node = WarpIndex(); node < tree.nodes[level]; node += kWarp) {
       NodeBounds& child = tree.bounds[level - 1][node * kWarp + Lane()];
@@ -136,14 +139,13 @@ absl::Status BuildBoxTree(Context& context, const Candidates& candidates, const 
   Scratch scratch;
   TD_RETURN_IF_ERROR(
       scratch.Add(samples, 2 * kAxisSamples).Add(keys, total).Add(sorted, total).Allocate(context));
-  cudaStream_t stream = context.stream();
-  SampleAxes<<<2, kFullBlock, 0, stream>>>(ranking, samples);
+  TD_RETURN_IF_ERROR(LaunchEarly<SampleAxes>(context, 2, kFullBlock, ranking, samples));
   TD_RETURN_IF_ERROR(ForEachCuda(context, total, MakeSpatialKey{tree, samples, rank_bits, keys}));
   TD_RETURN_IF_ERROR(
       SortKeys(context, keys, sorted, total, rank_bits, rank_bits + kPlaceBits + tag_bits));
-  BuildLeaves<<<tree.nodes[1], kFullBlock, 0, stream>>>(tree, rule, sorted, rank_bits);
-  if (tree.levels > 2) BuildTop<<<1, kFullBlock, 0, stream>>>(tree);
-  return LaunchStatus();
+  TD_RETURN_IF_ERROR(
+      LaunchEarly<BuildLeaves>(context, tree.nodes[1], kFullBlock, tree, rule, sorted, rank_bits));
+  return tree.levels > 2 ? LaunchEarly<BuildTop>(context, 1, kFullBlock, tree) : absl::OkStatus();
 }
 
 }  // namespace tensord::kernels

@@ -8,9 +8,9 @@ namespace tensord::kernels {
 // The most boxes able to suppress that one block holds.
 inline constexpr int kBlockSuppressors = 1024;
 
-// One block per image, for upright boxes, hard suppression and no cap per class. Sets the report's
-// `unfinished` if an image is too much for a block, or if `only_count` is set. Either way it
-// reports each image's candidates and returns the tallies to zero.
+// One block per image, for hard suppression without merging or a cap per class. It follows the scan
+// at once. Sets the report's `unfinished` if an image is too much for a block, or if `only_count`
+// is set. Either way it reports each image's candidates and returns the tallies to zero.
 absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& problem,
                                     const Candidates& candidates, bool only_count);
 
@@ -39,9 +39,10 @@ absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
                             const Candidates& candidates, const Ranking& ranking);
 
 // Applies the caps to the ranks whose bit is set in `kept`, and writes the result with `boxes`.
+// If `*undecided` is nonzero by then, the result is empty instead.
 absl::Status WriteKept(Context& context, const SuppressProblem& problem,
                        const Candidates& candidates, const Ranking& ranking, uint32_t* kept,
-                       const Box* boxes);
+                       const uint32_t* undecided, const Box* boxes);
 
 // Sorts `keys` into `sorted`, ascending. All their bits from `end_bit` on are 0, and keys that
 // differ only below `begin_bit` are already in order.

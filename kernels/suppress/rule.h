@@ -63,6 +63,13 @@ struct Rule {
     return OverlapRatio(Intersection(better, worse), Area(better), Area(worse), over_smaller);
   }
 
+  // Whether two rotated boxes overlap enough. Each comes after one that safely encloses it.
+  TD_PORTABLE bool Suppresses(const Box& around_better, const RotatedBox& better,
+                              const Box& around_worse, const RotatedBox& worse) const {
+    return min_overlap <= 0 || (Intersection(around_better, around_worse, 0) > 0 &&
+                                Overlap(better, worse) >= min_overlap);
+  }
+
   // Soft suppression: the key of a candidate after a kept box overlapped it, or 0 if it is dropped.
   TD_PORTABLE Key Decay(Key key, int32_t class_id, float overlap) const {
     if (overlap < min_overlap) return key;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "tensord/kernels/context.h"
-#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/candidates.h"
 #include "tensord/kernels/warp.cuh"
 

@@ -64,6 +64,13 @@ void ScanPieces(const Candidates& candidates, int32_t piece, const Run& run) {
                  });
 }
 
+template <typename Scanner>
+void RunScannerCpu(const Candidates& candidates, const Scanner& scanner) {
+  ScanPieces(candidates, 2048, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+    for (int32_t item = begin; item < end; ++item) scanner(candidates, image, item, sink);
+  });
+}
+
 // Defined in scan.cuh. A family's .cu file instantiates it for its own scanners.
 template <typename Scanner>
 absl::Status RunScannerCuda(Context& context, const Candidates& candidates, const Scanner& scanner);
@@ -73,9 +80,7 @@ absl::Status RunScanner(Context& context, const Candidates& candidates, const Sc
   if constexpr (kCudaBuilt) {
     if (context.backend() == Backend::kCuda) return RunScannerCuda(context, candidates, scanner);
   }
-  ScanPieces(candidates, 2048, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
-    for (int32_t item = begin; item < end; ++item) scanner(candidates, image, item, sink);
-  });
+  RunScannerCpu(candidates, scanner);
   return absl::OkStatus();
 }
 

@@ -1,6 +1,6 @@
 #include <cub/device/device_radix_sort.cuh>
 
-#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/paths_cuda.h"
 #include "tensord/kernels/warp.cuh"
 
@@ -12,6 +12,7 @@ constexpr int kMaxTiledKeys = kWarp * kFullBlock;
 
 __global__ void __launch_bounds__(kFullBlock) SortTiles(uint64_t* keys, int count) {
   __shared__ uint64_t shared[2][kFullBlock];
+  TakeTurn();
   const int first = blockIdx.x * kFullBlock;
   const int own = first + threadIdx.x;
   const uint64_t key =
@@ -22,7 +23,8 @@ __global__ void __launch_bounds__(kFullBlock) SortTiles(uint64_t* keys, int coun
 constexpr int kLanesPerKey = 8;
 
 // A key's place is the number of keys before it in every tile. Several lanes share the tiles.
-__global__ void MergeTiles(const uint64_t* __restrict__ keys, uint64_t* sorted, int count) {
+__global__ void MergeTiles(const uint64_t* keys, uint64_t* sorted, int count) {
+  TakeTurn();
   const int thread = blockIdx.x * blockDim.x + threadIdx.x;
   const int own = Min(thread / kLanesPerKey, count - 1);
   const uint64_t key = keys[own];
@@ -48,16 +50,16 @@ __global__ void MergeTiles(const uint64_t* __restrict__ keys, uint64_t* sorted, 
 
 absl::Status SortKeys(Context& context, uint64_t* keys, uint64_t* sorted, int32_t count,
                       int begin_bit, int end_bit) {
-  cudaStream_t stream = context.stream();
   if (count <= kMaxTiledKeys) {
-    SortTiles<<<CeilDiv(count, kFullBlock), kFullBlock, 0, stream>>>(keys, count);
-    MergeTiles<<<CeilDiv(count * kLanesPerKey, 256), 256, 0, stream>>>(keys, sorted, count);
-    return LaunchStatus();
+    TD_RETURN_IF_ERROR(
+        LaunchEarly<SortTiles>(context, CeilDiv(count, kFullBlock), kFullBlock, keys, count));
+    return LaunchEarly<MergeTiles>(context, CeilDiv(count * kLanesPerKey, 256), 256, keys, sorted,
+                                   count);
   }
   size_t bytes = 0;
   const auto sort = [&](void* temporary) {
     return CudaStatus(cub::DeviceRadixSort::SortKeys(temporary, bytes, keys, sorted, count,
-                                                     begin_bit, end_bit, stream));
+                                                     begin_bit, end_bit, context.stream()));
   };
   TD_RETURN_IF_ERROR(sort(nullptr));
   TD_ASSIGN_OR_RETURN(const Buffer temporary, context.Allocate(bytes));

@@ -8,8 +8,7 @@ namespace {
 
 bool SuitsBlocks(const SuppressProblem& problem) {
   const Rule& rule = problem.rule;
-  if (problem.layout.rotated || rule.soft() || rule.method == Suppression::kMerge ||
-      rule.max_per_class != kNoCap) {
+  if (rule.soft() || rule.method == Suppression::kMerge || rule.max_per_class != kNoCap) {
     return false;
   }
   return !problem.mostly_candidates || rule.max_detections <= kBlockSuppressors;

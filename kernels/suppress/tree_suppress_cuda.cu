@@ -6,15 +6,16 @@
 // within a block are settled in shared memory, which keeps long chains fast. A box with more
 // rivals than its list holds searches again when the list runs out, and by then can go straight
 // to the kept boxes, which keeps piles fast.
-#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/box_tree.cuh"
-#include "tensord/kernels/suppress/pair_tests.cuh"
+#include "tensord/kernels/suppress/near_boxes.cuh"
+#include "tensord/kernels/suppress/settle.cuh"
 
 namespace tensord::kernels {
 namespace {
 
-constexpr int kRanksPerBlock = Ranking::kAlignment;
-constexpr int kBlockWords = kRanksPerBlock / kWarp;
+constexpr int kRanksPerBlock = Chunk::kSize;
+static_assert(kRanksPerBlock == Ranking::kAlignment);
 constexpr int kListed = 8;
 constexpr int kSearchesBetweenVerdicts = 2;
 constexpr int kFirstSearchLeaves = 64;  // Bounds the first kernel, which cannot be interrupted.
@@ -48,6 +49,7 @@ __device__ int32_t BlockStart(int32_t rank) { return rank / kRanksPerBlock * kRa
 // One warp per box, in the tree's order so that neighbours share cached nodes.
 template <bool kRotated>
 __global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ Work work) {
+  TakeTurn();
   const int32_t position = blockIdx.x * (256 / kWarp) + WarpIndex();
   if (position == 0 && Lane() == 0) *work.control = {};
   const LeafEntry own = work.tree.entries[position];
@@ -126,34 +128,11 @@ __device__ bool Poll(const Work& work, int32_t rank, uint32_t& pending) {
 }
 
 struct Shared {
-  SharedBoxes<kRanksPerBlock> own;
-  uint32_t rivals[kBlockWords][kRanksPerBlock];
-  Verdicts verdicts[kBlockWords];
+  Box boxes[kRanksPerBlock];
+  NearBoxes<kRanksPerBlock> near;
+  Chunk chunk;
   uint32_t block;
 };
-
-// Decides what can be decided within the block, and returns the verdicts of this thread's warp.
-// `beaten` and `waiting` tell how the thread's box stands against the earlier blocks.
-__device__ Verdicts SettleBlock(Shared& shared, bool beaten, bool waiting) {
-  const int warp = WarpIndex();
-  while (true) {
-    bool waits_here = false;
-#pragma unroll
-    for (int word = 0; word < kBlockWords - 1; ++word) {
-      const uint32_t rivals = word < warp ? shared.rivals[word][threadIdx.x] : 0;
-      beaten |= (rivals & shared.verdicts[word].kept) != 0;
-      waits_here |= (rivals & ~shared.verdicts[word].dropped) != 0;
-    }
-    const Verdicts before = shared.verdicts[warp];
-    const Verdicts after =
-        SettleWarp({before.kept, before.dropped | __ballot_sync(kAllLanes, beaten)},
-                   shared.rivals[warp][threadIdx.x], waiting || waits_here);
-    if (!__syncthreads_or(after.kept != before.kept || after.dropped != before.dropped))
-      return after;
-    if (Lane() == 0) shared.verdicts[warp] = after;
-    __syncthreads();
-  }
-}
 
 // A block waits only on blocks that took an earlier number, which are running or done, so the
 // waiting cannot deadlock. All progress is in global memory, so a later launch resumes it.
@@ -161,6 +140,7 @@ template <bool kRotated>
 __global__ void __launch_bounds__(kRanksPerBlock)
     Decide(const __grid_constant__ Work work, StepReport* report) {
   __shared__ Shared shared;
+  TakeTurn();
   const int64_t started = clock64();
   const volatile uint32_t& stop = work.control->stop;
   if (threadIdx.x == 0) shared.block = atomicAdd(&work.control->next_block, 1);
@@ -171,27 +151,28 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   const int32_t rank = first_rank + threadIdx.x;
   const int warp = WarpIndex();
   const int32_t position = work.tree.positions[rank];
-  shared.own.Set(threadIdx.x, work.rule, ranking.boxes[rank], ranking.groups[rank]);
+  const Box box = ranking.boxes[rank];
+  const int32_t group = ranking.groups[rank];
+  const Box sample = ranking.boxes[first_rank + Lane() * Chunk::kWords];
   const NodeState own_state = work.tree.State(0, position / kWarp) >> position % kWarp;
   Verdicts verdicts = {__ballot_sync(kAllLanes, own_state & 1),
                        __ballot_sync(kAllLanes, own_state >> 32 & 1)};
-  if (Lane() == 0) shared.verdicts[warp] = verdicts;
-  const auto undecided = [&] { return ((verdicts.kept | verdicts.dropped) >> Lane() & 1) == 0; };
+  const auto undecided = [&] { return (verdicts.decided() >> Lane() & 1) == 0; };
   ListState list = undecided() ? work.list_states[rank] : ListState{0, true};
+  const Cells cells = Grid(work.rule, kRotated, sample).CellsOf(box);
+  shared.boxes[threadIdx.x] = box;
+  shared.near.Set(cells, group);
   __syncthreads();
 
   const bool fast = work.rule.method == Suppression::kFast;
   bool beaten = fast && list.size > 0;
-  for (int word = 0; word <= warp; ++word) {
-    const auto test = [&](int i) {
-      return Overlaps<kRotated>(work.rule, ranking, first_rank + i, shared.own.boxes[i], rank,
-                                shared.own.boxes[threadIdx.x]);
-    };
-    const uint32_t rivals =
-        undecided() ? FindRivals<kRotated>(work.rule, shared.own, threadIdx.x, shared.own, word,
-                                           word == warp ? LanesBelow() : kAllLanes, test)
-                    : 0;
-    shared.rivals[word][threadIdx.x] = rivals;
+  for (int word = 0; word <= warp && undecided(); ++word) {
+    const uint32_t better = word == warp ? LanesBelow() : kAllLanes;
+    const uint32_t rivals = shared.near.Rivals(cells, group, word, better, [&](int other) {
+      return Overlaps<kRotated>(work.rule, ranking, first_rank + other, shared.boxes[other], rank,
+                                box);
+    });
+    shared.chunk.rivals(warp, word) = rivals;
     beaten |= fast && rivals != 0;
   }
 
@@ -199,7 +180,9 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   while (true) {
     const bool open = undecided();
     if (open && pending != 0) beaten |= Poll(work, rank, pending);
-    verdicts = SettleBlock(shared, beaten, pending != 0 || !list.complete);
+    const Verdicts all =
+        shared.chunk.Settle(warp, verdicts, beaten, pending != 0 || !list.complete);
+    verdicts = {__shfl_sync(kAllLanes, all.kept, warp), __shfl_sync(kAllLanes, all.dropped, warp)};
     if (open && !undecided()) work.tree.Publish(position, (verdicts.kept >> Lane() & 1) != 0);
     if (!__syncthreads_or(undecided())) break;
 
@@ -210,8 +193,8 @@ __global__ void __launch_bounds__(kRanksPerBlock)
       if (lanes == 0) break;
       const int thread = warp * kWarp + __ffs(lanes) - 1;
       ListState found;
-      const int32_t winner = SearchAgain<kRotated>(
-          work, first_rank + thread, shared.own.boxes[thread], shared.own.groups[thread], found);
+      const int32_t winner = SearchAgain<kRotated>(work, first_rank + thread, shared.boxes[thread],
+                                                   shared.near.group(thread), found);
       if (threadIdx.x == thread) {
         list = found;
         pending = (1U << found.size) - 1;
@@ -219,9 +202,8 @@ __global__ void __launch_bounds__(kRanksPerBlock)
       if (winner < 0 || !undecided()) continue;
       // In a pile or a chain, the winner beats its neighbours too.
       const LeafEntry entry = work.tree.entries[winner];
-      beaten |= entry.group == shared.own.groups[threadIdx.x] &&
-                Overlaps<kRotated>(work.rule, ranking, entry.rank, work.tree.boxes[winner], rank,
-                                   shared.own.boxes[threadIdx.x]);
+      beaten |= entry.group == group && Overlaps<kRotated>(work.rule, ranking, entry.rank,
+                                                           work.tree.boxes[winner], rank, box);
     }
     const bool expired = clock64() - started > kStepCycles;
     // A box that just lost is published first: its search may have taken the whole step.
@@ -234,16 +216,18 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   if (Lane() == 0) work.kept[rank / kWarp] = verdicts.kept;
 }
 
+// Each step ends with `write`, which so needs no wait of its own after the last.
 template <bool kRotated>
-absl::Status DecideAll(Context& context, const Work& work) {
+absl::Status DecideAll(Context& context, const Work& work,
+                       absl::FunctionRef<absl::Status()> write) {
   const int32_t total = work.tree.ranking.total;
   StepReport& report = context.report();
-  ListRivals<kRotated><<<total / (256 / kWarp), 256, 0, context.stream()>>>(work);
+  TD_RETURN_IF_ERROR(LaunchEarly<ListRivals<kRotated>>(context, total / (256 / kWarp), 256, work));
   while (true) {
     report.unfinished = 0;
-    Decide<kRotated>
-        <<<total / kRanksPerBlock, kRanksPerBlock, 0, context.stream()>>>(work, &report);
-    TD_RETURN_IF_ERROR(LaunchStatus());
+    TD_RETURN_IF_ERROR(LaunchEarly<Decide<kRotated>>(context, total / kRanksPerBlock,
+                                                     kRanksPerBlock, work, &report));
+    TD_RETURN_IF_ERROR(write());
     TD_RETURN_IF_ERROR(context.FinishStep());
     if (report.unfinished == 0) return absl::OkStatus();
     TD_RETURN_IF_ERROR(
@@ -268,10 +252,14 @@ absl::Status SuppressWithTree(Context& context, const SuppressProblem& problem,
       .Add(work.kept, ranking.total / kWarp);
   if (merges) scratch.Add(boxes, ranking.total);
   TD_RETURN_IF_ERROR(scratch.Allocate(context));
-  TD_RETURN_IF_ERROR(candidates.rotated ? DecideAll<true>(context, work)
-                                        : DecideAll<false>(context, work));
-  if (merges) TD_RETURN_IF_ERROR(MergeDropped(context, problem.rule, work.tree, boxes));
-  return WriteKept(context, problem, candidates, ranking, work.kept, boxes);
+  const auto write = [&] {
+    return WriteKept(context, problem, candidates, ranking, work.kept, &work.control->stop, boxes);
+  };
+  if (candidates.rotated) return DecideAll<true>(context, work, write);
+  if (!merges) return DecideAll<false>(context, work, write);
+  TD_RETURN_IF_ERROR(DecideAll<false>(context, work, absl::OkStatus));
+  TD_RETURN_IF_ERROR(MergeDropped(context, problem.rule, work.tree, boxes));
+  return write();
 }
 
 }  // namespace tensord::kernels

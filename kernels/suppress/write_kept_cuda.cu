@@ -14,13 +14,14 @@ struct Output {
   SelectionWriter writer;
   Ranking ranking;
   uint32_t* kept;
+  const uint32_t* undecided;
   const Box* boxes;
   int32_t* first_rows;  // For each run of Ranking::kAlignment ranks.
   int32_t* survivors;   // These two for each image.
   uint8_t* class_capped;
 
   __device__ bool IsKept(int64_t rank) const {
-    return (kept[rank / kWarp] >> rank % kWarp & 1) != 0;
+    return *undecided == 0 && (kept[rank / kWarp] >> rank % kWarp & 1) != 0;
   }
 };
 
@@ -61,11 +62,12 @@ struct DropOverCap {
 // One block per image.
 __global__ void __launch_bounds__(kFullBlock) CountKept(const __grid_constant__ Output output) {
   __shared__ uint32_t partials[kWarp];
+  TakeTurn();
   const int image = blockIdx.x;
   const int32_t runs = output.ranking.width / Ranking::kAlignment;
   int32_t survivors = 0;
   for (int32_t first = 0; first < runs; first += kFullBlock) {
-    const bool present = first + threadIdx.x < runs;
+    const bool present = first + threadIdx.x < runs && *output.undecided == 0;
     const int32_t run = image * runs + first + threadIdx.x;
     uint32_t own = 0;
     for (int word = 0; present && word < kRunWords; ++word) {
@@ -85,6 +87,7 @@ __global__ void __launch_bounds__(kFullBlock) CountKept(const __grid_constant__ 
 // Thread `place` of an image writes the row of that rank, if kept, and row `place`, if padding.
 __global__ void __launch_bounds__(Ranking::kAlignment)
     WriteRows(const __grid_constant__ Output output) {
+  TakeTurn();
   const int image = blockIdx.y;
   const int32_t place = blockIdx.x * Ranking::kAlignment + threadIdx.x;
   if (place >= output.survivors[image] && place < output.writer.rows) {
@@ -118,19 +121,18 @@ absl::Status CapClasses(Context& context, const Output& output) {
 
 absl::Status WriteKept(Context& context, const SuppressProblem& problem,
                        const Candidates& candidates, const Ranking& ranking, uint32_t* kept,
-                       const Box* boxes) {
-  Output output = {candidates, problem.rule, problem.writer, ranking, kept, boxes};
+                       const uint32_t* undecided, const Box* boxes) {
+  Output output = {candidates, problem.rule, problem.writer, ranking, kept, undecided, boxes};
   Scratch scratch;
   TD_RETURN_IF_ERROR(scratch.Add(output.first_rows, ranking.total / Ranking::kAlignment)
                          .Add(output.survivors, candidates.images)
                          .Add(output.class_capped, candidates.images)
                          .Allocate(context));
   if (problem.rule.max_per_class != kNoCap) TD_RETURN_IF_ERROR(CapClasses(context, output));
-  CountKept<<<candidates.images, kFullBlock, 0, context.stream()>>>(output);
+  TD_RETURN_IF_ERROR(LaunchEarly<CountKept>(context, candidates.images, kFullBlock, output));
   const dim3 blocks(CeilDiv(Max(ranking.width, problem.writer.rows), Ranking::kAlignment),
                     candidates.images);
-  WriteRows<<<blocks, Ranking::kAlignment, 0, context.stream()>>>(output);
-  return LaunchStatus();
+  return LaunchEarly<WriteRows>(context, blocks, Ranking::kAlignment, output);
 }
 
 }  // namespace tensord::kernels

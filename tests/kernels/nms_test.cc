@@ -112,6 +112,28 @@ TEST_P(NmsTest, EveryOption) {
   }
 }
 
+// Areas that are subnormal or infinite, and positions that leave few bits for sizes.
+TEST_P(NmsTest, ExtremeScalesAndOffsets) {
+  const std::pair<float, float> maps[] = {{0x1p-76F, 0}, {0x1p-38F, 0}, {0x1p59F, 0}, {1, -1e8F}};
+  for (const auto& [scale, offset] : maps) {
+    for (const int32_t count : {600, 1500}) {
+      std::vector<Candidate> boxes = MakeScene(Scene::kClusters, count, 1);
+      for (Candidate& c : boxes) {
+        for (float& edge : c.box) edge = edge * scale + offset;
+      }
+      ExpectReference({boxes}, "iou_threshold: 0.5 iou_inclusive: true");
+      ExpectReference({boxes}, "iou_threshold: 0.8 max_detections {value: 1000}");
+    }
+  }
+}
+
+TEST_P(NmsTest, FewCandidatesOutOfMany) {
+  for (const char* cap : {"1", "64", "150"}) {
+    ExpectReferenceOnEveryScene(
+        20000, absl::StrCat("max_detections {value: 64} max_candidates {value: ", cap, "}"));
+  }
+}
+
 TEST_P(NmsTest, SoftSuppression) {
   for (const char* attributes : {
            "suppression: SUPPRESSION_SOFT_LINEAR iou_threshold: 0.3",
@@ -155,6 +177,7 @@ TEST_P(NmsTest, EachImageOfABatchIsOnItsOwn) {
 TEST_P(NmsTest, RotatedBoxes) {
   for (const char* attributes :
        {"", "iou_threshold: 0", "overlap: OVERLAP_IOS", "suppression: SUPPRESSION_FAST",
+        "max_detections {value: 1000} iou_threshold: 0.1",
         "suppression: SUPPRESSION_SOFT_LINEAR max_detections {value: 50}"}) {
     for (const int32_t count : {40, 1200}) {
       for (const Scene scene : {Scene::kClusters, Scene::kAllSizes, Scene::kPiles}) {
