@@ -65,6 +65,7 @@ if(TENSORD_WITH_CUDA)
     reduce/scale_lines_cuda.cu
     suppress/block_cuda.cu
     suppress/box_tree_cuda.cu
+    suppress/matrix_cuda.cu
     suppress/merge_cuda.cu
     suppress/ranking_cuda.cu
     suppress/soft_cuda.cu

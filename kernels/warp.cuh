@@ -13,6 +13,9 @@ __device__ inline int Lane() { return threadIdx.x % kWarp; }
 __device__ inline int WarpIndex() { return threadIdx.x / kWarp; }
 __device__ inline unsigned LanesBelow() { return (1U << Lane()) - 1; }
 
+// The bits below `count`, which may be outside 0 to 32.
+__device__ inline uint32_t LowBits(int count) { return __funnelshift_lc(~0U, 0, max(count, 0)); }
+
 #if __CUDA_ARCH__ >= 800
 template <typename T>
 constexpr bool kReducesInOneStep = std::is_integral_v<T> && sizeof(T) == 4;
@@ -71,6 +74,18 @@ __device__ inline uint32_t WarpInclusiveSum(uint32_t value) {
     if (Lane() >= distance) value += below;
   }
   return value;
+}
+
+// Lane i gets bit i of every lane's `bits`.
+__device__ inline uint32_t WarpTranspose(uint32_t bits) {
+  uint32_t low = 0xFFFF;
+#pragma unroll
+  for (int size = kWarp / 2; size > 0; size /= 2, low ^= low << size) {
+    const uint32_t other = __shfl_xor_sync(kAllLanes, bits, size);
+    bits = (Lane() & size) == 0 ? (bits & low) | (other & low) << size
+                                : (bits & ~low) | (other & ~low) >> size;
+  }
+  return bits;
 }
 
 // The routines below are for blocks of this size. They use `shared` after a barrier of their own.

@@ -22,28 +22,11 @@ struct Work {
   SelectionWriter writer;
 };
 
-// What the exact test needs of a box. A rotated one is too large, so it stays in its slot.
-template <bool kRotated>
-using Shape = std::conditional_t<kRotated, int32_t, Box>;
-
-__device__ bool Overlaps(const Work& work, const Box& better, const Box& worse) {
-  return work.rule.Overlap(better, worse) >= work.rule.min_overlap;
-}
-
-__device__ bool Overlaps(const Work& work, int32_t better, int32_t worse) {
-  const Candidates& all = work.candidates;
-  return work.rule.Suppresses(all.boxes[better], all.rotated_boxes[better], all.boxes[worse],
-                              all.rotated_boxes[worse]);
-}
-
 template <bool kRotated>
 struct Shared {
   union {
     KeySelector::Shared selector;
-    struct {
-      NearBoxes<kFullBlock> near;
-      Shape<kRotated> shapes[kFullBlock];
-    };
+    NearBoxes<kFullBlock, kRotated> near;
     Key suppressors[kFullBlock];  // On their way to the threads that hold them.
   };
   Chunk chunk;
@@ -60,12 +43,8 @@ class Round {
     if (threadIdx.x >= count) return;
     const int32_t slot = work.candidates.SlotOf(blockIdx.x, key);
     box_ = work.candidates.boxes[slot];
-    group_ = work.rule.Group(work.candidates.ClassOf(blockIdx.x, key));
-    if constexpr (kRotated) {
-      shape_ = slot;
-    } else {
-      shape_ = box_;
-    }
+    own_ = {ShapeOf<kRotated>(box_, slot),
+            work.rule.Group(work.candidates.ClassOf(blockIdx.x, key))};
     open_ = true;
   }
 
@@ -73,20 +52,29 @@ class Round {
 
   // `sample` is the same in every warp, and for all that are compared.
   __device__ void Locate(const Box& sample) {
-    if (WarpIndex() * kWarp < count_) cells_ = Grid(work_.rule, kRotated, sample).CellsOf(box_);
+    if (WarpIndex() * kWarp < count_) own_.cells = Grid(work_.rule, kRotated, sample).CellsOf(box_);
   }
 
   __device__ void Share() const {
-    if (WarpIndex() * kWarp >= count_) return;
-    shared_.shapes[threadIdx.x] = shape_;
-    shared_.near.Set(cells_, group_);
+    if (WarpIndex() * kWarp < count_) shared_.near.Set(own_);
   }
 
-  // Drops this thread's box if one of the shared `suppressors` of `word` overlaps it.
-  __device__ void Face(int word, uint32_t suppressors) {
-    open_ &= shared_.near.template Rivals<true>(
-                 cells_, group_, word, open_ ? suppressors : 0,
-                 [&](int other) { return Overlaps(work_, shared_.shapes[other], shape_); }) == 0;
+  // Drops this thread's box if a shared one overlaps it. For whole warps: lane i gives the
+  // `suppressors` of word `first_word + i`.
+  __device__ void Face(int first_word, int words, uint32_t suppressors) {
+    if (!__any_sync(kAllLanes, open_)) return;
+    uint32_t near_words = 0;
+#pragma unroll 4
+    for (int i = 0; i < words; ++i) {
+      const uint32_t near = shared_.near.Near(own_, first_word + i);
+      if ((near & __shfl_sync(kAllLanes, suppressors, i)) != 0) near_words |= 1U << i;
+    }
+    for (; __any_sync(kAllLanes, open_ && near_words != 0); near_words &= near_words - 1) {
+      const int i = __ffs(near_words) - 1;
+      const uint32_t eligible = __shfl_sync(kAllLanes, suppressors, i);
+      if (!open_ || i < 0) continue;
+      open_ = shared_.near.template Rivals<true>(test(), own_, first_word + i, eligible) == 0;
+    }
   }
 
   // Gives lane i the kept boxes of the chunk's word i % Chunk::kWords.
@@ -94,7 +82,7 @@ class Round {
     const int word = WarpIndex() - first_word;
     const uint32_t unbeaten = __ballot_sync(kAllLanes, open_);
     if (word >= 0 && word < Chunk::kWords) {
-      shared_.chunk_cells[word * kWarp + Lane()] = cells_;
+      shared_.chunk_cells[word * kWarp + Lane()] = own_.cells;
       if (Lane() == 0) shared_.unbeaten[word] = unbeaten;
     }
     __syncthreads();
@@ -110,19 +98,21 @@ class Round {
  private:
   __device__ bool fast() const { return work_.rule.method == Suppression::kFast; }
 
+  __device__ PairTest test() const {
+    return {work_.rule, work_.candidates.boxes, work_.candidates.rotated_boxes};
+  }
+
   // The warps take tiles of 32 by 32 pairs in turn.
   __device__ void FindRivalsInChunk(int first_word) {
     for (int word = 0, other = WarpIndex();; other += kWarp) {
       while (other > word) other -= ++word;
       if (word >= Chunk::kWords || (first_word + word) * kWarp >= count_) return;
       if ((shared_.unbeaten[word] >> Lane() & 1) == 0) continue;
-      const int own = (first_word + word) * kWarp + Lane();
-      const Shape<kRotated> shape = shared_.shapes[own];
+      const Probe<kRotated> probe = shared_.near.ProbeOf(
+          (first_word + word) * kWarp + Lane(), shared_.chunk_cells[word * kWarp + Lane()]);
       const uint32_t better = other == word ? LanesBelow() : kAllLanes;
       shared_.chunk.rivals(word, other) = shared_.near.Rivals(
-          shared_.chunk_cells[word * kWarp + Lane()], shared_.near.group(own), first_word + other,
-          fast() ? better : better & shared_.unbeaten[other],
-          [&](int rival) { return Overlaps(work_, shared_.shapes[rival], shape); });
+          test(), probe, first_word + other, fast() ? better : better & shared_.unbeaten[other]);
     }
   }
 
@@ -130,9 +120,7 @@ class Round {
   const Work& work_;
   const int count_;
   Box box_ = {};
-  Shape<kRotated> shape_ = {};
-  int32_t group_ = 0;
-  Cells cells_ = {};
+  Probe<kRotated> own_ = {};
   bool open_ = false;  // The thread has a box, and no earlier chunk has beaten it.
 };
 
@@ -164,9 +152,7 @@ __device__ int32_t SuppressImage(Shared<kRotated>& shared, const Work& work, uin
       earlier.Locate(sample);
       earlier.Share();
       __syncthreads();
-      for (int word = 0; word * kWarp < suppressors; ++word) {
-        round.Face(word, __funnelshift_lc(~0U, 0, suppressors - word * kWarp));
-      }
+      round.Face(0, CeilDiv(suppressors, kWarp), LowBits(suppressors - Lane() * kWarp));
       __syncthreads();
     }
     round.Share();
@@ -182,10 +168,7 @@ __device__ int32_t SuppressImage(Shared<kRotated>& shared, const Work& work, uin
       }
       survivors += WarpSum(Lane() < Chunk::kWords ? __popc(kept) : 0);
       if (survivors > writer.rows || (first_word + Chunk::kWords) * kWarp >= taken) break;
-#pragma unroll 1
-      for (int i = 0; i < Chunk::kWords && word >= Chunk::kWords; ++i) {
-        round.Face(first_word + i, fast ? kAllLanes : __shfl_sync(kAllLanes, kept, i));
-      }
+      if (word >= Chunk::kWords) round.Face(first_word, Chunk::kWords, fast ? kAllLanes : kept);
     }
     if (row >= 0 && row < writer.rows) writer.Row(candidates, image, row, key, round.box());
     if (survivors > writer.rows || left == 0) break;
@@ -208,8 +191,9 @@ __global__ void __launch_bounds__(kFullBlock, 1)
   __shared__ Shared<kRotated> shared;
   const auto& [candidates, rule, writer] = work;
   const int image = blockIdx.x;
-  // The scan, which may still run, does not touch the result.
-  for (int32_t row = threadIdx.x; row < writer.rows && !only_count; row += kFullBlock) {
+  // The scan, which may still run, does not touch the result. The first warps have other work.
+  for (int32_t row = kFullBlock - 1 - threadIdx.x; row < writer.rows && !only_count;
+       row += kFullBlock) {
     writer.Padding(image, row);
   }
   AwaitPreviousKernel();

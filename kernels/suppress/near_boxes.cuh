@@ -54,39 +54,118 @@ class Grid {
   float reach_, trim_;
 };
 
+// What the exact test needs of a box. A rotated one is too large, so it is a place in the tables.
+template <bool kRotated>
+using Shape = std::conditional_t<kRotated, int32_t, Box>;
+
+template <bool kRotated>
+__device__ Shape<kRotated> ShapeOf(const Box& box, int32_t place) {
+  if constexpr (kRotated) {
+    return place;
+  } else {
+    return box;
+  }
+}
+
+template <bool kRotated>
+struct Probe {
+  Shape<kRotated> shape;
+  int32_t group;
+  Cells cells;
+};
+
+// Whether two boxes overlap enough for the better to suppress the worse.
+struct PairTest {
+  __device__ bool operator()(const Box& better, const Box& worse) const {
+    return rule.Overlap(better, worse) >= rule.min_overlap;
+  }
+  __device__ bool operator()(int32_t better, int32_t worse) const {
+    return rule.Suppresses(boxes[better], rotated[better], boxes[worse], rotated[worse]);
+  }
+
+  struct Estimate {
+    bool surely, maybe;
+  };
+
+  // Without a branch or a division. It is unsure only near the threshold, or the limits of f32.
+  __device__ Estimate Quickly(const Box& a, const Box& b) const {
+    constexpr float kTiny = 1e-37F;
+    const float shared = fmaxf(fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1) + rule.pixel, 0) *
+                         fmaxf(fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1) + rule.pixel, 0);
+    const float areas[] = {Area(a, rule.pixel), Area(b, rule.pixel)};
+    const float whole = rule.over_smaller ? Min(areas[0], areas[1]) : areas[0] + areas[1] - shared;
+    return {shared > fmaf(whole, rule.min_overlap * 1.000001F, kTiny),
+            !(shared < fmaf(whole, rule.min_overlap * 0.999999F - kTiny, -kTiny))};
+  }
+
+  const Rule& rule;
+  const Box* boxes;
+  const RotatedBox* rotated;
+};
+
 // One box for each thread of a block. A word is the 32 of one warp.
-template <int kThreads>
+template <int kThreads, bool kRotated>
 class NearBoxes {
  public:
   // For whole warps.
-  __device__ void Set(Cells cells, int32_t group) {
-    groups_[threadIdx.x] = group;
+  __device__ void Set(const Probe<kRotated>& own) {
+    shapes_[threadIdx.x] = own.shape;
+    groups_[threadIdx.x] = own.group;
     Tables& tables = tables_[WarpIndex()];
-    tables.x_begin[Lane()] = LanesUpToMine(cells.x_begin);
-    tables.y_begin[Lane()] = LanesUpToMine(cells.y_begin);
-    tables.x_end[Lane()] = LanesUpToMine(cells.x_end);
-    tables.y_end[Lane()] = LanesUpToMine(cells.y_end);
-    const uint32_t up_to = LanesUpToMine(group);
+    tables.x_begin[Lane()] = LanesUpToMine(own.cells.x_begin);
+    tables.y_begin[Lane()] = LanesUpToMine(own.cells.y_begin);
+    tables.x_end[Lane()] = LanesUpToMine(own.cells.x_end);
+    tables.y_end[Lane()] = LanesUpToMine(own.cells.y_end);
+    const uint32_t up_to = LanesUpToMine(own.group);
     const uint32_t below = __shfl_up_sync(kAllLanes, up_to, 1);
     tables.group[Lane()] = Lane() == 0 ? up_to : up_to ^ below;
   }
 
-  __device__ int32_t group(int thread) const { return groups_[thread]; }
+  __device__ Probe<kRotated> ProbeOf(int thread, Cells cells) const {
+    return {shapes_[thread], groups_[thread], cells};
+  }
 
-  // The rivals of a box among the `eligible` of a word, or with `kFirstOnly` one of them.
-  // `overlaps(thread)` is the exact test against that thread's box.
-  template <bool kFirstOnly = false, typename Overlaps>
-  __device__ uint32_t Rivals(Cells cells, int32_t group, int word, uint32_t eligible,
-                             Overlaps overlaps) const {
+  // The boxes of a word that may be rivals.
+  __device__ uint32_t Near(const Probe<kRotated>& own, int word) const {
     const Tables& tables = tables_[word];
-    uint32_t near =
-        eligible & tables.group[group & (kWarp - 1)] & tables.x_begin[Grid::Mirrored(cells.x_end)] &
-        tables.y_begin[Grid::Mirrored(cells.y_end)] & tables.x_end[Grid::Mirrored(cells.x_begin)] &
-        tables.y_end[Grid::Mirrored(cells.y_begin)];
+    const auto [x_begin, y_begin, x_end, y_end] = own.cells;
+    return tables.group[own.group & (kWarp - 1)] & tables.x_begin[Grid::Mirrored(x_end)] &
+           tables.y_begin[Grid::Mirrored(y_end)] & tables.x_end[Grid::Mirrored(x_begin)] &
+           tables.y_end[Grid::Mirrored(y_begin)];
+  }
+
+  // The rivals among the `eligible` of a word, or with `kAny` at least one of them.
+  template <bool kAny = false>
+  __device__ uint32_t Rivals(const PairTest& test, const Probe<kRotated>& own, int word,
+                             uint32_t eligible) const {
+    const auto thread_of = [&](uint32_t bit) { return word * kWarp + 31 - __clz(bit | 1); };
+    uint32_t unsure = eligible & Near(own, word);
     uint32_t rivals = 0;
-    for (; near != 0 && !(kFirstOnly && rivals != 0); near &= near - 1) {
-      const int other = word * kWarp + __ffs(near) - 1;
-      if (overlaps(other) & (groups_[other] == group)) rivals |= near & -near;
+    if constexpr (!kRotated) {
+      const auto estimate = [&](int thread, uint32_t bit) {
+        const auto [surely, maybe] = test.Quickly(shapes_[thread], own.shape);
+        if (surely & (groups_[thread] == own.group)) rivals |= bit;
+        if (surely | !maybe) unsure &= ~bit;
+      };
+      // In a pile, trying all is faster than picking out most.
+      if (!kAny && __any_sync(__activemask(), __popc(unsure) > 12)) {
+#pragma unroll 8
+        for (int i = 0; i < kWarp; ++i) estimate(word * kWarp + i, 1U << i);
+        rivals &= eligible;
+      } else {
+        for (uint32_t left = unsure; left != 0 && !(kAny && rivals != 0);) {
+#pragma unroll
+          for (int i = 0; i < (kAny ? 1 : 2); ++i, left &= left - 1) {
+            estimate(thread_of(left & -left), left & -left);
+          }
+        }
+      }
+    }
+    for (; unsure != 0 && !(kAny && rivals != 0); unsure &= unsure - 1) {
+      const uint32_t bit = unsure & -unsure;
+      if (groups_[thread_of(bit)] == own.group && test(shapes_[thread_of(bit)], own.shape)) {
+        rivals |= bit;
+      }
     }
     return rivals;
   }
@@ -108,6 +187,7 @@ class NearBoxes {
     return lanes;
   }
 
+  Shape<kRotated> shapes_[kThreads];
   int32_t groups_[kThreads];
   Tables tables_[kThreads / kWarp];
 };

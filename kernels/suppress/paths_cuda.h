@@ -18,6 +18,8 @@ absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& pro
 struct Ranking {
   static constexpr int kAlignment = 256;  // Of `width`.
 
+  static int32_t WidthFor(int32_t count) { return RoundUp(Max(count, 1), kAlignment); }
+
   int32_t width = 0;
   int32_t total = 0;
   Key* keys = nullptr;  // 0 for a rank that has no candidate.
@@ -30,6 +32,11 @@ struct Ranking {
 absl::Status RankCandidates(Context& context, const Candidates& candidates, const Rule& rule,
                             Ranking& ranking, Scratch& storage);
 
+// Whether SuppressWithMatrix takes the rule, and that many candidates for each image in 17 MB.
+bool FitsMatrix(const Rule& rule, int32_t images, int32_t candidates);
+absl::Status SuppressWithMatrix(Context& context, const SuppressProblem& problem,
+                                const Candidates& candidates, const Ranking& ranking);
+
 // Every hard method, at any size, on the whole GPU.
 absl::Status SuppressWithTree(Context& context, const SuppressProblem& problem,
                               const Candidates& candidates, const Ranking& ranking);
@@ -39,7 +46,7 @@ absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
                             const Candidates& candidates, const Ranking& ranking);
 
 // Applies the caps to the ranks whose bit is set in `kept`, and writes the result with `boxes`.
-// If `*undecided` is nonzero by then, the result is empty instead.
+// If `undecided` points to a nonzero value by then, the result is empty instead.
 absl::Status WriteKept(Context& context, const SuppressProblem& problem,
                        const Candidates& candidates, const Ranking& ranking, uint32_t* kept,
                        const uint32_t* undecided, const Box* boxes);

@@ -2,6 +2,7 @@
 // overlap it: it is dropped once one of them is kept, and kept once all are dropped.
 #pragma once
 
+#include "tensord/kernels/portable.h"
 #include "tensord/kernels/warp.cuh"
 
 namespace tensord::kernels {
@@ -30,17 +31,17 @@ __device__ inline Verdicts SettleWarp(Verdicts verdicts, uint32_t rivals, bool w
   }
 }
 
+// The pairs of `count` things, each with itself and with the earlier ones.
+TD_PORTABLE int Triangle(int count) { return count * (count + 1) / 2; }
+
 class Chunk {
  public:
   static constexpr int kWords = 8;
   static constexpr int kSize = kWords * kWarp;
 
-  // The pairs of `words` words, each with itself and with the earlier ones.
-  __device__ static int Tiles(int words) { return words * (words + 1) / 2; }
-
-  // Those, in `other_word`, of this lane's box in `word`.
+  // The rivals, in `other_word`, of this lane's box in `word`.
   __device__ uint32_t& rivals(int word, int other_word) {
-    return rivals_[Tiles(word) + other_word][Lane()];
+    return rivals_[Triangle(word) + other_word][Lane()];
   }
 
   // Decides what can be decided, and gives lane i the verdicts of word i % kWords. The whole block

@@ -11,7 +11,12 @@ bool SuitsBlocks(const SuppressProblem& problem) {
   if (rule.soft() || rule.method == Suppression::kMerge || rule.max_per_class != kNoCap) {
     return false;
   }
-  return !problem.mostly_candidates || rule.max_detections <= kBlockSuppressors;
+  if (!problem.mostly_candidates) return true;
+  // Up to this many boxes, one block beats the launches that it takes to use the whole GPU.
+  constexpr int32_t kFew = 512;
+  const CandidateLayout& layout = problem.layout;
+  return rule.max_detections <=
+         (FitsMatrix(rule, layout.images, layout.most_per_image()) ? kFew : kBlockSuppressors);
 }
 
 // The memory of one scan, with tallies that start at zero.
@@ -75,8 +80,10 @@ absl::Status SuppressCuda(Context& context, const SuppressProblem& problem, Scan
   Ranking ranking;
   Scratch storage;
   TD_RETURN_IF_ERROR(RankCandidates(context, candidates, problem.rule, ranking, storage));
-  return problem.rule.soft() ? SuppressSoftly(context, problem, candidates, ranking)
-                             : SuppressWithTree(context, problem, candidates, ranking);
+  if (problem.rule.soft()) return SuppressSoftly(context, problem, candidates, ranking);
+  return FitsMatrix(problem.rule, candidates.images, capacity)
+             ? SuppressWithMatrix(context, problem, candidates, ranking)
+             : SuppressWithTree(context, problem, candidates, ranking);
 }
 
 }  // namespace tensord::kernels

@@ -73,8 +73,9 @@ __global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ Work w
 // Returns the position of a rival that beats the box. Failing that, it lists the undecided rivals
 // afresh and returns -1.
 template <bool kRotated>
-__device__ int32_t SearchAgain(const Work& work, int32_t rank, const Box& box, int32_t group,
-                               ListState& state) {
+__device__ int32_t SearchAgain(const Work& work, int32_t rank, ListState& state) {
+  const Box box = work.tree.ranking.boxes[rank];
+  const int32_t group = work.tree.ranking.groups[rank];
   const bool fast = work.rule.method == Suppression::kFast;
   const auto verdicts_in = [&](int level, int32_t node) -> NodeState {
     return fast ? kAllLanes : __shfl_sync(kAllLanes, work.tree.State(level, node), 0);
@@ -127,9 +128,9 @@ __device__ bool Poll(const Work& work, int32_t rank, uint32_t& pending) {
   return beaten;
 }
 
+template <bool kRotated>
 struct Shared {
-  Box boxes[kRanksPerBlock];
-  NearBoxes<kRanksPerBlock> near;
+  NearBoxes<kRanksPerBlock, kRotated> near;
   Chunk chunk;
   uint32_t block;
 };
@@ -139,7 +140,7 @@ struct Shared {
 template <bool kRotated>
 __global__ void __launch_bounds__(kRanksPerBlock)
     Decide(const __grid_constant__ Work work, StepReport* report) {
-  __shared__ Shared shared;
+  __shared__ Shared<kRotated> shared;
   TakeTurn();
   const int64_t started = clock64();
   const volatile uint32_t& stop = work.control->stop;
@@ -159,19 +160,17 @@ __global__ void __launch_bounds__(kRanksPerBlock)
                        __ballot_sync(kAllLanes, own_state >> 32 & 1)};
   const auto undecided = [&] { return (verdicts.decided() >> Lane() & 1) == 0; };
   ListState list = undecided() ? work.list_states[rank] : ListState{0, true};
-  const Cells cells = Grid(work.rule, kRotated, sample).CellsOf(box);
-  shared.boxes[threadIdx.x] = box;
-  shared.near.Set(cells, group);
+  const Probe<kRotated> own = {ShapeOf<kRotated>(box, rank), group,
+                               Grid(work.rule, kRotated, sample).CellsOf(box)};
+  shared.near.Set(own);
   __syncthreads();
 
   const bool fast = work.rule.method == Suppression::kFast;
   bool beaten = fast && list.size > 0;
   for (int word = 0; word <= warp && undecided(); ++word) {
     const uint32_t better = word == warp ? LanesBelow() : kAllLanes;
-    const uint32_t rivals = shared.near.Rivals(cells, group, word, better, [&](int other) {
-      return Overlaps<kRotated>(work.rule, ranking, first_rank + other, shared.boxes[other], rank,
-                                box);
-    });
+    const uint32_t rivals =
+        shared.near.Rivals({work.rule, ranking.boxes, ranking.rotated}, own, word, better);
     shared.chunk.rivals(warp, word) = rivals;
     beaten |= fast && rivals != 0;
   }
@@ -193,8 +192,7 @@ __global__ void __launch_bounds__(kRanksPerBlock)
       if (lanes == 0) break;
       const int thread = warp * kWarp + __ffs(lanes) - 1;
       ListState found;
-      const int32_t winner = SearchAgain<kRotated>(work, first_rank + thread, shared.boxes[thread],
-                                                   shared.near.group(thread), found);
+      const int32_t winner = SearchAgain<kRotated>(work, first_rank + thread, found);
       if (threadIdx.x == thread) {
         list = found;
         pending = (1U << found.size) - 1;

@@ -20,8 +20,17 @@ struct Output {
   int32_t* survivors;   // These two for each image.
   uint8_t* class_capped;
 
+  __device__ uint32_t KeptWord(int32_t word) const {
+    const uint32_t bits = kept[word];
+    return undecided == nullptr || *undecided == 0 ? bits : 0;
+  }
   __device__ bool IsKept(int64_t rank) const {
-    return *undecided == 0 && (kept[rank / kWarp] >> rank % kWarp & 1) != 0;
+    return (KeptWord(rank / kWarp) >> rank % kWarp & 1) != 0;
+  }
+
+  __device__ void Summarize(int image, int32_t count) const {
+    writer.Summary(rule, image, candidates.tallies[image], count,
+                   rule.max_per_class != kNoCap && class_capped[image] != 0);
   }
 };
 
@@ -67,11 +76,11 @@ __global__ void __launch_bounds__(kFullBlock) CountKept(const __grid_constant__ 
   const int32_t runs = output.ranking.width / Ranking::kAlignment;
   int32_t survivors = 0;
   for (int32_t first = 0; first < runs; first += kFullBlock) {
-    const bool present = first + threadIdx.x < runs && *output.undecided == 0;
+    const bool present = first + threadIdx.x < runs;
     const int32_t run = image * runs + first + threadIdx.x;
     uint32_t own = 0;
     for (int word = 0; present && word < kRunWords; ++word) {
-      own += __popc(output.kept[run * kRunWords + word]);
+      own += __popc(output.KeptWord(run * kRunWords + word));
     }
     uint32_t total;
     const uint32_t through = BlockInclusiveSum(own, partials, total);
@@ -80,27 +89,43 @@ __global__ void __launch_bounds__(kFullBlock) CountKept(const __grid_constant__ 
   }
   if (threadIdx.x != 0) return;
   output.survivors[image] = survivors;
-  output.writer.Summary(output.rule, image, output.candidates.tallies[image], survivors,
-                        output.rule.max_per_class != kNoCap && output.class_capped[image] != 0);
+  output.Summarize(image, survivors);
 }
+
+// Up to this width, each warp of WriteRows counts for itself, which spares a launch.
+constexpr int32_t kMaxUncounted = 1 << 14;
 
 // Thread `place` of an image writes the row of that rank, if kept, and row `place`, if padding.
 __global__ void __launch_bounds__(Ranking::kAlignment)
     WriteRows(const __grid_constant__ Output output) {
   TakeTurn();
   const int image = blockIdx.y;
+  const int32_t width = output.ranking.width;
   const int32_t place = blockIdx.x * Ranking::kAlignment + threadIdx.x;
-  if (place >= output.survivors[image] && place < output.writer.rows) {
-    output.writer.Padding(image, place);
-  }
-  if (place >= output.ranking.width) return;
-  const int32_t rank = image * output.ranking.width + place;
-  if (!output.IsKept(rank)) return;
+  const int32_t rank = image * width + Min(place, width - 1);
+  const Key key = output.ranking.keys[rank];
+  const Box box = output.boxes[rank];
+  const uint32_t own = place < width ? output.KeptWord(rank / kWarp) : 0;
+
+  const bool counted = width > kMaxUncounted;
   const int32_t run = rank / Ranking::kAlignment;
-  int32_t row = output.first_rows[run] + __popc(output.kept[rank / kWarp] & LanesBelow());
-  for (int word = 0; word < WarpIndex(); ++word) row += __popc(output.kept[run * kRunWords + word]);
-  if (row < output.writer.rows) {
-    output.writer.Row(output.candidates, image, row, output.ranking.keys[rank], output.boxes[rank]);
+  const int32_t first_word = counted ? run * kRunWords : image * width / kWarp;
+  const int32_t words = counted ? kRunWords : width / kWarp;
+  int32_t row = 0;
+  int32_t survivors = 0;
+#pragma unroll 4
+  for (int32_t word = first_word + Lane(); word < first_word + words; word += kWarp) {
+    const int count = __popc(output.KeptWord(word));
+    survivors += count;
+    if (word < rank / kWarp) row += count;
+  }
+  row = WarpSum(row) + __popc(own & LanesBelow()) + (counted ? output.first_rows[run] : 0);
+  survivors = counted ? output.survivors[image] : WarpSum(survivors);
+
+  if (!counted && place == 0) output.Summarize(image, survivors);
+  if (place >= survivors && place < output.writer.rows) output.writer.Padding(image, place);
+  if ((own >> Lane() & 1) != 0 && row < output.writer.rows) {
+    output.writer.Row(output.candidates, image, row, key, box);
   }
 }
 
@@ -129,7 +154,9 @@ absl::Status WriteKept(Context& context, const SuppressProblem& problem,
                          .Add(output.class_capped, candidates.images)
                          .Allocate(context));
   if (problem.rule.max_per_class != kNoCap) TD_RETURN_IF_ERROR(CapClasses(context, output));
-  TD_RETURN_IF_ERROR(LaunchEarly<CountKept>(context, candidates.images, kFullBlock, output));
+  if (ranking.width > kMaxUncounted) {
+    TD_RETURN_IF_ERROR(LaunchEarly<CountKept>(context, candidates.images, kFullBlock, output));
+  }
   const dim3 blocks(CeilDiv(Max(ranking.width, problem.writer.rows), Ranking::kAlignment),
                     candidates.images);
   return LaunchEarly<WriteRows>(context, blocks, Ranking::kAlignment, output);

@@ -10,21 +10,38 @@ using Images = std::vector<std::vector<Candidate>>;
 
 class NmsTest : public OpTest {
  protected:
-  void ExpectReference(const Images& images, const std::string& attributes) {
-    SCOPED_TRACE(absl::StrCat(images.size(), " x ", images[0].size(), " boxes, ", attributes));
+  // The batch holds `copies` of the images.
+  void ExpectReference(const Images& images, const std::string& attributes, int copies = 1) {
+    SCOPED_TRACE(absl::StrCat(copies, " x ", images.size(), " x ", images[0].size(), " boxes, ",
+                              attributes));
     std::vector<Survivors> expected;
-    for (const auto& image : images) {
-      expected.push_back(ReferenceSuppress(image, Parse<v1::NmsOp>(attributes)));
+    Images batch;
+    for (size_t i = 0; i < images.size() * copies; ++i) {
+      batch.push_back(images[i % images.size()]);
+      expected.push_back(i < images.size()
+                             ? ReferenceSuppress(images[i], Parse<v1::NmsOp>(attributes))
+                             : expected[i % images.size()]);
     }
-    const auto outputs = Run("nms", attributes, NmsOperands(images));
+    const auto outputs = Run("nms", attributes, NmsOperands(batch));
     ASSERT_OK(outputs);
     ExpectSurvivors(*outputs, expected);
+  }
+
+  // On a GPU, a batch with too many pairs for the matrix takes the block or the tree.
+  void ExpectReferenceAloneAndInABatch(const std::vector<Candidate>& image,
+                                       const std::string& attributes) {
+    ExpectReference({image}, attributes);
+    const auto count = static_cast<int>(image.size());
+    if (on_gpu() && count > 512 && count < 16384) {
+      ExpectReference({image}, attributes, 16384 * 16384 / (count * count) + 2);
+    }
   }
 
   void ExpectReferenceOnEveryScene(int32_t count, const std::string& attributes) {
     for (int scene = 0; scene < kScenes; ++scene) {
       SCOPED_TRACE(absl::StrCat("scene ", scene));
-      ExpectReference({MakeScene(static_cast<Scene>(scene), count, count + scene)}, attributes);
+      ExpectReferenceAloneAndInABatch(MakeScene(static_cast<Scene>(scene), count, count + scene),
+                                      attributes);
     }
   }
 
@@ -53,8 +70,9 @@ TEST_P(NmsTest, EveryPathOnSmallInputs) {
     const Images large = {MakeScene(scene, 1500, 1)};
     ExpectReference({MakeScene(scene, 200, 1)}, "");
     ExpectReference(large, "");
-    ExpectReference(large, "max_detections {value: 1000}");
+    ExpectReference(large, "max_detections {value: 500}");
     ExpectReference(large, "suppression: SUPPRESSION_FAST max_candidates {value: 600}");
+    ExpectReference(large, "suppression: SUPPRESSION_FAST max_candidates {value: 400}");
     ExpectReference(large, "suppression: SUPPRESSION_MERGE max_per_class {value: 9}");
     ExpectReference(
         large,
@@ -63,11 +81,11 @@ TEST_P(NmsTest, EveryPathOnSmallInputs) {
   // Two distinct scores put more keys in one bin than a round holds.
   std::vector<Candidate> tied = MakeScene(Scene::kEqualScores, 2500, 1);
   tied[0].score = 0;
-  ExpectReference({tied}, "max_detections {value: 1000}");
+  ExpectReference({tied}, "max_detections {value: 500}");
 }
 
-TEST_P(NmsTest, LargeSizesAroundTheSortAndTreeBoundary) {
-  for (const int32_t count : {32767, 32768, 32769}) {
+TEST_P(NmsTest, LargeSizesAroundEveryBoundary) {
+  for (const int32_t count : {11520, 11521, 16384, 16385, 32767, 32768, 32769}) {
     ExpectReference({MakeScene(Scene::kClusters, count, 1)}, "iou_threshold: 0.2");
   }
 }
@@ -121,8 +139,8 @@ TEST_P(NmsTest, ExtremeScalesAndOffsets) {
       for (Candidate& c : boxes) {
         for (float& edge : c.box) edge = edge * scale + offset;
       }
-      ExpectReference({boxes}, "iou_threshold: 0.5 iou_inclusive: true");
-      ExpectReference({boxes}, "iou_threshold: 0.8 max_detections {value: 1000}");
+      ExpectReferenceAloneAndInABatch(boxes, "iou_threshold: 0.5 iou_inclusive: true");
+      ExpectReferenceAloneAndInABatch(boxes, "iou_threshold: 0.8 max_detections {value: 1000}");
     }
   }
 }
@@ -187,7 +205,8 @@ TEST_P(NmsTest, RotatedBoxes) {
           c.box = {c.box[0] + 1e5F, c.box[1], c.box[2] - c.box[0], (c.box[3] - c.box[1]) / 3};
           c.angle = random.Below(50) == 0 ? NAN : random.Uniform(-4, 4);
         }
-        ExpectReference({boxes}, absl::StrCat("box_format: BOX_FORMAT_CXCYWHA ", attributes));
+        ExpectReferenceAloneAndInABatch(
+            boxes, absl::StrCat("box_format: BOX_FORMAT_CXCYWHA ", attributes));
       }
     }
   }
