@@ -51,6 +51,7 @@ if(TENSORD_WITH_CUDA)
     detect/scan_planes_cuda.cu
     detect/scan_rows_cuda.cu
     detect/scan_softmax_cuda.cu
+    detect/scan_squeezedet_cuda.cu
     elementwise/arithmetic_cuda.cu
     elementwise/selection_cuda.cu
     image/image_cuda.cu

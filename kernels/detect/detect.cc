@@ -38,15 +38,20 @@ absl::Status ScanSoftmax(Context& context, const Candidates& candidates,
 }
 
 absl::Status ScanSqueezeDet(Context& context, const Candidates& candidates,
-                            const HeadScanner<SqueezeDetDecoder>& scanner) {
-  if (context.backend() != Backend::kCpu || candidates.multi_label)
-    return RunScanner(context, candidates, scanner);
+                            const HeadScanner<SqueezeDetDecoder>& scanner, int32_t max_candidates) {
+  if (candidates.multi_label) return RunScanner(context, candidates, scanner);
+  if constexpr (kCudaBuilt) {
+    if (context.backend() == Backend::kCuda) {
+      return ScanSqueezeDetCuda(context, candidates, scanner, max_candidates);
+    }
+  }
   ScanSqueezeDetCpu(candidates, scanner);
   return absl::OkStatus();
 }
 
-absl::Status ScanHead(Context& context, Head head, const HeadData& data, Lookup<float> min_score,
+absl::Status ScanHead(Context& context, Head head, const HeadData& data, const Rule& rule,
                       const Candidates& candidates) {
+  const Lookup<float> min_score = rule.min_score;
   switch (head) {
     case Head::kYolov8:
     case Head::kYoloPose:
@@ -59,7 +64,7 @@ absl::Status ScanHead(Context& context, Head head, const HeadData& data, Lookup<
     case Head::kYolov5:
       return RunScanner(context, candidates, HeadScanner<Yolov5Decoder>{{data}, min_score});
     case Head::kSqueezeDet:
-      return ScanSqueezeDet(context, candidates, {{data}, min_score});
+      return ScanSqueezeDet(context, candidates, {{data}, min_score}, rule.max_candidates);
     case Head::kRcnn:
       return ScanSoftmax(context, candidates, HeadScanner<RcnnDecoder>{{data}, min_score});
     case Head::kDetr:
@@ -94,7 +99,7 @@ absl::Status DetectEachImage(Context& context, const DetectPlan& plan, HeadData 
   TD_ASSIGN_OR_RETURN(const auto min_scores, MakeLookup(context, plan.min_scores, score_storage));
   problem.rule.min_score.table = min_scores.table;
   return Suppress(context, problem, [&](const Candidates& candidates) {
-    return ScanHead(context, plan.head, data, problem.rule.min_score, candidates);
+    return ScanHead(context, plan.head, data, problem.rule, candidates);
   });
 }
 

@@ -74,7 +74,11 @@ template <typename Decoder>
 absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
                              const HeadScanner<Decoder>& scanner);
 
-// For the best class only.
+// For the best class only. The GPU's leaves out valid candidates that `max_candidates` would cut,
+// but never all of them.
 void ScanSqueezeDetCpu(const Candidates& candidates, const HeadScanner<SqueezeDetDecoder>& scanner);
+absl::Status ScanSqueezeDetCuda(Context& context, const Candidates& candidates,
+                                const HeadScanner<SqueezeDetDecoder>& scanner,
+                                int32_t max_candidates);
 
 }  // namespace tensord::kernels

@@ -55,6 +55,5 @@ absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
 }
 
 TD_INSTANTIATE_SCANNER(HeadScanner<Yolov5Decoder>);
-TD_INSTANTIATE_SCANNER(HeadScanner<SqueezeDetDecoder>);
 
 }  // namespace tensord::kernels

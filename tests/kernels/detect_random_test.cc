@@ -151,6 +151,7 @@ TEST_P(DetectRandomTest, EveryPathOnSmallInputs) {
     ExpectReference(head, {2, 300, 12, DType::kF32, true}, "", "multi_label: false");
     ExpectReference(head, {2, 300, 12, DType::kF16, true}, "", "multi_label: true");
   }
+  ExpectReference(v1::HEAD_SQUEEZEDET, {8, 8193, 1});
 }
 
 TEST_P(DetectRandomTest, MoreCandidatesThanTheFirstAttemptHolds) {
@@ -161,6 +162,20 @@ TEST_P(DetectRandomTest, MoreCandidatesThanTheFirstAttemptHolds) {
   }
   ExpectReference(v1::HEAD_YOLOV8, {1, 17000, 2, DType::kF16}, "score_threshold {}");
   ExpectReference(v1::HEAD_SQUEEZEDET, {2, 16848, 3});
+}
+
+TEST_P(DetectRandomTest, SqueezeDetsBestFewOfMany) {
+  for (const char* rules : {"", "max_candidates {value: 0}", "max_candidates {value: 512}",
+                            "max_candidates {value: 513}", "score_threshold {value: 0.9}",
+                            "suppression: SUPPRESSION_SOFT_LINEAR"}) {
+    ExpectReference(v1::HEAD_SQUEEZEDET, {4, 17100, 3, DType::kF32, true}, rules);
+    ExpectReference(v1::HEAD_SQUEEZEDET, {70, 2100, 5, DType::kBF16, true}, rules);
+  }
+  ExpectReference(v1::HEAD_SQUEEZEDET, {4, 17100, 3}, "", "only_classes: [1]");
+  for (const int32_t cap : {65, 66}) {
+    ExpectReference(v1::HEAD_SQUEEZEDET, {1000, 66, 1},
+                    absl::StrCat("max_candidates {value: ", cap, "}"));
+  }
 }
 
 TEST_P(DetectRandomTest, EmptyAndWideBatches) {
