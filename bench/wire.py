@@ -28,7 +28,10 @@ TRANSPORTS = {
     "Stored": "--transport stored",
     "Stored, on a stream": "--transport stored --stream",
 }
-BATCHED = {
+UNPLOTTED = {
+    "Stored, polling": "--transport stored --spin 3ms",
+    "Stored, on a stream, polling": "--transport stored --stream --spin 3ms",
+    "Inline, polling": "--transport inline --spin 3ms",
     "Stored, B=32": "--transport stored --batch 32",
     "CUDA IPC, B=32": "--transport cuda-ipc --batch 32",
 }
@@ -117,7 +120,7 @@ def compare(options: argparse.Namespace, tensord: list[object], detect: list[obj
                 "Floor, inline": (floor, detect),
                 PEER: (peer, detect),
             }
-            for name, flags in (TRANSPORTS | BATCHED).items():
+            for name, flags in (TRANSPORTS | UNPLOTTED).items():
                 if status["backend"] == "cuda" or "cuda-ipc" not in flags:
                     requests[name] = (ours, [*detect, *flags.split()])
             agrees = "transports" not in options.parts or print_table(
