@@ -12,6 +12,7 @@ from timing import Array, Row, Timer
 BATCHES = [1, 3, 32, 256]
 IMAGES = 2  # A batch repeats them.
 ROTATED_BYTES = 128 << 20  # The copies that are used in turn. An H100's L2 cache holds 50 MB.
+MOST_VALUES = 2_113_929_216  # The server's limit on the scores in one call.
 VAL = "score_threshold {value: 0.001} multi_label: true"
 
 Operands = dict[str, Array]
@@ -98,6 +99,9 @@ def row(timer: Timer, other: Timer | None, case: Case, batches: Sequence[int]) -
 
     cells, agrees = [case.name], True
     for batch in batches:
+        if batch * made[0]["predictions"].size > MOST_VALUES:
+            cells.append("over the limit")
+            continue
         images = np.arange(batch) % IMAGES
         copies = -(-ROTATED_BYTES // (batch * made[0]["predictions"].nbytes))
         setup, programs = [], []
