@@ -111,12 +111,10 @@ bool IsHeading(const Line& line, size_t width) {
 
 // That of the last line with several numbers, since a file may end in a footer or be cut off.
 char SeparatorOf(const std::vector<Line>& lines) {
-  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
-    const char separator = SeparatorOf(line->text);
-    const std::vector<Text> cells = CellsOf(line->text, separator);
-    if (std::ranges::count_if(cells, LooksLikeData) > 1) return separator;
-  }
-  return SeparatorOf(lines.back().text);
+  const auto found = std::find_if(lines.rbegin(), lines.rend(), [](const Line& line) {
+    return std::ranges::count_if(CellsOf(line.text, SeparatorOf(line.text)), LooksLikeData) > 1;
+  });
+  return SeparatorOf((found == lines.rend() ? lines.back() : *found).text);
 }
 
 bool CountsFrom(int64_t start, const std::vector<Text>& cells) {

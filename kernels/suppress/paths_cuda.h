@@ -18,7 +18,9 @@ absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& pro
 struct Ranking {
   static constexpr int kAlignment = 256;  // Of `width`.
 
-  static int32_t WidthFor(int32_t count) { return RoundUp(Max(count, 1), kAlignment); }
+  static int32_t WidthFor(int32_t count) {
+    return static_cast<int32_t>(RoundUp(Max(count, 1), kAlignment));
+  }
 
   int32_t width = 0;
   int32_t total = 0;
