@@ -1,8 +1,10 @@
 // What a kernel gets from its caller: a stream, memory, and the boundary between steps.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
@@ -60,6 +62,19 @@ struct BufferDeleter {
 // on the same stream still uses it.
 using Buffer = std::unique_ptr<void, BufferDeleter>;
 
+// A CUDA kernel and all that it is launched with. launch.cuh makes them.
+struct KernelLaunch {
+  bool operator==(const KernelLaunch&) const = default;
+
+  const void* kernel = nullptr;
+  std::array<uint32_t, 3> blocks = {};
+  std::array<uint32_t, 3> threads = {};
+  uint32_t shared_bytes = 0;
+  bool early = false;  // It may start while the one before it runs.
+  std::string arguments;
+  absl::InlinedVector<int, 8> offsets;  // Of each argument.
+};
+
 class Context {
  public:
   static constexpr int64_t kAlignment = 256;
@@ -68,8 +83,12 @@ class Context {
   virtual ~Context() = default;
 
   virtual Backend backend() const = 0;
-  // Null on the CPU. Asking for it marks the context busy, so ask again after each FinishStep.
+  // Null on the CPU. Ask again for each call, which puts that call in order with the other work.
   virtual CUstream_st* stream() = 0;
+  // Queues a kernel on that stream. A failure to launch it may be reported by a later call.
+  virtual absl::Status Enqueue(const KernelLaunch& /*launch*/) {
+    return absl::InternalError("a CUDA kernel needs a GPU");
+  }
 
   // A cuBLAS handle on that stream. Ask again for each call.
   virtual absl::StatusOr<cublasContext*> Blas() { return nullptr; }

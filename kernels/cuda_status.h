@@ -42,7 +42,4 @@ inline absl::Status CudaStatus(cudaError_t error) {
           absl::StrCat("CUDA: ", cudaGetErrorString(error))};
 }
 
-// The outcome of the launches that this thread has made since it last asked.
-inline absl::Status LaunchStatus() { return CudaStatus(cudaGetLastError()); }
-
 }  // namespace tensord::kernels

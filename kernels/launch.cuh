@@ -1,5 +1,5 @@
-// Programmatic dependent launch, from sm_90 on: the next kernel's blocks become resident early and
-// wait there, which hides their launch latency.
+// Launches kernels through a context. From sm_90 on, the next kernel's blocks can become resident
+// early and wait there, which hides their launch latency.
 #pragma once
 
 #include "tensord/kernels/context.h"
@@ -25,19 +25,43 @@ __device__ inline void TakeTurn() {
   LetNextKernelStart();
 }
 
-// Launches a kernel whose threads all await the previous one before they touch what that does.
+struct LaunchShape {
+  dim3 blocks;
+  dim3 threads;
+  int64_t shared_bytes = 0;
+  bool early = false;
+};
+
+template <typename... Parameters>
+absl::Status Launch(Context& context, void (*kernel)(Parameters...), const LaunchShape& shape,
+                    const std::type_identity_t<Parameters>&... arguments) {
+  KernelLaunch launch = {reinterpret_cast<const void*>(kernel),
+                         {shape.blocks.x, shape.blocks.y, shape.blocks.z},
+                         {shape.threads.x, shape.threads.y, shape.threads.z},
+                         static_cast<uint32_t>(shape.shared_bytes),
+                         shape.early};
+  launch.arguments.reserve((sizeof(Parameters) + ...));
+  // With their padding, which can only cost a graph a needless update. GCC 12's
+  // __builtin_clear_padding would erase fields that follow a large array.
+  const auto append = [&](const auto& argument) {
+    launch.offsets.push_back(launch.arguments.size());
+    launch.arguments.append(reinterpret_cast<const char*>(&argument), sizeof(argument));
+  };
+  (append(arguments), ...);
+  return context.Enqueue(launch);
+}
+
+// For a kernel whose threads all await the previous one before they touch what that does.
 template <auto Kernel, typename... Arguments>
-absl::Status LaunchEarly(Context& context, dim3 blocks, int threads,
+absl::Status LaunchEarly(Context& context, dim3 blocks, dim3 threads,
                          const Arguments&... arguments) {
   // Code compiled for an older GPU does not wait, even when it runs on a newer one.
   static const bool waits = [] {
     cudaFuncAttributes compiled{};
     return cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
   }();
-  cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {blocks, dim3(threads), 0, context.stream(), &early, waits};
-  return CudaStatus(cudaLaunchKernelEx(&config, Kernel, arguments...));
+  return Launch(context, Kernel, {.blocks = blocks, .threads = threads, .early = waits},
+                arguments...);
 }
 
 }  // namespace tensord::kernels

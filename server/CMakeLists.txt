@@ -2,7 +2,8 @@ tensord_library(device
   SOURCES device/cpu_lane.cc device/device.cc device/lane.cc device/lane_pool.cc
   PUBLIC tensord::kernels TBB::tbb)
 if(TENSORD_WITH_CUDA)
-  target_sources(tensord_device PRIVATE device/cuda_lane.cc device/cuda_mapper.cc device/replayer.cc)
+  target_sources(tensord_device PRIVATE
+    device/cuda_lane.cc device/cuda_mapper.cc device/launch_queue.cc device/replayer.cc)
 endif()
 
 tensord_library(ops

@@ -50,7 +50,7 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(1, 1024));
   app.add_flag_callback(
       "--no-graphs", [&] { flags.device_options.graphs = false; },
-      "Never replay programs as CUDA graphs");
+      "Launch every kernel by itself, never in a CUDA graph");
 }
 
 void AddLoadFlags(CLI::App& app, ServerOptions& server) {

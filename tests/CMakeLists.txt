@@ -26,6 +26,7 @@ tensord_test(kernels
   LIBRARIES tensord::test_support)
 tensord_test(runtime
   SOURCES
+    runtime/block_cache_test.cc
     runtime/executor_test.cc
     runtime/queue_test.cc
     runtime/region_test.cc

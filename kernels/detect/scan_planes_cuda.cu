@@ -189,8 +189,7 @@ absl::Status ScanPlanesCuda(Context& context, const Candidates& candidates,
                  : KernelFor<Decoder, Loads::kWideHalf>(candidates.multi_label);
   }
   const dim3 blocks(CeilDiv(candidates.anchors, kBlockAnchors), candidates.images);
-  kernel<<<blocks, kWarps * kWarp, 0, context.stream()>>>(candidates, scanner);
-  return LaunchStatus();
+  return Launch(context, kernel, {blocks, kWarps * kWarp}, candidates, scanner);
 }
 
 template absl::Status ScanPlanesCuda(Context&, const Candidates&, const HeadScanner<YoloDecoder>&);

@@ -50,8 +50,7 @@ absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
   const dim3 blocks(CeilDiv(candidates.anchors, kScanThreads), candidates.images);
-  ScanRowsKernel<<<blocks, kScanThreads, 0, context.stream()>>>(candidates, scanner);
-  return LaunchStatus();
+  return Launch(context, ScanRowsKernel, {blocks, kScanThreads}, candidates, scanner);
 }
 
 TD_INSTANTIATE_SCANNER(HeadScanner<Yolov5Decoder>);

@@ -61,8 +61,7 @@ absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
                              const HeadScanner<Decoder>& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
   const dim3 blocks(CeilDiv(candidates.anchors, kWarps), candidates.images);
-  SoftmaxKernel<<<blocks, kWarps * kWarp, 0, context.stream()>>>(candidates, scanner);
-  return LaunchStatus();
+  return Launch(context, SoftmaxKernel<Decoder>, {blocks, kWarps * kWarp}, candidates, scanner);
 }
 
 template absl::Status ScanSoftmaxCuda(Context&, const Candidates&, const HeadScanner<RcnnDecoder>&);

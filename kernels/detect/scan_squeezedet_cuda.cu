@@ -104,9 +104,8 @@ absl::Status ScanSqueezeDetCuda(Context& context, const Candidates& candidates,
   const int64_t parts = Clamp<int64_t>(kBlocksToFillGpu / candidates.images,
                                        CeilDiv(candidates.anchors, kMaxThreadItems * kFullBlock),
                                        CeilDiv(candidates.anchors, kFullBlock));
-  ScanBestKernel<<<dim3(parts, candidates.images), kFullBlock, 0, context.stream()>>>(
-      candidates, scanner, max_candidates, CeilDiv(candidates.anchors, parts));
-  return LaunchStatus();
+  return Launch(context, ScanBestKernel, {dim3(parts, candidates.images), kFullBlock}, candidates,
+                scanner, max_candidates, CeilDiv(candidates.anchors, parts));
 }
 
 TD_INSTANTIATE_SCANNER(HeadScanner<SqueezeDetDecoder>);

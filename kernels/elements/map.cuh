@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/elements/runs.cuh"
 #include "tensord/kernels/elements/stage.cuh"
+#include "tensord/kernels/launch.cuh"
 
 namespace tensord::kernels {
 
@@ -91,9 +91,10 @@ absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
   }
   // A small tensor is spread over more warps.
   const int tile = plan.walk.count < 1 << 20 ? 2 * kWarpRun : kTileBytes / widest;
-  MapKernel<<<CeilDiv(plan.walk.count, kMapWarps * tile), kMapThreads,
-              stages * kMapWarps * kTileBytes, context.stream()>>>(plan, function, tile);
-  return LaunchStatus();
+  return Launch(
+      context, MapKernel<F>,
+      {CeilDiv(plan.walk.count, kMapWarps * tile), kMapThreads, stages * kMapWarps * kTileBytes},
+      plan, function, tile);
 }
 
 #define TD_INSTANTIATE_MAP(F) \

@@ -67,9 +67,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 absl::Status TransformRgbCuda(Context& context, const TransformedElement& element, uint8_t* out) {
-  TransformRgb<<<CeilDiv(element.pixels, kThreads * kPixelGroup), kThreads, 0, context.stream()>>>(
-      element, out);
-  return LaunchStatus();
+  return Launch(context, TransformRgb, {CeilDiv(element.pixels, kThreads * kPixelGroup), kThreads},
+                element, out);
 }
 
 TD_INSTANTIATE_MAP(ByIndex<TransformedElement>);

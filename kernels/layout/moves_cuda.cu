@@ -158,15 +158,14 @@ absl::Status MoveCuda(Context& context, const StridedMove& move) {
                                       walk.count * move.ends.unit_bytes, cudaMemcpyDefault,
                                       context.stream()));
   }
-  VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
+  return VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
     const auto kernel = IsNarrow(walk) ? Strided<Unit, int32_t> : Strided<Unit, int64_t>;
-    kernel<<<CeilDiv(walk.count, kThreads * kBatch<Unit>), kThreads, 0, context.stream()>>>(move);
+    return Launch(context, kernel, {CeilDiv(walk.count, kThreads * kBatch<Unit>), kThreads}, move);
   });
-  return LaunchStatus();
 }
 
 absl::Status MoveCuda(Context& context, const TransposingMove& move) {
-  VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
+  return VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
     // A short side is taken whole, so that the tile is one stretch of memory on that side's end.
     constexpr int64_t kArea = kThreads * kTileItems<Unit>;
     const int64_t shorter = Min(move.rows, move.columns);
@@ -174,20 +173,19 @@ absl::Status MoveCuda(Context& context, const TransposingMove& move) {
     const int64_t wide = Min(kArea / narrow / 8 * 8, Max(move.rows, move.columns));
     const Side down(move.rows == shorter ? narrow : wide, move.rows);
     const Side across(move.rows == shorter ? wide : narrow, move.columns);
-    Transposing<Unit>
-        <<<move.matrices.count * down.tiles.value() * across.tiles.value(), kThreads,
-           down.size*(across.size | 1) * sizeof(Unit), context.stream()>>>(move, down, across);
+    return Launch(context, Transposing<Unit>,
+                  {move.matrices.count * down.tiles.value() * across.tiles.value(), kThreads,
+                   down.size * (across.size | 1) * int{sizeof(Unit)}},
+                  move, down, across);
   });
-  return LaunchStatus();
 }
 
 absl::Status MoveCuda(Context& context, const GatherMove& move) {
   const int64_t reach = Max(move.count, move.count / move.picks.value() * move.length);
-  VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
+  return VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
     const auto kernel = reach < kNarrowReach ? Gathering<Unit, int32_t> : Gathering<Unit, int64_t>;
-    kernel<<<CeilDiv(move.count, kThreads * kBatch<Unit>), kThreads, 0, context.stream()>>>(move);
+    return Launch(context, kernel, {CeilDiv(move.count, kThreads * kBatch<Unit>), kThreads}, move);
   });
-  return LaunchStatus();
 }
 
 TD_INSTANTIATE_FOR_EACH(CheckIndex);

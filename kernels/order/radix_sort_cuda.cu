@@ -3,6 +3,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/order/rows.h"
 
 namespace tensord::kernels {
@@ -74,14 +75,13 @@ absl::Status SortBatch(Context& context, const RowSort& sort) {
   // Keys of 64 bits leave no room for the row, so a second, stable sort brings the rows together.
   const bool twice = sizeof(Bits) == 8 && row_bits > 0;
   const int key_bits = 8 * sizeof(Bits) + (twice ? 0 : row_bits);
-  cudaStream_t stream = context.stream();
   cub::DoubleBuffer<Key> keys;
   cub::DoubleBuffer<uint32_t> places;
   char* temporary = nullptr;
   size_t bytes = 0;
   const auto sort_pairs = [&](int bits) {
-    return CudaStatus(
-        cub::DeviceRadixSort::SortPairs(temporary, bytes, keys, places, count, 0, bits, stream));
+    return CudaStatus(cub::DeviceRadixSort::SortPairs(temporary, bytes, keys, places, count, 0,
+                                                      bits, context.stream()));
   };
   TD_RETURN_IF_ERROR(sort_pairs(key_bits));
   Scratch scratch;
@@ -90,19 +90,18 @@ absl::Status SortBatch(Context& context, const RowSort& sort) {
 
   const auto blocks = [](int64_t items) { return CeilDiv(items, kThreads * kItems); };
   const Divisor length(sort.length);
-  MakeKeys<Bits>
-      <<<blocks(count), kThreads, 0, stream>>>(sort, length, keys.Current(), places.Current());
+  TD_RETURN_IF_ERROR(Launch(context, MakeKeys<Bits, Key>, {blocks(count), kThreads}, sort, length,
+                            keys.Current(), places.Current()));
   TD_RETURN_IF_ERROR(sort_pairs(key_bits));
   if constexpr (sizeof(Bits) == 8) {
     if (twice) {
-      KeyByRow<<<blocks(count), kThreads, 0, stream>>>(count, length, places.Current(),
-                                                       keys.Current());
+      TD_RETURN_IF_ERROR(Launch(context, KeyByRow, {blocks(count), kThreads}, count, length,
+                                places.Current(), keys.Current()));
       TD_RETURN_IF_ERROR(sort_pairs(row_bits));
     }
   }
-  WriteSorted<Bits, Key><<<blocks(sort.rows * sort.kept), kThreads, 0, stream>>>(
-      sort, Divisor(sort.kept), twice ? nullptr : keys.Current(), places.Current());
-  return LaunchStatus();
+  return Launch(context, WriteSorted<Bits, Key>, {blocks(sort.rows * sort.kept), kThreads}, sort,
+                Divisor(sort.kept), twice ? nullptr : keys.Current(), places.Current());
 }
 
 }  // namespace

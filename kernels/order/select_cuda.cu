@@ -1,7 +1,7 @@
 // Keeps the best few of each row. A block holds a chunk of a row in its registers, and finds that
 // chunk's best by radix selection. The survivors of all chunks form a shorter row, until one block
 // can hold it and sorts what it keeps. Survivors stay in order of index, which breaks ties.
-#include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/order/rows.h"
 #include "tensord/kernels/warp.cuh"
 
@@ -218,8 +218,9 @@ absl::Status SelectFrom(Context& context, const RowSort& sort, Level level) {
     TD_RETURN_IF_ERROR(scratch.Allocate(context));
     level.kept_keys = keys;
   }
-  SelectChunks<Bits><<<sort.rows * level.chunks, kFullBlock, 0, context.stream()>>>(sort, level);
-  if (level.chunks == 1) return LaunchStatus();
+  TD_RETURN_IF_ERROR(
+      Launch(context, SelectChunks<Bits>, {sort.rows * level.chunks, kFullBlock}, sort, level));
+  if (level.chunks == 1) return absl::OkStatus();
   return SelectFrom<Key>(context, sort, {keys, level.kept_indices, KeyCoder(), survivors});
 }
 
@@ -231,10 +232,8 @@ absl::Status SelectRowsCuda(Context& context, const RowSort& sort) {
       return SelectFrom<Bits>(context, sort, {sort.input, nullptr, sort.coder, sort.length});
     }
     const int bits = BitsFor(sort.length);
-    SortShortRows<Bits>
-        <<<CeilDiv(sort.rows, kBlockSortSize >> bits), kFullBlock, 0, context.stream()>>>(sort,
-                                                                                          bits);
-    return LaunchStatus();
+    return Launch(context, SortShortRows<Bits>,
+                  {CeilDiv(sort.rows, kBlockSortSize >> bits), kFullBlock}, sort, bits);
   });
 }
 

@@ -3,8 +3,8 @@
 // memory, in wide asynchronous copies that run a few stages ahead.
 #include <cuda_pipeline.h>
 
-#include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/quantized/digit_slice.cuh"
 #include "tensord/kernels/warp.cuh"
 
@@ -14,9 +14,9 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kSpan = kThreads * kSlice;  // Of the depth, at a time.
-constexpr int kStages = 5;
+constexpr int kStages = 3;
 // Requested before the row, which would otherwise wait behind them all.
-constexpr int kEarlyStages = 2;
+constexpr int kEarlyStages = 1;
 constexpr int kMostColumns = 32;
 constexpr int kCopyBytes = 16;
 
@@ -40,6 +40,32 @@ __device__ float WarpSums(const float (&values)[kCount], int distance = kWarp / 
   }
 }
 
+using ScaleTable = float[kMostColumns][kThreads];
+
+// Fetches `count` scales of each column, `step` apart, as part of the pipeline's next batch. Loaded
+// one stage at a time, they would each wait behind all the weights requested so far.
+__device__ void RequestScales(Floats scales, int step, int columns, int count, ScaleTable& table) {
+  const auto for_each = [&](const auto& fetch) {
+#pragma unroll 1
+    for (int group = Lane(); group < count; group += kWarp) {
+#pragma unroll
+      for (int first = 0; first < kMostColumns; first += kWarps) {
+        const int column = first + WarpIndex();
+        fetch(table[column][group], int64_t{Min(column, columns - 1)} * step + group);
+      }
+    }
+  };
+  if (scales.dtype == DType::kF32) {
+    for_each([&](float& to, int64_t at) {
+      __pipeline_memcpy_async(&to, static_cast<const float*>(scales.data) + at, sizeof(float));
+    });
+  } else {
+    for_each([&](float& to, int64_t at) {
+      to = scales.Widen(__ldg(static_cast<const uint16_t*>(scales.data) + at));
+    });
+  }
+}
+
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 4)
     Multiply(const __grid_constant__ PackedProduct product, int columns_per_block) {
@@ -47,6 +73,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   constexpr int kColumns = kSpanBytes < 3000 ? 4 : (kSpanBytes < 6000 ? 2 : 1);  // In a stage.
   constexpr int kPitch = kSpanBytes + 2 * kCopyBytes;
   __shared__ alignas(kCopyBytes) uint8_t stages[kStages][kColumns][kPitch];
+  __shared__ ScaleTable scales;
   __shared__ float of_warps[kWarps][kMostColumns];
 
   const Quantized& weights = product.weights;
@@ -80,19 +107,21 @@ __global__ void __launch_bounds__(kThreads, 4)
       }
       __pipeline_commit();
     };
-#pragma unroll 1
-    for (int step = 0; step < kEarlyStages; ++step) request(step);
-
     const bool active = threadIdx.x * kSlice < span;
     const int slice = active ? threadIdx.x : 0;
     const int64_t own = start + slice * kSlice;
     // A scale covers the tensor, a column, or an equal part of one.
-    const Floats own_scales =
-        weights.scales.From(weights.group.Divide(first_column * product.depth + own));
-    const int scale_step = weights.group.Divide(product.depth);
-    if (TakesScales(kType) && Lane() < columns) {
-      asm volatile("prefetch.L2 [%0];" ::"l"(own_scales.From(Lane() * scale_step).data));
+    const auto group_of = [&](int64_t at) {
+      return weights.group.Divide(first_column * product.depth + at);
+    };
+    const int own_group = group_of(own) - group_of(start);
+    if constexpr (TakesScales(kType)) {
+      RequestScales(weights.scales.From(group_of(start)), weights.group.Divide(product.depth),
+                    columns, group_of(start + span - 1) - group_of(start) + 1, scales);
     }
+#pragma unroll 1
+    for (int step = 0; step < kEarlyStages; ++step) request(step);
+
     Run<float> x[kSliceRuns];
     LoadRuns(
         product.rows, [&](int r) { return blockIdx.y * product.depth + own + r * kRun; }, x);
@@ -100,14 +129,6 @@ __global__ void __launch_bounds__(kThreads, 4)
     for (int step = kEarlyStages; step < kStages - 1; ++step) request(step);
     const std::conditional_t<kType == DType::kI16, FloatSlice<kType>, DigitSlice<kType>> input(x);
 
-    float scales[kColumns];
-    const auto load_scales = [&](int step) {
-#pragma unroll
-      for (int i = 0; i < kColumns; ++i) {
-        scales[i] = TakesScales(kType) ? own_scales[column_at(step, i) * scale_step] : 1;
-      }
-    };
-    load_scales(0);
     for (int step = 0; step < steps; ++step) {
       __pipeline_wait_prior(kStages - 2);
       __syncthreads();
@@ -118,11 +139,10 @@ __global__ void __launch_bounds__(kThreads, 4)
         const int skew = TakesScales(kType) || kType == DType::kQ4_K
                              ? 0
                              : skew_of(origin + column_at(step, i) * column_bytes);
-        const float own_dot =
-            scales[i] * DotSlice<kType>(&stages[step % kStages][i][skew], slice, input);
+        float own_dot = DotSlice<kType>(&stages[step % kStages][i][skew], slice, input);
+        if constexpr (TakesScales(kType)) own_dot *= scales[step * kColumns + i][own_group];
         dots[i] = active ? own_dot : 0;
       }
-      load_scales(step + 1);
       const float sum = WarpSums(dots);
       if (Lane() % (kWarp / kColumns) == 0)
         of_warps[WarpIndex()][step * kColumns + Lane() / (kWarp / kColumns)] = sum;
@@ -144,9 +164,8 @@ absl::Status MultiplyPackedCuda(Context& context, const PackedProduct& product) 
       Min<int64_t>(RoundUp(CeilDiv(product.columns, kBlocks), 4), kMostColumns);
   const dim3 blocks(CeilDiv(product.columns, columns_per_block), product.row_count);
   return VisitQuantized(product.weights.dtype, [&](auto type) {
-    Multiply<decltype(type)::value>
-        <<<blocks, kThreads, 0, context.stream()>>>(product, columns_per_block);
-    return LaunchStatus();
+    return Launch(context, Multiply<decltype(type)::value>, {blocks, kThreads}, product,
+                  columns_per_block);
   });
 }
 

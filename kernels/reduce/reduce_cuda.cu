@@ -1,5 +1,5 @@
-#include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/reduce/group.cuh"
 #include "tensord/kernels/reduce/passes.h"
 #include "tensord/kernels/reduce/reducers.h"
@@ -193,18 +193,20 @@ absl::Status ReduceCuda(Context& context, const ReducePlan& plan, const Reducer&
     if (second.each.count > 1) {
       TD_RETURN_IF_ERROR(scratch.Add(totals, plan.lines.count() * sweep.parts).Allocate(context));
     }
-    FirstPass<<<CeilDiv(sweep.slabs * sweep.threads.value(), kThreads), kThreads, 0,
-                context.stream()>>>(sweep, reducer, totals);
+    TD_RETURN_IF_ERROR(Launch(context, FirstPass<Reducer>,
+                              {CeilDiv(sweep.slabs * sweep.threads.value(), kThreads), kThreads},
+                              sweep, reducer, totals));
   }
   if (second.each.count != 1) {
     const int64_t wanted = Min(CeilDiv(second.each.count, kRun), (1 << 17) / second.outputs.count);
     const int group =
         static_cast<int>(std::bit_floor<uint64_t>(Clamp<int64_t>(wanted, 1, kFullBlock)));
     const int threads = Max(group, kThreads);
-    SecondPass<<<CeilDiv(second.outputs.count * group, threads), threads, 0, context.stream()>>>(
-        second, reducer, totals, group);
+    TD_RETURN_IF_ERROR(Launch(context, SecondPass<Reducer>,
+                              {CeilDiv(second.outputs.count * group, threads), threads}, second,
+                              reducer, totals, group));
   }
-  return LaunchStatus();
+  return absl::OkStatus();
 }
 
 #define TD_INSTANTIATE_REDUCER(Reducer) \

@@ -145,17 +145,16 @@ absl::Status ScaleLinesCuda(Context& context, bool softmax, float epsilon, const
   if (lines.inner > 1) {
     const int down = CeilDiv(length, kRuns * kRun);
     const dim3 threads(Max(8 / down, 1) * kWarp, down);
-    ScaleColumns<<<CeilDiv(lines.count(), threads.x), threads, 0, context.stream()>>>(
+    return Launch(
+        context, ScaleColumns, {CeilDiv(lines.count(), threads.x), threads},
         {ElementsOf(input), ElementsOf(out), lines.count(), length, down, softmax, epsilon},
         Divisor(lines.inner));
-    return LaunchStatus();
   }
   const int group = 1 << BitsFor(CeilDiv(length, kRuns * kRun));
   const int threads = Max(group, 128);
   const auto kernel = length % kRun == 0 ? ScaleLines<true> : ScaleLines<false>;
-  kernel<<<CeilDiv(lines.outer * group, threads), threads, 0, context.stream()>>>(
-      {ElementsOf(input), ElementsOf(out), lines.outer, length, group, softmax, epsilon});
-  return LaunchStatus();
+  return Launch(context, kernel, {CeilDiv(lines.outer * group, threads), threads},
+                {ElementsOf(input), ElementsOf(out), lines.outer, length, group, softmax, epsilon});
 }
 
 TD_INSTANTIATE_MAP_FOR_FLOATS(ScaleLinesRun);

@@ -4,8 +4,8 @@
 
 #include <cuda_pipeline.h>
 
-#include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/reduce/passes.h"
 #include "tensord/kernels/warp.cuh"
 
@@ -69,9 +69,9 @@ absl::Status ReduceShortLines(Context& context, const ReducePlan& plan, const Re
   const int each = plan.lines.outer < 1 << 18 ? 1 : Max(64 / line_bytes, 1);
   const int threads = kShortLineThreads / (line_bytes > kLongestShortLineBytes ? kMostStretch : 1);
   const int per_block = each * threads;
-  ShortLines<<<CeilDiv(plan.lines.outer, per_block), threads, per_block * line_bytes,
-               context.stream()>>>(plan.input, plan.lines.outer, length, per_block, reducer);
-  return LaunchStatus();
+  return Launch(context, ShortLines<Reducer>,
+                {CeilDiv(plan.lines.outer, per_block), threads, per_block * line_bytes}, plan.input,
+                plan.lines.outer, length, per_block, reducer);
 }
 
 }  // namespace tensord::kernels

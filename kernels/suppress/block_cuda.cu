@@ -102,17 +102,23 @@ class Round {
     return {work_.rule, work_.candidates.boxes, work_.candidates.rotated_boxes};
   }
 
-  // The warps take tiles of 32 by 32 pairs in turn.
+  // The warps take tiles of 32 by 32 pairs in turn. Rotated pairs are slow to test, so spare warps
+  // take parts of a tile.
   __device__ void FindRivalsInChunk(int first_word) {
-    for (int word = 0, other = WarpIndex();; other += kWarp) {
+    const int tiles = Triangle((count_ + kWarp - 1) / kWarp - first_word);
+    const int shift = kRotated && tiles <= kWarp / 2 ? (tiles <= kWarp / 4 ? 2 : 1) : 0;
+    const int part = WarpIndex() & LowBits(shift);
+    const uint32_t of_part = LowBits(kWarp >> shift) << part * (kWarp >> shift);
+    for (int word = 0, other = WarpIndex() >> shift;; other += kWarp) {
       while (other > word) other -= ++word;
       if (word >= Chunk::kWords || (first_word + word) * kWarp >= count_) return;
       if ((shared_.unbeaten[word] >> Lane() & 1) == 0) continue;
       const Probe<kRotated> probe = shared_.near.ProbeOf(
           (first_word + word) * kWarp + Lane(), shared_.chunk_cells[word * kWarp + Lane()]);
-      const uint32_t better = other == word ? LanesBelow() : kAllLanes;
-      shared_.chunk.rivals(word, other) = shared_.near.Rivals(
+      const uint32_t better = of_part & (other == word ? LanesBelow() : kAllLanes);
+      const uint32_t rivals = shared_.near.Rivals(
           test(), probe, first_word + other, fast() ? better : better & shared_.unbeaten[other]);
+      shared_.chunk.SetRivals(word, other, part, 1 << shift, rivals);
     }
   }
 
@@ -203,7 +209,7 @@ __global__ void __launch_bounds__(kFullBlock, 1)
       complete && !only_count ? SuppressImage(shared, work, tally.candidates) : -1;
   __syncthreads();
   if (threadIdx.x != 0) return;
-  candidates.tallies[image].candidates = candidates.tallies[image].invalid = 0;
+  candidates.tallies[image].Clear();
   report->candidates[image] = tally.candidates;
   if (survivors >= 0) {
     writer.Summary(rule, image, tally, survivors, false);
@@ -213,7 +219,7 @@ __global__ void __launch_bounds__(kFullBlock, 1)
 }
 
 template <bool kRotated>
-absl::Status Launch(Context& context, const Work& work, bool only_count) {
+absl::Status LaunchBlocks(Context& context, const Work& work, bool only_count) {
   return LaunchEarly<BlockSuppressionKernel<kRotated>>(context, work.candidates.images, kFullBlock,
                                                        work, &context.report(), only_count);
 }
@@ -222,7 +228,7 @@ absl::Status Launch(Context& context, const Work& work, bool only_count) {
 
 absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& problem,
                                     const Candidates& candidates, bool only_count) {
-  const auto launch = candidates.rotated ? Launch<true> : Launch<false>;
+  const auto launch = candidates.rotated ? LaunchBlocks<true> : LaunchBlocks<false>;
   return launch(context, {candidates, problem.rule, problem.writer}, only_count);
 }
 

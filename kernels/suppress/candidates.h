@@ -20,8 +20,11 @@ inline constexpr int64_t kMaxCandidates = (int64_t{1} << 31) - (int64_t{1} << 25
 
 // A cache line each, since atomic additions to one line queue up.
 struct alignas(128) Tally {
+  TD_PORTABLE void Clear() { candidates = invalid = chunks_taken = 0; }
+
   uint32_t candidates;  // Found; those beyond the capacity were not stored.
   uint32_t invalid;
+  uint32_t chunks_taken;  // By the blocks of the GPU's matrix path.
 };
 
 struct CandidateLayout {

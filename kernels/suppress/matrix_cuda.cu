@@ -27,7 +27,7 @@ struct Work {
   uint32_t* has_rivals;  // [tiles, Chunk::kWords], a bit a box.
   Rivals* rivals;        // [tiles, Chunk::kSize], set only where there are some.
   uint64_t* verdicts;    // Verdicts, for each 32 ranks.
-  uint32_t* next_chunk;
+  Tally* tallies;
   uint32_t* kept;
 
   __device__ int FirstTile(int image, int chunk) const {
@@ -35,10 +35,11 @@ struct Work {
   }
 };
 
-// One block per tile.
+// One block per tile. Its rows of threads share the words of the earlier chunk.
 template <bool kRotated>
-__global__ void __launch_bounds__(Chunk::kSize) FindRivals(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(kFullBlock) FindRivals(const __grid_constant__ Work work) {
   __shared__ NearBoxes<Chunk::kSize, kRotated> near;
+  __shared__ uint32_t found[Chunk::kWords][Chunk::kSize];
   TakeTurn();
   const Ranking& ranking = work.ranking;
   const int image = blockIdx.y;
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(Chunk::kSize) FindRivals(const __grid_constant
   const int earlier = blockIdx.x - Triangle(chunk);
   const int32_t rank = image * ranking.width + chunk * Chunk::kSize + threadIdx.x;
   const int32_t first_other = image * ranking.width + earlier * Chunk::kSize;
-  if (earlier == chunk && Lane() == 0) work.verdicts[rank / kWarp] = *work.next_chunk = 0;
+  if (earlier == chunk && Lane() == 0 && threadIdx.y == 0) work.verdicts[rank / kWarp] = 0;
 
   const bool present = ranking.keys[rank] != 0;
   const int32_t other = first_other + threadIdx.x;
@@ -55,19 +56,24 @@ __global__ void __launch_bounds__(Chunk::kSize) FindRivals(const __grid_constant
   const Grid grid(work.rule, kRotated, ranking.boxes[first_other + Lane() * Chunk::kWords]);
   const Probe<kRotated> own = {ShapeOf<kRotated>(boxes[0], rank), groups[0],
                                grid.CellsOf(boxes[0])};
-  near.Set({ShapeOf<kRotated>(boxes[1], other), groups[1], grid.CellsOf(boxes[1])});
+  if (threadIdx.y == 0) {
+    near.Set({ShapeOf<kRotated>(boxes[1], other), groups[1], grid.CellsOf(boxes[1])});
+  }
   __syncthreads();
 
   const PairTest test = {work.rule, ranking.boxes, ranking.rotated};
-  Rivals rivals = {};
-  uint32_t any = 0;
 #pragma unroll 1
-  for (int word = 0; word < Chunk::kWords; ++word) {
+  for (int word = threadIdx.y; word < Chunk::kWords; word += blockDim.y) {
     const uint32_t better = present ? LowBits(rank - first_other - word * kWarp) : 0;
-    // Shifting keeps the words in registers.
+    found[word][threadIdx.x] = near.Rivals(test, own, word, better);
+  }
+  if (blockDim.y > 1) __syncthreads();
+  if (threadIdx.y > 0) return;
+  Rivals rivals;
+  uint32_t any = 0;
 #pragma unroll
-    for (int i = 1; i < Chunk::kWords; ++i) rivals.words[i - 1] = rivals.words[i];
-    any |= rivals.words[Chunk::kWords - 1] = near.Rivals(test, own, word, better);
+  for (int word = 0; word < Chunk::kWords; ++word) {
+    any |= rivals.words[word] = found[word][threadIdx.x];
   }
   const int tile = work.FirstTile(image, chunk) + earlier;
   if (any != 0) work.rivals[tile * Chunk::kSize + threadIdx.x] = rivals;
@@ -111,16 +117,16 @@ __device__ bool Poll(const Rivals* own_rivals, const uint64_t* image_verdicts, C
   return false;
 }
 
-// A block waits only on blocks that took an earlier number, which are running or done.
+// A block waits only on blocks that took an earlier chunk, which are running or done.
 __global__ void __launch_bounds__(Chunk::kSize) Decide(const __grid_constant__ Work work) {
   __shared__ Chunk shared;
-  __shared__ int number;
-  TakeTurn();
-  if (threadIdx.x == 0) number = atomicAdd(work.next_chunk, 1);
+  __shared__ int taken;
+  const int image = blockIdx.y;
+  if (threadIdx.x == 0) taken = atomicAdd(&work.tallies[image].chunks_taken, 1);
   __syncthreads();
-  const int image = number / work.chunks;
-  const int chunk = number % work.chunks;
-  const int32_t rank = number * Chunk::kSize + threadIdx.x;
+  const int chunk = taken;
+  TakeTurn();
+  const int32_t rank = image * work.ranking.width + chunk * Chunk::kSize + threadIdx.x;
   const int warp = WarpIndex();
   const int first_tile = work.FirstTile(image, chunk);
   const Rivals* own_rivals = work.rivals + first_tile * Chunk::kSize + threadIdx.x;
@@ -159,20 +165,22 @@ bool FitsMatrix(const Rule& rule, int32_t images, int32_t candidates) {
 absl::Status SuppressWithMatrix(Context& context, const SuppressProblem& problem,
                                 const Candidates& candidates, const Ranking& ranking) {
   Work work = {ranking, problem.rule, ranking.width / Chunk::kSize};
+  work.tallies = candidates.tallies;
   const int tiles = candidates.images * Triangle(work.chunks);
   Scratch scratch;
   TD_RETURN_IF_ERROR(scratch.Add(work.has_rivals, tiles * Chunk::kWords)
                          .Add(work.rivals, tiles * Chunk::kSize)
                          .Add(work.verdicts, ranking.total / kWarp)
-                         .Add(work.next_chunk, 1)
                          .Add(work.kept, ranking.total / kWarp)
                          .Allocate(context));
   const dim3 blocks(Triangle(work.chunks), candidates.images);
+  // While a large GPU has a multiprocessor for each tile, more threads finish it sooner.
+  const dim3 threads(Chunk::kSize, tiles <= 128 ? kFullBlock / Chunk::kSize : 1);
   TD_RETURN_IF_ERROR(candidates.rotated
-                         ? LaunchEarly<FindRivals<true>>(context, blocks, Chunk::kSize, work)
-                         : LaunchEarly<FindRivals<false>>(context, blocks, Chunk::kSize, work));
+                         ? LaunchEarly<FindRivals<true>>(context, blocks, threads, work)
+                         : LaunchEarly<FindRivals<false>>(context, blocks, threads, work));
   TD_RETURN_IF_ERROR(
-      LaunchEarly<Decide>(context, ranking.total / Chunk::kSize, Chunk::kSize, work));
+      LaunchEarly<Decide>(context, dim3(work.chunks, candidates.images), Chunk::kSize, work));
   return WriteKept(context, problem, candidates, ranking, work.kept, nullptr, ranking.boxes);
 }
 

@@ -1,4 +1,5 @@
 #include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/box_tree.cuh"
 
 namespace tensord::kernels {
@@ -54,8 +55,7 @@ absl::Status MergeDropped(Context& context, const Rule& rule, const BoxTree& tre
   for (int64_t first = 0; first < total; first += step) {
     if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
     const int64_t blocks = Min(step, total - first) / (kThreads / kWarp);
-    MergeKernel<<<blocks, kThreads, 0, context.stream()>>>(tree, rule, first, merged);
-    TD_RETURN_IF_ERROR(LaunchStatus());
+    TD_RETURN_IF_ERROR(Launch(context, MergeKernel, {blocks, kThreads}, tree, rule, first, merged));
   }
   return absl::OkStatus();
 }

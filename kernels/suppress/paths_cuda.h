@@ -36,6 +36,7 @@ absl::Status RankCandidates(Context& context, const Candidates& candidates, cons
 
 // Whether SuppressWithMatrix takes the rule, and that many candidates for each image in 17 MB.
 bool FitsMatrix(const Rule& rule, int32_t images, int32_t candidates);
+// It returns the tallies to zero.
 absl::Status SuppressWithMatrix(Context& context, const SuppressProblem& problem,
                                 const Candidates& candidates, const Ranking& ranking);
 
@@ -48,7 +49,8 @@ absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
                             const Candidates& candidates, const Ranking& ranking);
 
 // Applies the caps to the ranks whose bit is set in `kept`, and writes the result with `boxes`.
-// If `undecided` points to a nonzero value by then, the result is empty instead.
+// If `undecided` points to a nonzero value by then, the result is empty instead. If it is null, the
+// work is over, and the tallies return to zero.
 absl::Status WriteKept(Context& context, const SuppressProblem& problem,
                        const Candidates& candidates, const Ranking& ranking, uint32_t* kept,
                        const uint32_t* undecided, const Box* boxes);

@@ -46,8 +46,7 @@ absl::Status RunScannerCuda(Context& context, const Candidates& candidates,
                             const Scanner& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
   const dim3 blocks(CeilDiv(candidates.anchors, kScanThreads), candidates.images);
-  ScanKernel<<<blocks, kScanThreads, 0, context.stream()>>>(candidates, scanner);
-  return LaunchStatus();
+  return Launch(context, ScanKernel<Scanner>, {blocks, kScanThreads}, candidates, scanner);
 }
 
 #define TD_INSTANTIATE_SCANNER(Scanner) \

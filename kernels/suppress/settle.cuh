@@ -44,6 +44,19 @@ class Chunk {
     return rivals_[Triangle(word) + other_word][Lane()];
   }
 
+  // Sets one of the 1, 2 or 4 equal parts of those rivals, which other warps may set the rest of.
+  __device__ void SetRivals(int word, int other_word, int part, int parts, uint32_t bits) {
+    if (parts == 1) {
+      rivals(word, other_word) = bits;
+      return;
+    }
+    auto* bytes = reinterpret_cast<uint8_t*>(&rivals(word, other_word));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i * parts / 4 == part) bytes[i] = bits >> 8 * i;
+    }
+  }
+
   // Decides what can be decided, and gives lane i the verdicts of word i % kWords. The whole block
   // calls it, with a barrier between calls. A warp gives its `word`, which may be outside the
   // chunk, and its verdicts so far. The undecided need their rivals set.

@@ -1,6 +1,7 @@
 // Soft-NMS. Each kept box changes the order of the rest, so one block per image keeps them one at
 // a time, and a single pass both weakens the rest and finds the next.
 #include "tensord/kernels/cuda_status.h"
+#include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/paths_cuda.h"
 #include "tensord/kernels/warp.cuh"
 
@@ -125,8 +126,7 @@ absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
   StepReport& report = context.report();
   do {
     report.unfinished = 0;
-    SoftKernel<<<candidates.images, kFullBlock, 0, context.stream()>>>(work, &report);
-    TD_RETURN_IF_ERROR(LaunchStatus());
+    TD_RETURN_IF_ERROR(Launch(context, SoftKernel, {candidates.images, kFullBlock}, work, &report));
     TD_RETURN_IF_ERROR(context.FinishStep());
   } while (report.unfinished != 0);
   return absl::OkStatus();

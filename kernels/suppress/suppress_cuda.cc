@@ -73,17 +73,17 @@ absl::Status SuppressCuda(Context& context, const SuppressProblem& problem, Scan
     } while (suits_blocks && capacity > tried && problem.rule.max_detections <= kBlockSuppressors);
   }
 
+  const bool fits_matrix = FitsMatrix(problem.rule, problem.layout.images, capacity);
   ScanMemory memory;
-  TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, false));
+  TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, fits_matrix));
   const Candidates& candidates = memory.candidates();
   TD_RETURN_IF_ERROR(scan(candidates));
   Ranking ranking;
   Scratch storage;
   TD_RETURN_IF_ERROR(RankCandidates(context, candidates, problem.rule, ranking, storage));
   if (problem.rule.soft()) return SuppressSoftly(context, problem, candidates, ranking);
-  return FitsMatrix(problem.rule, candidates.images, capacity)
-             ? SuppressWithMatrix(context, problem, candidates, ranking)
-             : SuppressWithTree(context, problem, candidates, ranking);
+  return fits_matrix ? SuppressWithMatrix(context, problem, candidates, ranking)
+                     : SuppressWithTree(context, problem, candidates, ranking);
 }
 
 }  // namespace tensord::kernels

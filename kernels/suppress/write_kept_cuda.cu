@@ -31,6 +31,7 @@ struct Output {
   __device__ void Summarize(int image, int32_t count) const {
     writer.Summary(rule, image, candidates.tallies[image], count,
                    rule.max_per_class != kNoCap && class_capped[image] != 0);
+    if (undecided == nullptr) candidates.tallies[image].Clear();
   }
 };
 

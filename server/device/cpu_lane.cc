@@ -33,7 +33,7 @@ absl::StatusOr<void*> CpuLane::AllocateRaw(int64_t bytes) {
   return data;
 }
 
-void CpuLane::FreeRaw(void* data) { std::free(data); }
+void CpuLane::FreeRaw(void* data, int64_t /*bytes*/) { std::free(data); }
 
 std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit) {
   const size_t threads =

@@ -20,7 +20,7 @@ class CpuLane : public Lane {
 
  protected:
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override;
-  void FreeRaw(void* data) override;
+  void FreeRaw(void* data, int64_t bytes) override;
 
  private:
   kernels::StepReport report_{};

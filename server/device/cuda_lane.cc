@@ -2,7 +2,9 @@
 
 #include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/matrix/blas_status.h"
+#include "tensord/server/device/block_cache.h"
 #include "tensord/server/device/device.h"
+#include "tensord/server/device/launch_queue.h"
 #include "tensord/server/device/replayer.h"
 
 namespace tensord::server {
@@ -29,6 +31,7 @@ class CudaLane final : public Lane {
 
   ~CudaLane() override {
     if (stream_ == nullptr) return;
+    blocks_.Clear([&](void* block) { FreeToPool(block); });
     cudaStreamSynchronize(stream_);
     if (blas_ != nullptr) cublasDestroy(blas_);
     cudaFree(blas_workspace_);
@@ -41,6 +44,7 @@ class CudaLane final : public Lane {
 
   absl::Status Open() {
     TD_RETURN_IF_ERROR(CudaStatus(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)));
+    launches_ = std::make_unique<LaunchQueue>(stream_);
     TD_RETURN_IF_ERROR(CudaStatus(cudaHostAlloc(&host_, sizeof(HostMemory), cudaHostAllocMapped)));
     TD_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&zeroed_, kZeroedBytes)));
     return CudaStatus(cudaMemsetAsync(zeroed_, 0, kZeroedBytes, stream()));
@@ -48,8 +52,22 @@ class CudaLane final : public Lane {
 
   kernels::Backend backend() const override { return kernels::Backend::kCuda; }
   CUstream_st* stream() override {
+    launches_->Flush();
+    gathers_ = false;
     busy_ = true;
     return capturing_ ? capture_stream_ : stream_;
+  }
+  absl::Status Enqueue(const kernels::KernelLaunch& launch) override {
+    busy_ = true;
+    if (gathers_) return launches_->Add(launch);
+    TD_RETURN_IF_ERROR(launches_->Finish());
+    return LaunchNow(stream(), launch);
+  }
+  absl::Status Launch(const Kernel& kernel) override {
+    absl::Status status = kernel(*this);
+    status.Update(launches_->Finish());
+    gathers_ = false;
+    return status;
   }
   void* zeroed() override { return zeroed_; }
   kernels::StepReport& report() override { return host().report; }
@@ -111,7 +129,10 @@ class CudaLane final : public Lane {
   // Even on an idle stream, synchronising takes a twentieth of a small request's time.
   absl::Status Wait() override {
     if (capturing_) return absl::AbortedError("a graph cannot hold a wait");
-    return busy_.exchange(false) ? CudaStatus(cudaStreamSynchronize(stream_)) : absl::OkStatus();
+    absl::Status status = launches_->Finish();
+    gathers_ = graphs_;
+    if (busy_.exchange(false)) status.Update(CudaStatus(cudaStreamSynchronize(stream_)));
+    return status;
   }
 
   void Recover() override {
@@ -148,18 +169,25 @@ class CudaLane final : public Lane {
       if (bytes > kReplayBytes - replay_bytes_) return absl::AbortedError("too much for a graph");
       return replay_memory_ + std::exchange(replay_bytes_, replay_bytes_ + bytes);
     }
-    void* data = nullptr;
-    TD_RETURN_IF_ERROR(CudaStatus(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream())));
+    void* data = blocks_.Take(bytes);
+    if (data != nullptr) return data;
+    busy_ = true;
+    TD_RETURN_IF_ERROR(CudaStatus(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream_)));
     return data;
   }
 
   // Any thread may drop the last reference to a stored tensor.
-  void FreeRaw(void* data) override {
+  void FreeRaw(void* data, int64_t bytes) override {
     const char* replay_memory = replay_memory_;
     if (replay_memory != nullptr && data >= replay_memory && data < replay_memory + kReplayBytes) {
       return;
     }
+    blocks_.Keep(data, bytes, [&](void* block) { FreeToPool(block); });
+  }
+
+  void FreeToPool(void* data) {
     cudaSetDevice(ordinal_);
+    launches_->Flush();
     CudaStatus(cudaFreeAsync(data, stream_)).IgnoreError();
   }
 
@@ -167,6 +195,11 @@ class CudaLane final : public Lane {
   const Pool pool_;
   const bool graphs_;
   cudaStream_t stream_ = nullptr;
+  std::unique_ptr<LaunchQueue> launches_;
+  // Only the kernels that an idle stream starts with make a graph. Later launches are hidden
+  // behind the work before them.
+  bool gathers_ = false;
+  BlockCache blocks_;
   std::atomic<bool> busy_ = false;
   void* host_ = nullptr;
   void* zeroed_ = nullptr;

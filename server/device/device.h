@@ -33,7 +33,7 @@ class Device {
 struct DeviceOptions {
   // Default: 90% of a GPU's free memory, or half of the host's.
   std::optional<int64_t> memory_limit;
-  // Whether repeated programs may replay as CUDA graphs.
+  // Whether kernels may start, and repeated programs replay, as CUDA graphs.
   bool graphs = true;
 };
 

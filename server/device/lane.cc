@@ -66,7 +66,7 @@ absl::StatusOr<kernels::Buffer> Lane::Allocate(int64_t bytes) {
 }
 
 void Lane::Free(void* data, int64_t bytes) {
-  FreeRaw(data);
+  FreeRaw(data, bytes);
   budget_.Release(bytes);
 }
 

@@ -80,7 +80,7 @@ class Lane : public kernels::Context, private kernels::Allocator {
 
  protected:
   virtual absl::StatusOr<void*> AllocateRaw(int64_t bytes) = 0;
-  virtual void FreeRaw(void* data) = 0;
+  virtual void FreeRaw(void* data, int64_t bytes) = 0;
 
  private:
   void Free(void* data, int64_t bytes) final;

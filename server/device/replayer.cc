@@ -22,8 +22,7 @@ absl::StatusOr<cudaGraphExec_t> Instantiate(const absl::StatusOr<cudaGraph_t>& g
   return executable;
 }
 
-template <typename Event>
-absl::Status Record(Event& event, cudaStream_t stream) {
+absl::Status Record(CudaEvent& event, cudaStream_t stream) {
   if (event == nullptr) {
     cudaEvent_t created = nullptr;
     TD_RETURN_IF_ERROR(CudaStatus(cudaEventCreate(&created)));

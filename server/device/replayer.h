@@ -4,9 +4,9 @@
 #include <map>
 
 #include <absl/functional/function_ref.h>
-#include <cuda_runtime_api.h>
 
 #include "tensord/core/status.h"
+#include "tensord/server/device/cuda_handles.h"
 
 namespace tensord::server {
 
@@ -20,13 +20,6 @@ class Replayer {
                               absl::FunctionRef<absl::StatusOr<cudaGraph_t>()> capture);
 
  private:
-  template <auto kDestroy>
-  struct Destroyer {
-    void operator()(auto* handle) const { kDestroy(handle); }
-  };
-  using Event = std::unique_ptr<CUevent_st, Destroyer<cudaEventDestroy>>;
-  using Graph = std::unique_ptr<CUgraphExec_st, Destroyer<cudaGraphExecDestroy>>;
-
   // The work is timed a few times each way, on the device's clock, so that nothing waits for it.
   struct Entry {
     void CollectTime();
@@ -35,9 +28,9 @@ class Replayer {
     uint64_t last_use = 0;
     int runs = 0;
     bool decided = false;
-    Graph graph;
-    Event start;
-    Event stop;
+    CudaGraphExec graph;
+    CudaEvent start;
+    CudaEvent stop;
     float* pending = nullptr;  // Where the time between the events belongs.
     float launched_ms = 1e30F;
     float replayed_ms = 1e30F;

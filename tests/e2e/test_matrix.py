@@ -199,3 +199,20 @@ def test_matmul_from_scaled_integers(rpc, check, bits):
             check_quantized_products(
                 check, scaled_reference(x, bits, count)[2], b=quantized, scales=scales
             )
+
+
+@pytest.mark.parametrize("scale_type", [F32, F16, BF16], ids=str)
+@pytest.mark.parametrize("bits", [4, 8, 16])
+def test_each_group_meets_its_own_scale(rpc, bits, scale_type):
+    """Whole numbers and powers of two, so that the sums are exact."""
+    for columns, depth, size in [(7, 8256, 32), (70, 8256, 96), (5, 8256, 4128), (16_501, 64, 32)]:
+        levels = RANDOM.integers(-7, 8, (columns, depth))
+        if bits == 4:
+            pairs = levels[:, 0::2] << 4 | levels[:, 1::2] & 15
+            b = Packed("i4", levels.shape, pairs.astype(np.uint8).tobytes())
+        else:
+            b = levels.astype(f"i{bits // 8}")
+        scales = 2.0 ** RANDOM.integers(-2, 3, (columns, depth // size))
+        a = RANDOM.integers(-3, 4, (2, depth)).astype(F32)
+        product = rpc.op("matmul", a=a, b=b, scales=scales.astype(scale_type), transpose_b=True)
+        assert np.array_equal(product, a @ (levels * scales.repeat(size, 1)).T)

@@ -197,7 +197,7 @@ TEST_P(NmsTest, RotatedBoxes) {
        {"", "iou_threshold: 0", "overlap: OVERLAP_IOS", "suppression: SUPPRESSION_FAST",
         "max_detections {value: 1000} iou_threshold: 0.1",
         "suppression: SUPPRESSION_SOFT_LINEAR max_detections {value: 50}"}) {
-    for (const int32_t count : {40, 1200}) {
+    for (const int32_t count : {40, 150, 300, 1200}) {
       for (const Scene scene : {Scene::kClusters, Scene::kAllSizes, Scene::kPiles}) {
         std::vector<Candidate> boxes = MakeScene(scene, count, 3);
         Random random(count);

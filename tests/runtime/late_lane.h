@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <deque>
-#include <map>
 #include <mutex>
 
 #include <gtest/gtest.h>
@@ -72,17 +71,15 @@ class LateLane final : public server::CpuLane {
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
     const std::lock_guard lock(mutex_);
     TD_RETURN_IF_ERROR(MaybeFail());
-    TD_ASSIGN_OR_RETURN(void* data, CpuLane::AllocateRaw(bytes));
-    sizes_[data] = bytes;
-    return data;
+    return CpuLane::AllocateRaw(bytes);
   }
 
   // In order with this lane's own work, and no other's.
-  void FreeRaw(void* data) override {
+  void FreeRaw(void* data, int64_t bytes) override {
     const std::lock_guard lock(mutex_);
-    const auto release = [this, data] {
-      std::memset(data, 0x7B, sizes_[data]);
-      CpuLane::FreeRaw(data);
+    const auto release = [this, data, bytes] {
+      std::memset(data, 0x7B, bytes);
+      CpuLane::FreeRaw(data, bytes);
       return absl::OkStatus();
     };
     if (draining_ || queue_.empty()) return release().IgnoreError();
@@ -91,7 +88,6 @@ class LateLane final : public server::CpuLane {
 
   std::recursive_mutex mutex_;  // A request frees its memory after it has returned the lane.
   std::deque<std::function<absl::Status()>> queue_;
-  std::map<void*, int64_t> sizes_;
   bool draining_ = false;
   int calls_until_failure_ = -1;
 };

@@ -17,6 +17,9 @@ class GuardedLane final : public server::Lane {
 
   kernels::Backend backend() const override { return inner_.backend(); }
   CUstream_st* stream() override { return inner_.stream(); }
+  absl::Status Enqueue(const kernels::KernelLaunch& launch) override {
+    return inner_.Enqueue(launch);
+  }
   absl::StatusOr<cublasContext*> Blas() override { return inner_.Blas(); }
   void* zeroed() override { return inner_.zeroed(); }
   kernels::StepReport& report() override { return inner_.report(); }
@@ -43,7 +46,7 @@ class GuardedLane final : public server::Lane {
     return data;
   }
 
-  void FreeRaw(void* data) override {
+  void FreeRaw(void* data, int64_t /*bytes*/) override {
     const std::lock_guard lock(mutex_);
     const kernels::Buffer buffer = std::move(buffers_.extract(data).mapped());
     std::string guards(2 * kAlignment, '\0');
