@@ -145,7 +145,7 @@ class CudaLane final : public Lane {
 
   // On a stream of its own, because other threads free stored tensors on the lane's. The graphs of
   // a lane run one at a time, so they all take their memory from one block.
-  absl::StatusOr<cudaGraph_t> Capture(absl::FunctionRef<absl::Status()> launch) {
+  absl::StatusOr<CudaGraph> Capture(absl::FunctionRef<absl::Status()> launch) {
     if (capture_stream_ == nullptr) {
       TD_RETURN_IF_ERROR(
           CudaStatus(cudaStreamCreateWithFlags(&capture_stream_, cudaStreamNonBlocking)));
@@ -157,11 +157,11 @@ class CudaLane final : public Lane {
     replay_bytes_ = 0;
     absl::Status status = launch();
     capturing_ = false;
-    cudaGraph_t graph = nullptr;
-    status.Update(CudaStatus(cudaStreamEndCapture(capture_stream_, &graph)));
-    if (status.ok()) return graph;
-    if (graph != nullptr) cudaGraphDestroy(graph);
-    return status;
+    cudaGraph_t captured = nullptr;
+    status.Update(CudaStatus(cudaStreamEndCapture(capture_stream_, &captured)));
+    CudaGraph graph(captured);
+    TD_RETURN_IF_ERROR(status);
+    return graph;
   }
 
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {

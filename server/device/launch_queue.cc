@@ -65,9 +65,7 @@ absl::Status LaunchQueue::Graph::Build(std::span<const KernelLaunch> chain) {
     TD_RETURN_IF_ERROR(
         CudaStatus(cudaGraphAddDependencies(created, &nodes[i - 1], &nodes[i], &edge, 1)));
   }
-  cudaGraphExec_t instantiated = nullptr;
-  TD_RETURN_IF_ERROR(CudaStatus(cudaGraphInstantiate(&instantiated, created)));
-  executable.reset(instantiated);
+  TD_ASSIGN_OR_RETURN(executable, Instantiate(source));
   launches.assign(chain.begin(), chain.end());
   return absl::OkStatus();
 }

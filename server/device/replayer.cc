@@ -13,15 +13,6 @@ constexpr size_t kMostEntries = 64;
 // Of each kind. The first is not timed: it loads the kernels, or uploads the graph.
 constexpr int kTrialRuns = 4;
 
-absl::StatusOr<cudaGraphExec_t> Instantiate(const absl::StatusOr<cudaGraph_t>& graph) {
-  TD_RETURN_IF_ERROR(graph.status());
-  cudaGraphExec_t executable = nullptr;
-  const absl::Status status = CudaStatus(cudaGraphInstantiate(&executable, *graph));
-  cudaGraphDestroy(*graph);
-  TD_RETURN_IF_ERROR(status);
-  return executable;
-}
-
 absl::Status Record(CudaEvent& event, cudaStream_t stream) {
   if (event == nullptr) {
     cudaEvent_t created = nullptr;
@@ -60,13 +51,16 @@ Replayer::Entry& Replayer::Find(const std::string& key) {
 
 absl::StatusOr<bool> Replayer::Repeat(cudaStream_t stream, const std::string& key,
                                       absl::FunctionRef<absl::Status()> launch,
-                                      absl::FunctionRef<absl::StatusOr<cudaGraph_t>()> capture) {
+                                      absl::FunctionRef<absl::StatusOr<CudaGraph>()> capture) {
   Entry& entry = Find(key);
   bool timed = false;
   if (!entry.decided) {
     entry.CollectTime();
     const int run = entry.runs++;
-    if (run == kTrialRuns) entry.graph.reset(Instantiate(capture()).value_or(nullptr));
+    if (run == kTrialRuns) {
+      const absl::StatusOr<CudaGraph> captured = capture();
+      if (captured.ok()) entry.graph = Instantiate(*captured).value_or(nullptr);
+    }
     if (run == 2 * kTrialRuns || (run == kTrialRuns && entry.graph == nullptr)) entry.Decide();
     timed = run % kTrialRuns != 0;
   }

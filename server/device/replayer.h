@@ -17,7 +17,7 @@ class Replayer {
   // Returns whether a graph ran.
   absl::StatusOr<bool> Repeat(cudaStream_t stream, const std::string& key,
                               absl::FunctionRef<absl::Status()> launch,
-                              absl::FunctionRef<absl::StatusOr<cudaGraph_t>()> capture);
+                              absl::FunctionRef<absl::StatusOr<CudaGraph>()> capture);
 
  private:
   // The work is timed a few times each way, on the device's clock, so that nothing waits for it.
