@@ -20,6 +20,7 @@ tensord_library(kernels
     matrix/gemm_cpu.cc
     matrix/matmul.cc
     nms/nms.cc
+    order/long_sort_cpu.cc
     order/sort.cc
     order/sort_cpu.cc
     quantized/multiply.cc
@@ -30,7 +31,7 @@ tensord_library(kernels
     suppress/suppress.cc
     suppress/suppress_cpu.cc
   PUBLIC tensord::core TBB::tbb
-  PRIVATE PkgConfig::Highway PkgConfig::OpenBlas absl::flat_hash_map)
+  PRIVATE PkgConfig::Highway PkgConfig::OpenBlas)
 
 target_compile_definitions(tensord_kernels PUBLIC TENSORD_WITH_CUDA=$<BOOL:${TENSORD_WITH_CUDA}>)
 

@@ -1,21 +1,30 @@
 #include "tensord/kernels/for_each.h"
 
-#include <tbb/task_arena.h>
+#include <atomic>
 
 namespace tensord::kernels {
 
+absl::Status ParallelPieces(Context& context, int64_t count, int64_t cost,
+                            absl::FunctionRef<absl::Status(int64_t, int64_t)> run) {
+  cost = Max<int64_t>(cost, 1);
+  // Waking another thread costs more than this much work.
+  const int64_t grain = CeilDiv(1 << 16, cost);
+  const int64_t step = CeilDiv(kCostOfCpuStep, cost);
+  std::atomic<bool> stopped = false;
+  absl::Status first_error;
+  ParallelRanges(count, grain, [&](int64_t begin, int64_t end) {
+    for (; begin < end && !stopped; begin += step) {
+      absl::Status status = count > step ? context.CheckInterrupt() : absl::OkStatus();
+      if (status.ok()) status = run(begin, Min(begin + step, end));
+      if (!status.ok() && !stopped.exchange(true)) first_error = std::move(status);
+    }
+  });
+  return first_error;
+}
+
 absl::Status ParallelSteps(Context& context, int64_t count, int64_t cost,
                            absl::FunctionRef<void(int64_t)> task) {
-  cost = Max<int64_t>(cost, 1);
-  const int64_t grain = CeilDiv(1 << 16, cost);
-  const int64_t step = CeilDiv(1 << 23, cost) * tbb::this_task_arena::max_concurrency();
-  for (int64_t first = 0; first < count; first += step) {
-    if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
-    ParallelRanges(Min(step, count - first), grain, [&](int64_t begin, int64_t end) {
-      for (int64_t index = first + begin; index < first + end; ++index) task(index);
-    });
-  }
-  return absl::OkStatus();
+  return ForEachCpu(context, count, cost, task);
 }
 
 }  // namespace tensord::kernels

@@ -40,6 +40,8 @@ struct DetectPlan {
   std::vector<ImageMap> maps;
   std::vector<ImageMap> keypoint_maps;
   std::optional<NmsPlan> across_tiles;
+  // In order. If there are any, only these classes pass, and `min_scores` is empty.
+  std::vector<int32_t> only_classes;
 };
 
 // The rectangle that an image's masks cover, in the coordinates of its boxes, and their size.
@@ -62,6 +64,23 @@ absl::StatusOr<DetectPlan> PlanDetect(const DetectOptions& options, const Detect
 
 absl::Status Detect(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
                     const DetectOutputs& outputs);
+
+// For callers that make room for the outputs as they go, when few of the plan's rows may be used.
+
+// Scans the head, and returns a plan that has the same result but, if no image has enough
+// candidates to fill them, fewer rows.
+absl::StatusOr<DetectPlan> FitToCandidates(Context& context, DetectPlan plan,
+                                           const DetectInputs& inputs);
+// Detect is these two in turn. The first writes `selection` and `tiles`. The second writes the
+// keypoints or masks of each image's first `rows` detections, into outputs that have that many
+// rows.
+absl::Status SelectDetections(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
+                              const DetectOutputs& outputs);
+absl::Status WriteExtras(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
+                         const DetectOutputs& outputs, int32_t rows);
+
+// About how many operations it takes to write one byte of a mask.
+inline int64_t CostOfMaskByte(const DetectPlan& plan) { return 32 * (plan.shape.extras + 1); }
 
 // The tiles' detections as the inputs of Nms. `selection` may be empty, for planning.
 struct TileDetections {

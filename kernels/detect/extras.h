@@ -27,26 +27,37 @@ struct LocateInTiles {
   }
 };
 
+// Keypoints and masks may have fewer rows an image than the selection does.
+struct ExtraRows {
+  TD_PORTABLE int ImageOf(int64_t row) const { return static_cast<int>(row / rows); }
+  TD_PORTABLE int32_t AnchorOf(int64_t row) const {
+    return anchors[row / rows * selected_rows + row % rows];
+  }
+
+  const int32_t* anchors;  // [images, selected_rows]
+  int32_t selected_rows;
+  int32_t rows;
+};
+
 // One call per keypoint of every row.
 struct GatherKeypoints {
   YoloDecoder decoder;
   Lookup<ImageMap> maps;
-  const int32_t* anchors;
+  ExtraRows rows;
   const int32_t* tiles;  // Null without tiles, as is `offsets`.
   const void* offsets;
   DType offset_type;
-  int32_t rows;
   float* keypoints;
 
   TD_PORTABLE void operator()(int64_t i) const {
     const int32_t per_row = decoder.extras / 3;
     const int64_t row = i / per_row;
     const auto first = static_cast<int32_t>(i % per_row * 3);
-    const int32_t anchor = anchors[row];
+    const int32_t anchor = rows.AnchorOf(row);
     Point point;
     float visibility = 0;
     if (anchor >= 0) {
-      const auto image = static_cast<int>(tiles != nullptr ? tiles[row] : row / rows);
+      const int image = tiles != nullptr ? tiles[row] : rows.ImageOf(row);
       point = maps[image](
           Point{decoder.Extra(image, first, anchor), decoder.Extra(image, first + 1, anchor)});
       visibility = decoder.Extra(image, first + 2, anchor);
@@ -73,15 +84,15 @@ struct MaskParts {
 // One call per coefficient of every row.
 struct GatherMaskParts {
   YoloDecoder decoder;
-  const int32_t* anchors;
+  ExtraRows rows;
   Point mask_per_input;
   MaskParts parts;
 
   TD_PORTABLE void operator()(int64_t i) const {
     const int64_t row = i / parts.coefficient_count;
     const auto coefficient = static_cast<int32_t>(i % parts.coefficient_count);
-    const auto image = static_cast<int>(row / parts.rows);
-    const int32_t anchor = anchors[row];
+    const int image = rows.ImageOf(row);
+    const int32_t anchor = rows.AnchorOf(row);
     parts.coefficients[i] = anchor >= 0 ? decoder.Extra(image, coefficient, anchor) : 0.0F;
     if (coefficient != 0) return;
     const Box box =

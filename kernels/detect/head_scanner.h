@@ -61,12 +61,14 @@ struct HeadScanner {
 // scores with wide loads, and do nothing else for the ones below the threshold.
 
 template <typename Decoder>
-void ScanPlanesCpu(const Candidates& candidates, const HeadScanner<Decoder>& scanner);
+absl::Status ScanPlanesCpu(Context& context, const Candidates& candidates,
+                           const HeadScanner<Decoder>& scanner);
 template <typename Decoder>
 absl::Status ScanPlanesCuda(Context& context, const Candidates& candidates,
                             const HeadScanner<Decoder>& scanner);
 
-void ScanRowsCpu(const Candidates& candidates, const HeadScanner<SsdDecoder>& scanner);
+absl::Status ScanRowsCpu(Context& context, const Candidates& candidates,
+                         const HeadScanner<SsdDecoder>& scanner);
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner);
 
@@ -76,7 +78,8 @@ absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
 
 // For the best class only. The GPU's leaves out valid candidates that `max_candidates` would cut,
 // but never all of them.
-void ScanSqueezeDetCpu(const Candidates& candidates, const HeadScanner<SqueezeDetDecoder>& scanner);
+absl::Status ScanSqueezeDetCpu(Context& context, const Candidates& candidates,
+                               const HeadScanner<SqueezeDetDecoder>& scanner);
 absl::Status ScanSqueezeDetCuda(Context& context, const Candidates& candidates,
                                 const HeadScanner<SqueezeDetDecoder>& scanner,
                                 int32_t max_candidates);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tensord/kernels/arguments.h"
 #include "tensord/kernels/detect/detect.h"
 
@@ -7,25 +9,29 @@ namespace {
 constexpr int64_t kMaxChannels = 1 << 24;
 constexpr int32_t kMaxMaskSide = 16384;
 
+// A plan grows only with the options, and not with the number of classes that a shape claims.
 absl::Status PlanClassScores(const DetectOptions& options, DetectPlan& plan) {
   const std::vector<float>& thresholds = options.class_thresholds;
-  if (options.only_classes.empty() && thresholds.empty()) return absl::OkStatus();
   const auto classes = static_cast<size_t>(plan.shape.classes);
   if (!thresholds.empty() && thresholds.size() != classes) {
     return Invalid("class_thresholds: expected one for each of the ", classes, " classes, got ",
                    thresholds.size());
   }
-  std::vector<float> least(classes, plan.rule.min_score.common);
-  for (size_t i = 0; i < thresholds.size(); ++i) {
-    TD_RETURN_IF_ERROR(CheckFinite("class_thresholds", thresholds[i]));
-    least[i] = MinScore(thresholds[i], options.suppress.score_inclusive);
-  }
-  plan.min_scores = options.only_classes.empty() ? least : std::vector<float>(classes, NAN);
   for (const int32_t id : options.only_classes) {
     if (id < 0 || id >= plan.shape.classes) {
       return Invalid("only_classes: expected ids from 0 to ", classes - 1, ", got ", id);
     }
-    plan.min_scores[id] = least[id];
+  }
+  std::vector<int32_t> only = options.only_classes;
+  std::ranges::sort(only);
+  if (thresholds.empty()) {
+    plan.only_classes = std::move(only);
+    return absl::OkStatus();
+  }
+  for (int32_t id = 0; const float threshold : thresholds) {
+    TD_RETURN_IF_ERROR(CheckFinite("class_thresholds", threshold));
+    const bool passes = only.empty() || std::ranges::binary_search(only, id++);
+    plan.min_scores.push_back(passes ? MinScore(threshold, options.suppress.score_inclusive) : NAN);
   }
   plan.rule.min_score.common = kInfinity;
   for (const float score : plan.min_scores) {

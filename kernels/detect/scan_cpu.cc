@@ -14,53 +14,58 @@ constexpr int32_t kPiece = 8448;
 }  // namespace
 
 template <typename Decoder>
-void ScanPlanesCpu(const Candidates& candidates, const HeadScanner<Decoder>& scanner) {
+absl::Status ScanPlanesCpu(Context& context, const Candidates& candidates,
+                           const HeadScanner<Decoder>& scanner) {
   const Decoder& decoder = scanner.decoder;
   const ScoreFilter filter(decoder.predictions, scanner.min_score.common);
-  ScanPieces(candidates, kPiece, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
-    std::array<int32_t, kPiece> hits;
-    std::array<int32_t, kPiece> met;  // The anchors that have a best score so far.
-    std::array<float, kPiece> best;
-    std::array<int32_t, kPiece> best_label;
-    std::bitset<kPiece> has_best;
-    int32_t met_count = 0;
-    for (int32_t label = 0; label < decoder.classes; ++label) {
-      const int64_t first = decoder.Place(image, 4 + label, begin);
-      const int32_t found = filter.Find(first, end - begin, hits.data());
-      for (const int32_t hit : std::span(hits.data(), found)) {
-        const float score = decoder.predictions[first + hit];
-        if (candidates.multi_label) {
-          scanner.Offer(candidates, image, begin + hit, label, score, sink);
-        } else if (!has_best[hit] || Outscores(score, best[hit])) {
-          if (!has_best[hit]) met[met_count++] = hit;
-          has_best[hit] = true;
-          best[hit] = score;
-          best_label[hit] = label;
+  return ScanPieces(
+      context, candidates, kPiece, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+        std::array<int32_t, kPiece> hits;
+        std::array<int32_t, kPiece> met;  // The anchors that have a best score so far.
+        std::array<float, kPiece> best;
+        std::array<int32_t, kPiece> best_label;
+        std::bitset<kPiece> has_best;
+        int32_t met_count = 0;
+        for (int32_t label = 0; label < decoder.classes; ++label) {
+          const int64_t first = decoder.Place(image, 4 + label, begin);
+          const int32_t found = filter.Find(first, end - begin, hits.data());
+          for (const int32_t hit : std::span(hits.data(), found)) {
+            const float score = decoder.predictions[first + hit];
+            if (candidates.multi_label) {
+              scanner.Offer(candidates, image, begin + hit, label, score, sink);
+            } else if (!has_best[hit] || Outscores(score, best[hit])) {
+              if (!has_best[hit]) met[met_count++] = hit;
+              has_best[hit] = true;
+              best[hit] = score;
+              best_label[hit] = label;
+            }
+          }
         }
-      }
-    }
-    for (const int32_t hit : std::span(met.data(), met_count)) {
-      scanner.Offer(candidates, image, begin + hit, best_label[hit], best[hit], sink);
-    }
-  });
+        for (const int32_t hit : std::span(met.data(), met_count)) {
+          scanner.Offer(candidates, image, begin + hit, best_label[hit], best[hit], sink);
+        }
+      });
 }
 
-template void ScanPlanesCpu(const Candidates&, const HeadScanner<YoloDecoder>&);
-template void ScanPlanesCpu(const Candidates&, const HeadScanner<YoloObbDecoder>&);
+template absl::Status ScanPlanesCpu(Context&, const Candidates&, const HeadScanner<YoloDecoder>&);
+template absl::Status ScanPlanesCpu(Context&, const Candidates&,
+                                    const HeadScanner<YoloObbDecoder>&);
 
-void ScanRowsCpu(const Candidates& candidates, const HeadScanner<SsdDecoder>& scanner) {
+absl::Status ScanRowsCpu(Context& context, const Candidates& candidates,
+                         const HeadScanner<SsdDecoder>& scanner) {
   const SsdDecoder& decoder = scanner.decoder;
   const ScoreFilter filter(decoder.predictions, scanner.min_score.common);
   const int32_t foreground = decoder.classes - SsdDecoder::kFirstClass;
-  ScanPieces(candidates, kPiece, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
-    std::array<int32_t, kPiece> hits;
-    for (int32_t anchor = begin; anchor < end; ++anchor) {
-      const int64_t first = decoder.Open(image, anchor).first + SsdDecoder::kFirstClass;
-      if (foreground > kPiece || filter.Find(first, foreground, hits.data()) > 0) {
-        scanner(candidates, image, anchor, sink);
-      }
-    }
-  });
+  return ScanPieces(
+      context, candidates, kPiece, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+        std::array<int32_t, kPiece> hits;
+        for (int32_t anchor = begin; anchor < end; ++anchor) {
+          const int64_t first = decoder.Open(image, anchor).first + SsdDecoder::kFirstClass;
+          if (foreground > kPiece || filter.Find(first, foreground, hits.data()) > 0) {
+            scanner(candidates, image, anchor, sink);
+          }
+        }
+      });
 }
 
 }  // namespace tensord::kernels

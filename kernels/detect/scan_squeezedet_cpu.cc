@@ -104,11 +104,12 @@ namespace tensord::kernels {
 
 HWY_EXPORT(ScanItems);
 
-void ScanSqueezeDetCpu(const Candidates& candidates,
-                       const HeadScanner<SqueezeDetDecoder>& scanner) {
-  ScanPieces(candidates, 4096, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
-    HWY_DYNAMIC_DISPATCH(ScanItems)(candidates, scanner, image, begin, end, sink);
-  });
+absl::Status ScanSqueezeDetCpu(Context& context, const Candidates& candidates,
+                               const HeadScanner<SqueezeDetDecoder>& scanner) {
+  return ScanPieces(context, candidates, 4096,
+                    [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+                      HWY_DYNAMIC_DISPATCH(ScanItems)(candidates, scanner, image, begin, end, sink);
+                    });
 }
 
 }  // namespace tensord::kernels

@@ -24,12 +24,12 @@ __device__ __noinline__ void StorePart(Run<C> run, Elements out, int64_t first, 
 // bytes in flight for every type, without holding them in registers.
 template <typename F, typename C = typename F::Compute>
 __global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 : 4)
-    MapKernel(const __grid_constant__ MapPlan<C> plan, const __grid_constant__ F function,
-              int tile) {
+    MapKernel(const __grid_constant__ MapPlan<C> plan, const __grid_constant__ F function, int tile,
+              int64_t first) {
   extern __shared__ CopyUnit stages[];
   constexpr int kRuns = std::is_same_v<C, int64_t> && F::kInputs > 2 ? 1 : 2;
   const int64_t count = plan.walk.count;
-  const int64_t start = (int64_t{blockIdx.x} * kMapWarps + WarpIndex()) * tile;
+  const int64_t start = first + (int64_t{blockIdx.x} * kMapWarps + WarpIndex()) * tile;
   if (start >= count) return;
   const int size = Min<int64_t>(count - start, tile);
   const auto stage_of = [&](int input) {
@@ -80,8 +80,8 @@ __global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 :
 }
 
 template <typename F>
-absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
-                     const F& function) {
+absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan, const F& function,
+                     int64_t cost) {
   int widest = 1;
   int stages = 0;
   for (int input = 0; input < F::kInputs; ++input) {
@@ -91,14 +91,20 @@ absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
   }
   // A small tensor is spread over more warps.
   const int tile = plan.walk.count < 1 << 20 ? 2 * kWarpRun : kTileBytes / widest;
-  return Launch(
-      context, MapKernel<F>,
-      {CeilDiv(plan.walk.count, kMapWarps * tile), kMapThreads, stages * kMapWarps * kTileBytes},
-      plan, function, tile);
+  const int64_t per_block = kMapWarps * tile;
+  const int64_t step = RoundUp(CeilDiv(kCostOfGpuStep, Max<int64_t>(cost, 1)), per_block);
+  for (int64_t first = 0; first < plan.walk.count; first += step) {
+    if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+    const int64_t blocks = CeilDiv(Min(step, plan.walk.count - first), per_block);
+    TD_RETURN_IF_ERROR(Launch(context, MapKernel<F>,
+                              {blocks, kMapThreads, stages * kMapWarps * kTileBytes}, plan,
+                              function, tile, first));
+  }
+  return absl::OkStatus();
 }
 
 #define TD_INSTANTIATE_MAP(F) \
-  template absl::Status MapCuda(Context&, const MapPlan<F::Compute>&, const F&)
+  template absl::Status MapCuda(Context&, const MapPlan<F::Compute>&, const F&, int64_t)
 #define TD_INSTANTIATE_MAP_FOR_FLOATS(F) \
   TD_INSTANTIATE_MAP(F<float>);          \
   TD_INSTANTIATE_MAP(F<double>)

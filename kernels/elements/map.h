@@ -39,21 +39,23 @@ void LoadMapInput(const MapPlan<C>& plan, int input, int64_t first, int64_t coun
 
 // Defined in map.cuh. A family's .cu file instantiates it for its own function objects.
 template <typename F>
-absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan, const F& function);
+absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan, const F& function,
+                     int64_t cost = 1);
 
+// `cost` is that of one element.
 template <typename F>
-absl::Status Map(Context& context, const TensorView& out, const Sources& sources,
-                 const F& function) {
+absl::Status Map(Context& context, const TensorView& out, const Sources& sources, const F& function,
+                 int64_t cost = 1) {
   using C = typename F::Compute;
   const int64_t count = out.spec.elements();
   if (count == 0) return absl::OkStatus();
   const MapPlan<C> plan = PlanMap<C>(out, sources);
   if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda) return MapCuda(context, plan, function);
+    if (context.backend() == Backend::kCuda) return MapCuda(context, plan, function, cost);
   }
   constexpr int kRuns = 128;
   constexpr int64_t kChunk = int64_t{kRuns} * kRun;
-  return ParallelSteps(context, CeilDiv(count, kChunk), kChunk, [&](int64_t chunk) {
+  return ParallelSteps(context, CeilDiv(count, kChunk), kChunk * cost, [&](int64_t chunk) {
     const F local = function;  // No store can change it, so its fields stay in registers.
     const int64_t first = chunk * kChunk;
     const int64_t size = Min(kChunk, count - first);
@@ -85,8 +87,9 @@ struct ByIndex {
 };
 
 template <typename Element>
-absl::Status Generate(Context& context, const TensorView& out, const Element& element) {
-  return Map(context, out, {}, ByIndex<Element>{element, out.spec.elements() - 1});
+absl::Status Generate(Context& context, const TensorView& out, const Element& element,
+                      int64_t cost = 1) {
+  return Map(context, out, {}, ByIndex<Element>{element, out.spec.elements() - 1}, cost);
 }
 
 }  // namespace tensord::kernels

@@ -46,6 +46,29 @@ absl::Status FaultStatus(uint32_t fault, const NmsPlan& plan) {
   }
 }
 
+BoxScanner ScannerFor(Context& context, const NmsPlan& plan, const NmsInputs& inputs) {
+  BoxScanner scanner = {.boxes = AsFloats(inputs.boxes),
+                        .scores = AsFloats(inputs.scores),
+                        .classes = AsIntegers(inputs.classes),
+                        .counts = AsIntegers(inputs.counts),
+                        .format = plan.format,
+                        .boxes_per_entry = plan.boxes_per_entry,
+                        .min_score = plan.rule.min_score.common,
+                        .fault = &context.report().fault};
+  if (inputs.tile_offsets != nullptr) {
+    scanner.offsets = inputs.tile_offsets->data;
+    scanner.offset_type = inputs.tile_offsets->spec.dtype();
+  }
+  return scanner;
+}
+
+SuppressProblem ProblemOf(const NmsPlan& plan, const Selection& outputs) {
+  return {.layout = plan.layout,
+          .mostly_candidates = plan.layout.labels == 1 || plan.rule.min_score.common == -kInfinity,
+          .rule = plan.rule,
+          .writer = {outputs, plan.rule.max_detections}};
+}
+
 }  // namespace
 
 absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inputs) {
@@ -80,32 +103,21 @@ absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inpu
   return plan;
 }
 
+absl::StatusOr<NmsPlan> FitToCandidates(Context& context, NmsPlan plan, const NmsInputs& inputs) {
+  const BoxScanner scanner = ScannerFor(context, plan, inputs);
+  const auto scan = [&](const Candidates& found) { return RunScanner(context, found, scanner); };
+  TD_ASSIGN_OR_RETURN(plan.rule.max_detections, RowsNeeded(context, ProblemOf(plan, {}), scan));
+  return plan;
+}
+
 absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,
                  const Selection& outputs) {
-  StepReport& report = context.report();
-  BoxScanner scanner = {.boxes = AsFloats(inputs.boxes),
-                        .scores = AsFloats(inputs.scores),
-                        .classes = AsIntegers(inputs.classes),
-                        .counts = AsIntegers(inputs.counts),
-                        .format = plan.format,
-                        .boxes_per_entry = plan.boxes_per_entry,
-                        .min_score = plan.rule.min_score.common,
-                        .fault = &report.fault};
-  if (inputs.tile_offsets != nullptr) {
-    scanner.offsets = inputs.tile_offsets->data;
-    scanner.offset_type = inputs.tile_offsets->spec.dtype();
-  }
-  report.fault = 0;
-  const SuppressProblem problem = {
-      .layout = plan.layout,
-      .mostly_candidates = plan.layout.labels == 1 || scanner.min_score == -kInfinity,
-      .rule = plan.rule,
-      .writer = {outputs, plan.rule.max_detections}};
+  const BoxScanner scanner = ScannerFor(context, plan, inputs);
+  const auto scan = [&](const Candidates& found) { return RunScanner(context, found, scanner); };
+  context.report().fault = 0;
   // Suppress finishes a step after every scan, so the report is up to date when it returns.
-  TD_RETURN_IF_ERROR(Suppress(context, problem, [&](const Candidates& candidates) {
-    return RunScanner(context, candidates, scanner);
-  }));
-  return FaultStatus(report.fault, plan);
+  TD_RETURN_IF_ERROR(Suppress(context, ProblemOf(plan, outputs), scan));
+  return FaultStatus(context.report().fault, plan);
 }
 
 }  // namespace tensord::kernels

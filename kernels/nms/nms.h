@@ -32,6 +32,10 @@ struct NmsPlan {
 // Checks all arguments. Reads the inputs' types and shapes, not their data.
 absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inputs);
 
+// Scans the scores, and returns a plan that has the same result but, if no image has enough
+// candidates to fill them, fewer rows.
+absl::StatusOr<NmsPlan> FitToCandidates(Context& context, NmsPlan plan, const NmsInputs& inputs);
+
 absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,
                  const Selection& outputs);
 

@@ -1,7 +1,7 @@
-#include <hwy/contrib/sort/vqsort.h>
 #include <tbb/task_arena.h>
 
 #include "tensord/kernels/for_each.h"
+#include "tensord/kernels/order/long_sort_cpu.h"
 #include "tensord/kernels/order/rows.h"
 
 namespace tensord::kernels {
@@ -16,25 +16,32 @@ uint32_t IndexOf(hwy::uint128_t item) { return static_cast<uint32_t>(item.lo); }
 // `items` has `room` places. Whenever they are full, all but the best are dropped, and from then on
 // only what beats the worst of those is let in.
 template <typename Bits, typename Item>
-void SortRow(const RowSort& sort, int64_t row, Item* items, int64_t room) {
-  thread_local const hwy::Sorter sorter;
+absl::Status SortRow(Context& context, const RowSort& sort, int64_t row, Item* items,
+                     int64_t room) {
   const KeyCoder coder = sort.coder;
   const Bits* input = static_cast<const Bits*>(sort.input) + row * sort.length;
-  const auto item_at = [&](int64_t index) {
+  const auto item_at = [input, coder](int64_t index) {
     return MakeItem(coder.Encode<KeyOf<Bits>>(input[index]), index);
   };
-  for (int64_t index = 0; index < room; ++index) items[index] = item_at(index);
-  sorter(items, room, hwy::SortAscending());
-  for (int64_t index = room, end = sort.length; index < end;) {
+  TD_RETURN_IF_ERROR(ForEachCpu(context, room, 1, [=](int64_t i) { items[i] = item_at(i); }));
+  TD_RETURN_IF_ERROR(SortAscending(context, {items, items + room}));
+  for (int64_t index = room, unchecked = room; index < sort.length;) {
     const Item worst = items[sort.kept - 1];
     int64_t count = sort.kept;
-    for (; index < end && count < room; ++index) {
-      if (const Item item = item_at(index); item < worst) items[count++] = item;
+    while (index < sort.length && count < room) {
+      if (index - unchecked >= kCostOfCpuStep) {
+        TD_RETURN_IF_ERROR(context.CheckInterrupt());
+        unchecked = index;
+      }
+      for (const int64_t end = Min(index + kCostOfCpuStep, sort.length);
+           index < end && count < room; ++index) {
+        if (const Item item = item_at(index); item < worst) items[count++] = item;
+      }
     }
-    sorter(items, count, hwy::SortAscending());
+    TD_RETURN_IF_ERROR(SortAscending(context, {items, items + count}));
   }
-  for (int64_t rank = 0; rank < sort.kept; ++rank)
-    sort.Write<Bits>(row, rank, IndexOf(items[rank]));
+  return ForEachCpu(context, sort.kept, 2,
+                    [&](int64_t rank) { sort.Write<Bits>(row, rank, IndexOf(items[rank])); });
 }
 
 }  // namespace
@@ -51,9 +58,14 @@ absl::Status SortRowsCpu(Context& context, const RowSort& sort) {
     TD_RETURN_IF_ERROR(scratch.Add(items, batch * room).Allocate(context));
     for (int64_t first = 0; first < sort.rows; first += batch) {
       if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
-      TD_RETURN_IF_ERROR(ParallelSteps(
-          context, Min(batch, sort.rows - first), sort.length,
-          [&](int64_t i) { SortRow<Bits>(sort, first + i, items + i * room, room); }));
+      const auto sort_rows = [&](int64_t begin, int64_t end) -> absl::Status {
+        for (int64_t i = begin; i < end; ++i) {
+          TD_RETURN_IF_ERROR(SortRow<Bits>(context, sort, first + i, items + i * room, room));
+        }
+        return absl::OkStatus();
+      };
+      TD_RETURN_IF_ERROR(
+          ParallelPieces(context, Min(batch, sort.rows - first), sort.length, sort_rows));
     }
     return absl::OkStatus();
   });

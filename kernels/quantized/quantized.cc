@@ -40,7 +40,8 @@ absl::Status Quantize(Context& context, const TensorView& input, DataFault* bad_
   const int64_t blocks = out.spec.elements() / BlockElements(dtype);
   if (scales == nullptr) {
     return ForEach(context, blocks,
-                   EncodeBlock{AsFloats(&input), dtype, bad_value, out.as<uint8_t>()});
+                   EncodeBlock{AsFloats(&input), dtype, bad_value, out.as<uint8_t>()},
+                   kCostOfEncoding * BlockElements(dtype));
   }
   const auto highest = static_cast<float>(dtype == DType::kI4 ? 7 : HighestInteger(dtype));
   TD_RETURN_IF_ERROR(FindScales(context, input, highest + 0.5F, *scales));

@@ -5,6 +5,9 @@
 
 namespace tensord::kernels {
 
+// About how many operations it takes to quantise one value.
+inline constexpr int64_t kCostOfEncoding = 32;
+
 // Integers that stand for themselves times a scale. The other quantised types hold their own.
 constexpr bool TakesScales(DType dtype) {
   return dtype == DType::kI4 || dtype == DType::kI8 || dtype == DType::kI16;

@@ -4,9 +4,8 @@
 #include <cstddef>
 #include <numeric>
 
-#include <hwy/contrib/sort/vqsort.h>
-
 #include "tensord/kernels/for_each.h"
+#include "tensord/kernels/order/long_sort_cpu.h"
 #include "tensord/kernels/suppress/spatial_order.h"
 
 // Highway compiles this file once for each instruction set.
@@ -73,7 +72,7 @@ HWY_EXPORT(ReachableChildren);
 
 // Up to this many boxes, testing all of them costs less than putting them in spatial order.
 constexpr int32_t kUnorderedBoxes = 1024;
-constexpr int64_t kGrain = 16384;
+constexpr int64_t kCostOfBox = 4;
 constexpr int kLookahead = 32;
 
 // Fills `ranks` with the ranks of `entries` in spatial order.
@@ -94,30 +93,21 @@ absl::Status OrderSpatially(Context& context, std::span<const BoxIndex::Entry> e
   Scratch scratch;
   TD_RETURN_IF_ERROR(scratch.Add(order, count).Allocate(context));
   const int rank_bits = BitsFor(count);
-  ParallelRanges(count, kGrain, [&](int64_t begin, int64_t end) {
-    for (int64_t rank = begin; rank < end; ++rank) {
-      // As many of the group's high bits as fit, in signed order.
-      const uint64_t group =
-          (static_cast<uint32_t>(entries[rank].group) ^ 0x80000000U) >> rank_bits;
-      const uint32_t place = Place(entries[rank].box, xs.data(), ys.data());
-      order[rank] = (group << kPlaceBits | place) << rank_bits | rank;
-    }
-  });
-  SortDescending({order, entries.size()});
-  for (int64_t i = 0; i < count; ++i) {
+  TD_RETURN_IF_ERROR(ForEachCpu(context, count, kCostOfBox, [&](int64_t rank) {
+    // As many of the group's high bits as fit, in signed order.
+    const uint64_t group = (static_cast<uint32_t>(entries[rank].group) ^ 0x80000000U) >> rank_bits;
+    const uint32_t place = Place(entries[rank].box, xs.data(), ys.data());
+    order[rank] = (group << kPlaceBits | place) << rank_bits | rank;
+  }));
+  TD_RETURN_IF_ERROR(SortDescending(context, {order, entries.size()}));
+  return ForEachCpu(context, count, 1, [=](int64_t i) {
     ranks[i] = static_cast<int32_t>(order[i] & ((uint64_t{1} << rank_bits) - 1));
-  }
-  return absl::OkStatus();
+  });
 }
 
 uint32_t FirstBits(int32_t count) { return count >= 32 ? ~0U : (1U << count) - 1; }
 
 }  // namespace
-
-void SortDescending(std::span<uint64_t> values) {
-  thread_local const hwy::Sorter sorter;
-  sorter(values.data(), values.size(), hwy::SortDescending());
-}
 
 absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, const Rule& rule,
                              int image, std::span<const Key> keys) {
@@ -134,7 +124,7 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
   Entry* entries = nullptr;
   Scratch temporary;
   TD_RETURN_IF_ERROR(temporary.Add(entries, count).Allocate(context));
-  ParallelRanges(count, kGrain, [&](int64_t begin, int64_t end) {
+  const auto gather = [&](int64_t begin, int64_t end) {
     for (int64_t rank = begin; rank < end; ++rank) {
       if (rank + kLookahead < end) {
         __builtin_prefetch(&candidates.boxes[candidates.SlotOf(image, keys[rank + kLookahead])]);
@@ -146,7 +136,9 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
           box, candidates.rotated ? Area(candidates.rotated_boxes[slot]) : Area(box, rule.pixel),
           static_cast<int32_t>(group * kSpreadingFactor)};
     }
-  });
+    return absl::OkStatus();
+  };
+  TD_RETURN_IF_ERROR(ParallelPieces(context, count, kCostOfBox, gather));
   if (count > kUnorderedBoxes) {
     TD_RETURN_IF_ERROR(OrderSpatially(context, {entries, keys.size()}, ranks_));
   } else {
@@ -159,7 +151,7 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
       remaining_[level][node] = FirstBits(sizes[level] - node * kFanout);
     }
   }
-  ParallelRanges(count, kGrain, [&](int64_t begin, int64_t end) {
+  const auto fill_leaves = [&](int64_t begin, int64_t end) {
     for (int64_t position = begin; position < end; ++position) {
       if (position + kLookahead < end) {
         __builtin_prefetch(&entries[ranks_[position + kLookahead]]);
@@ -176,32 +168,34 @@ absl::Status BoxIndex::Build(Context& context, const Candidates& candidates, con
       leaf.min_area[i] = entry.area;
       leaf.min_group[i] = entry.group;
     }
-  });
-  for (int level = 1; level < levels_; ++level) Summarise(level, sizes[level]);
+    return absl::OkStatus();
+  };
+  TD_RETURN_IF_ERROR(ParallelPieces(context, count, kCostOfBox, fill_leaves));
+  for (int level = 1; level < levels_; ++level) {
+    TD_RETURN_IF_ERROR(ForEachCpu(context, sizes[level], kFanout, [&](int64_t child) {
+      Summarise(level, static_cast<int32_t>(child));
+    }));
+  }
   return absl::OkStatus();
 }
 
-void BoxIndex::Summarise(int level, int32_t children) {
-  for (int32_t child = 0; child < children; ++child) {
-    const Node& from = nodes_[level - 1][child];
-    const int used = std::popcount(remaining_[level - 1][child]);
-    const auto least = [used](const auto* values) {
-      return *std::min_element(values, values + used);
-    };
-    const auto most = [used](const auto* values) {
-      return *std::max_element(values, values + used);
-    };
-    Node& to = nodes_[level][child / kFanout];
-    const int i = child % kFanout;
-    to.x1[i] = least(from.x1);
-    to.y1[i] = least(from.y1);
-    to.x2[i] = most(from.x2);
-    to.y2[i] = most(from.y2);
-    to.min_area[i] = least(from.min_area);
-    to.max_area[i] = most(level == 1 ? from.min_area : from.max_area);
-    to.min_group[i] = least(from.min_group);
-    to.max_group[i] = most(level == 1 ? from.min_group : from.max_group);
-  }
+void BoxIndex::Summarise(int level, int32_t child) {
+  const Node& from = nodes_[level - 1][child];
+  const int used = std::popcount(remaining_[level - 1][child]);
+  const auto least = [used](const auto* values) {
+    return *std::min_element(values, values + used);
+  };
+  const auto most = [used](const auto* values) { return *std::max_element(values, values + used); };
+  Node& to = nodes_[level][child / kFanout];
+  const int i = child % kFanout;
+  to.x1[i] = least(from.x1);
+  to.y1[i] = least(from.y1);
+  to.x2[i] = most(from.x2);
+  to.y2[i] = most(from.y2);
+  to.min_area[i] = least(from.min_area);
+  to.max_area[i] = most(level == 1 ? from.min_area : from.max_area);
+  to.min_group[i] = least(from.min_group);
+  to.max_group[i] = most(level == 1 ? from.min_group : from.max_group);
 }
 
 BoxIndex::Entry BoxIndex::At(int32_t position) const {

@@ -9,9 +9,6 @@
 
 namespace tensord::kernels {
 
-// Sorts with SIMD.
-void SortDescending(std::span<uint64_t> values);
-
 class BoxIndex {
  public:
   static constexpr int kFanout = 32;
@@ -105,7 +102,8 @@ class BoxIndex {
 
   void PrefetchLeaf(int32_t leaf) const;
 
-  void Summarise(int level, int32_t children);
+  // Writes the bounds of one node of the level below into its parent.
+  void Summarise(int level, int32_t child);
 
   Scratch scratch_;
   Rule rule_;

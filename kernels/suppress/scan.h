@@ -47,28 +47,26 @@ class CpuSink {
 
 // Calls `run(image, begin, end, sink)` for pieces of at most `piece` anchors, on several threads.
 template <typename Run>
-void ScanPieces(const Candidates& candidates, int32_t piece, const Run& run) {
+absl::Status ScanPieces(Context& context, const Candidates& candidates, int32_t piece,
+                        const Run& run) {
+  piece = static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(4 * kCostOfCpuStep, candidates.labels)));
   const int64_t pieces = CeilDiv(candidates.anchors, piece);
-  // Waking another thread costs more than scanning this many scores.
-  constexpr int64_t kScoresPerThread = 1 << 16;
-  const int64_t scores =
-      Max<int64_t>(int64_t{Min(piece, candidates.anchors)} * candidates.labels, 1);
-  ParallelRanges(candidates.images * pieces, CeilDiv(kScoresPerThread, scores),
-                 [&](int64_t first, int64_t last) {
-                   for (int64_t i = first; i < last; ++i) {
-                     const auto image = static_cast<int>(i / pieces);
-                     const auto begin = static_cast<int32_t>(i % pieces * piece);
-                     CpuSink sink(candidates, image);
-                     run(image, begin, Min(begin + piece, candidates.anchors), sink);
-                   }
-                 });
+  const int64_t scores = int64_t{Min(piece, candidates.anchors)} * candidates.labels;
+  return ForEachCpu(context, candidates.images * pieces, scores, [&](int64_t i) {
+    const auto image = static_cast<int>(i / pieces);
+    const auto begin = static_cast<int32_t>(i % pieces * piece);
+    CpuSink sink(candidates, image);
+    run(image, begin, Min(begin + piece, candidates.anchors), sink);
+  });
 }
 
 template <typename Scanner>
-void RunScannerCpu(const Candidates& candidates, const Scanner& scanner) {
-  ScanPieces(candidates, 2048, [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
-    for (int32_t item = begin; item < end; ++item) scanner(candidates, image, item, sink);
-  });
+absl::Status RunScannerCpu(Context& context, const Candidates& candidates, const Scanner& scanner) {
+  return ScanPieces(context, candidates, 2048,
+                    [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+                      for (int32_t item = begin; item < end; ++item)
+                        scanner(candidates, image, item, sink);
+                    });
 }
 
 // Defined in scan.cuh. A family's .cu file instantiates it for its own scanners.
@@ -80,8 +78,7 @@ absl::Status RunScanner(Context& context, const Candidates& candidates, const Sc
   if constexpr (kCudaBuilt) {
     if (context.backend() == Backend::kCuda) return RunScannerCuda(context, candidates, scanner);
   }
-  RunScannerCpu(candidates, scanner);
-  return absl::OkStatus();
+  return RunScannerCpu(context, candidates, scanner);
 }
 
 }  // namespace tensord::kernels

@@ -10,6 +10,16 @@ absl::Status Suppress(Context& context, const SuppressProblem& problem, Scan sca
   return SuppressCpu(context, problem, scan);
 }
 
+absl::StatusOr<int32_t> RowsNeeded(Context& context, const SuppressProblem& problem, Scan scan) {
+  if (problem.layout.images == 0 || problem.mostly_candidates) return problem.rule.max_detections;
+  auto* count = MostCandidatesCpu;
+  if constexpr (kCudaBuilt) {
+    if (context.backend() == Backend::kCuda) count = MostCandidatesCuda;
+  }
+  TD_ASSIGN_OR_RETURN(const int32_t candidates, count(context, problem, scan));
+  return Min(candidates, problem.rule.max_detections);
+}
+
 int32_t FirstCapacity(const SuppressProblem& problem) {
   const CandidateLayout& layout = problem.layout;
   if (problem.mostly_candidates) return layout.most_per_image();

@@ -21,8 +21,16 @@ struct SuppressProblem {
 
 absl::Status Suppress(Context& context, const SuppressProblem& problem, Scan scan);
 
-// The parts of Suppress.
+// Only scans. Returns the number of rows that are enough for any image's result: the rule's, or
+// fewer if no image has that many candidates.
+absl::StatusOr<int32_t> RowsNeeded(Context& context, const SuppressProblem& problem, Scan scan);
 
+// The parts of those two.
+
+absl::StatusOr<int32_t> MostCandidatesCpu(Context& context, const SuppressProblem& problem,
+                                          Scan scan);
+absl::StatusOr<int32_t> MostCandidatesCuda(Context& context, const SuppressProblem& problem,
+                                           Scan scan);
 absl::Status SuppressCpu(Context& context, const SuppressProblem& problem, Scan scan);
 absl::Status SuppressCuda(Context& context, const SuppressProblem& problem, Scan scan);
 

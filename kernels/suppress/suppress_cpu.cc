@@ -1,16 +1,46 @@
 // Each kept box finds, through a BoxIndex, the remaining boxes that it drops or weakens.
 #include <algorithm>
+#include <bit>
 #include <cstring>
-#include <mutex>
-
-#include <absl/container/flat_hash_map.h>
 
 #include "tensord/kernels/for_each.h"
+#include "tensord/kernels/order/long_sort_cpu.h"
 #include "tensord/kernels/suppress/box_index_cpu.h"
+#include "tensord/kernels/suppress/spatial_order.h"
 #include "tensord/kernels/suppress/suppress.h"
 
 namespace tensord::kernels {
 namespace {
+
+// A count for each class, in the context's memory, since there may be as many classes as boxes.
+class ClassCounts {
+ public:
+  absl::Status Allocate(Context& context, int64_t most_classes) {
+    bits_ = std::bit_width(static_cast<uint64_t>(most_classes)) + 1;
+    TD_RETURN_IF_ERROR(scratch_.Add(slots_, int64_t{1} << bits_).Allocate(context));
+    return ForEachCpu(context, int64_t{1} << bits_, 1, [this](int64_t i) { slots_[i] = {}; });
+  }
+
+  // Returns the count from before.
+  int32_t Increment(int32_t class_id) {
+    const uint32_t hash = static_cast<uint32_t>(class_id) * kSpreadingFactor;
+    int64_t i = hash >> (32 - bits_);
+    while (slots_[i].count > 0 && slots_[i].class_id != class_id)
+      i = (i + 1) % (int64_t{1} << bits_);
+    slots_[i].class_id = class_id;
+    return slots_[i].count++;
+  }
+
+ private:
+  struct Slot {
+    int32_t class_id;
+    int32_t count;
+  };
+
+  Scratch scratch_;
+  Slot* slots_ = nullptr;
+  uint64_t bits_ = 0;
+};
 
 // One pass over the best `keys` of one image.
 class Pass {
@@ -26,19 +56,26 @@ class Pass {
 
   absl::Status Run() {
     TD_RETURN_IF_ERROR(index_.Build(context_, candidates_, rule_, image_, keys_));
+    if (rule_.max_per_class != kNoCap) {
+      const int32_t classes = candidates_.class_table ? size() : Min(size(), candidates_.labels);
+      TD_RETURN_IF_ERROR(kept_by_class_.Allocate(context_, classes));
+    }
     return rule_.soft() ? RunSoft() : RunHard();
   }
 
   // One survivor past the cap proves that the cap cut something.
   bool full() const { return survivors_ > writer_.rows; }
 
-  void Finish() const {
-    for (int32_t row = survivors_; row < writer_.rows; ++row) writer_.Padding(image_, row);
+  absl::Status Finish() const {
     writer_.Summary(rule_, image_, candidates_.tallies[image_], survivors_, class_capped_);
+    return ForEachCpu(context_, writer_.rows - survivors_, 1, [this](int64_t i) {
+      writer_.Padding(image_, survivors_ + static_cast<int32_t>(i));
+    });
   }
 
  private:
   static constexpr int kRoutes = 8;
+  static constexpr int32_t kRanksBetweenChecks = 1 << 16;
   static constexpr int32_t kCachedBoxes = 1 << 15;
 
   int32_t size() const { return static_cast<int32_t>(keys_.size()); }
@@ -55,6 +92,9 @@ class Pass {
 
   absl::Status RunHard() {
     for (int32_t rank = 0; rank < size() && !full(); ++rank) {
+      if (rank % kRanksBetweenChecks == kRanksBetweenChecks - 1) {
+        TD_RETURN_IF_ERROR(context_.CheckInterrupt());
+      }
       PrepareAfter(rank);
       const int32_t position = index_.PositionOf(rank);
       const bool kept = index_.Contains(position);
@@ -81,8 +121,13 @@ class Pass {
     Key* best = nullptr;
     Scratch scratch;
     TD_RETURN_IF_ERROR(scratch.Add(best, 2 * count).Allocate(context_));
-    for (int32_t i = 0; i < count; ++i) best[count + i] = keys_[index_.RankAt(i)];
-    for (int64_t i = count - 1; i > 0; --i) best[i] = Max(best[2 * i], best[2 * i + 1]);
+    TD_RETURN_IF_ERROR(ForEachCpu(context_, count, 1, [&](int64_t i) {
+      best[count + i] = keys_[index_.RankAt(static_cast<int32_t>(i))];
+    }));
+    for (int64_t i = count - 1; i > 0; --i) {
+      if (i % kCostOfCpuStep == 0) TD_RETURN_IF_ERROR(context_.CheckInterrupt());
+      best[i] = Max(best[2 * i], best[2 * i + 1]);
+    }
     const auto set = [&](int32_t position, Key key) {
       if (key == 0) index_.Remove(position);
       best[count + position] = key;
@@ -127,7 +172,7 @@ class Pass {
 
   void Keep(Key key, const Box& box) {
     if (rule_.max_per_class != kNoCap &&
-        kept_by_class_[candidates_.ClassOf(image_, key)]++ >= rule_.max_per_class) {
+        kept_by_class_.Increment(candidates_.ClassOf(image_, key)) >= rule_.max_per_class) {
       class_capped_ = true;
       return;
     }
@@ -143,7 +188,7 @@ class Pass {
   const std::span<const Key> keys_;
   BoxIndex index_;
   std::array<BoxIndex::Route, kRoutes> routes_;
-  absl::flat_hash_map<int32_t, int32_t> kept_by_class_;
+  ClassCounts kept_by_class_;
   int32_t survivors_ = 0;
   bool class_capped_ = false;
   int64_t unchecked_work_ = 0;
@@ -160,51 +205,53 @@ absl::Status SuppressImage(Context& context, const SuppressProblem& problem,
   int64_t wanted = needs_all ? eligible : 6 * (int64_t{rule.max_detections} + 1);
   for (int64_t sorted = 0;; wanted *= 8) {
     const int64_t taken = Min(wanted, eligible);
-    if (taken < found) std::nth_element(keys + sorted, keys + taken, keys + found, std::greater());
-    SortDescending({keys + sorted, keys + taken});
+    if (taken < found) {
+      TD_RETURN_IF_ERROR(SelectLargest(context, {keys + sorted, keys + found}, taken - sorted));
+    }
+    TD_RETURN_IF_ERROR(SortDescending(context, {keys + sorted, keys + taken}));
     sorted = taken;
     Pass pass(context, problem, candidates, image, {keys, keys + taken});
     TD_RETURN_IF_ERROR(pass.Run());
-    if (pass.full() || taken == eligible) {
-      pass.Finish();
-      return absl::OkStatus();
-    }
+    if (pass.full() || taken == eligible) return pass.Finish();
   }
 }
 
-absl::Status SuppressImages(Context& context, const SuppressProblem& problem,
-                            const Candidates& candidates) {
-  std::mutex mutex;
-  absl::Status first_error;
-  ParallelRanges(candidates.images, 1, [&](int64_t begin, int64_t end) {
-    absl::Status status;
-    for (int64_t image = begin; image < end && status.ok(); ++image) {
-      if (image > 0) status = context.CheckInterrupt();
-      if (status.ok())
-        status = SuppressImage(context, problem, candidates, static_cast<int>(image));
-    }
-    const std::lock_guard lock(mutex);
-    first_error.Update(status);
-  });
-  return first_error;
+// Returns how many candidates the fullest image has, which may exceed `capacity`.
+absl::StatusOr<int32_t> ScanInto(Context& context, const CandidateLayout& layout, Scan scan,
+                                 int32_t capacity, Candidates& candidates, Scratch& scratch) {
+  AddCandidates(layout, capacity, candidates, scratch);
+  TD_RETURN_IF_ERROR(scratch.Add(candidates.tallies, layout.images).Allocate(context));
+  const std::span<Tally> tallies(candidates.tallies, layout.images);
+  std::ranges::fill(tallies, Tally{});
+  TD_RETURN_IF_ERROR(scan(candidates));
+  return static_cast<int32_t>(
+      std::ranges::max_element(tallies, {}, &Tally::candidates)->candidates);
 }
 
 }  // namespace
 
+absl::StatusOr<int32_t> MostCandidatesCpu(Context& context, const SuppressProblem& problem,
+                                          Scan scan) {
+  Candidates candidates;
+  Scratch scratch;
+  return ScanInto(context, problem.layout, scan, 0, candidates, scratch);
+}
+
 absl::Status SuppressCpu(Context& context, const SuppressProblem& problem, Scan scan) {
-  const int images = problem.layout.images;
   for (int32_t capacity = FirstCapacity(problem);;) {
     Candidates candidates;
     Scratch scratch;
-    AddCandidates(problem.layout, capacity, candidates, scratch);
-    TD_RETURN_IF_ERROR(scratch.Add(candidates.tallies, images).Allocate(context));
-    std::fill_n(candidates.tallies, images, Tally{});
-    TD_RETURN_IF_ERROR(scan(candidates));
-    for (int image = 0; image < images; ++image) {
-      capacity = Max(capacity, static_cast<int32_t>(candidates.tallies[image].candidates));
+    TD_ASSIGN_OR_RETURN(capacity,
+                        ScanInto(context, problem.layout, scan, capacity, candidates, scratch));
+    if (capacity > candidates.capacity) {
+      TD_RETURN_IF_ERROR(context.CheckInterrupt());
+      continue;
     }
-    if (capacity == candidates.capacity) return SuppressImages(context, problem, candidates);
-    TD_RETURN_IF_ERROR(context.CheckInterrupt());
+    // At this cost, each piece is one image.
+    return ParallelPieces(
+        context, candidates.images, kCostOfCpuStep, [&](int64_t image, int64_t /*end*/) {
+          return SuppressImage(context, problem, candidates, static_cast<int>(image));
+        });
   }
 }
 

@@ -60,6 +60,13 @@ absl::StatusOr<bool> TryBlocks(Context& context, const SuppressProblem& problem,
 
 }  // namespace
 
+absl::StatusOr<int32_t> MostCandidatesCuda(Context& context, const SuppressProblem& problem,
+                                           Scan scan) {
+  int32_t most = FirstCapacity(problem);
+  TD_RETURN_IF_ERROR(TryBlocks(context, problem, scan, true, most).status());
+  return most;
+}
+
 absl::Status SuppressCuda(Context& context, const SuppressProblem& problem, Scan scan) {
   const bool suits_blocks = SuitsBlocks(problem);
   int32_t capacity = FirstCapacity(problem);
