@@ -66,7 +66,7 @@ class Job {
       TD_ASSIGN_OR_RETURN(Upload upload, Upload::Start(device_, tensor.spec, {}));
       TD_RETURN_IF_ERROR(upload.Append(tensor.bytes));
       TD_ASSIGN_OR_RETURN(const TensorRef stored, std::move(upload).Finish());
-      TD_RETURN_IF_ERROR(store_.Publish({{input.key(), stored}}));
+      TD_RETURN_IF_ERROR(store_.Publish({{input.key(), stored}}).status());
     }
     return absl::OkStatus();
   }

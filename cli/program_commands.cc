@@ -31,6 +31,19 @@ WideJson FlatValues(const HostTensor& tensor) {
   return values;
 }
 
+// A stored name may hold an equals sign, so the last one counts.
+absl::Status AddCondition(const std::string& text, v1::RunRequest& request) {
+  const size_t equals = text.rfind('=');
+  int64_t version = 0;
+  if (equals == std::string::npos || !absl::SimpleAtoi(text.substr(equals + 1), &version)) {
+    return Invalid("--if-version: expected NAME=VERSION, got ", Quoted(text));
+  }
+  const std::string name = text.substr(0, equals);
+  TD_RETURN_IF_ERROR(CheckUtf8(name));
+  if (request.mutable_if_versions()->insert({name, version}).second) return absl::OkStatus();
+  return Invalid("--if-version: expected each name once, got ", Quoted(name), " twice");
+}
+
 class RunProgram final : public Command {
  public:
   explicit RunProgram(CLI::App& parent)
@@ -38,6 +51,11 @@ class RunProgram final : public Command {
     app()
         .add_option("--save", saves_, "Write a returned output to a file, in place of showing it")
         ->type_name("NAME=FILE")
+        ->allow_extra_args(false);
+    app()
+        .add_option("--if-version", if_versions_,
+                    "Fail unless this stored name has this version; 0 is no tensor")
+        ->type_name("NAME=VERSION")
         ->allow_extra_args(false);
     print_.AddFlags(app());
     app().add_flag("--json", json_, "Print JSON");
@@ -50,7 +68,8 @@ class RunProgram final : public Command {
       TD_RETURN_IF_ERROR(CheckSavedExtension("--save", save.second));
       paths.insert(save);
     }
-    TD_ASSIGN_OR_RETURN(const v1::RunRequest request, flags_.Request(remote));
+    TD_ASSIGN_OR_RETURN(v1::RunRequest request, flags_.Request(remote));
+    for (const std::string& text : if_versions_) TD_RETURN_IF_ERROR(AddCondition(text, request));
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Run(request, remote.options));
     for (const auto& [name, path] : paths) {
       TD_ASSIGN_OR_RETURN(const HostTensor tensor, Fetched(response, name));
@@ -82,6 +101,7 @@ class RunProgram final : public Command {
  private:
   ProgramFlags flags_;
   std::vector<std::string> saves_;
+  std::vector<std::string> if_versions_;
   PrintOptions print_;
   bool json_ = false;
 };

@@ -1,6 +1,7 @@
 // status, health, ls, rm, print, put and get.
 #include <iostream>
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 
 #include "tensord/cli/command.h"
@@ -17,6 +18,18 @@ namespace {
 
 CallOptions Briefly(const Remote& remote) {
   return {.timeout = remote.options.timeout.value_or(std::chrono::seconds(5))};
+}
+
+// CLI11 would read 010 as octal, and an empty value as no condition.
+void AddVersionFlag(CLI::App& app, std::optional<int64_t>& version) {
+  const auto set = [&version](const std::string& text) {
+    if (!absl::SimpleAtoi(text, &version.emplace())) {
+      throw CLI::ValidationError("--if-version", "expected a version, got " + Quoted(text));
+    }
+  };
+  app.add_option_function<std::string>("--if-version", set,
+                                       "Fail unless the name has this version; 0 is no tensor")
+      ->type_name("VERSION");
 }
 
 class Health final : public Command {
@@ -72,6 +85,7 @@ class List final : public Command {
  public:
   explicit List(CLI::App& parent) : Command(parent, "ls", "List the stored tensors") {
     app().add_option("PREFIX", prefix_, "Only the names that start with this");
+    app().add_flag("--versions", versions_, "Also show each tensor's version");
     app().add_flag("--json", json_, "Print JSON");
   }
 
@@ -97,6 +111,10 @@ class List final : public Command {
         listed.back()["ttl_seconds"] = seconds;
         absl::StrAppendFormat(&lifetime, "  expires in %.1f s", seconds);
       }
+      if (versions_) {
+        listed.back()["version"] = info.version();
+        absl::StrAppend(&lifetime, "  version ", info.version());
+      }
       absl::StrAppendFormat(&table, "%-*s  %-5s %10s  %s\n", width, info.name(),
                             DTypeName(spec.dtype()), BytesText(spec.bytes()),
                             ShapeText(spec.shape()) + lifetime);
@@ -107,6 +125,7 @@ class List final : public Command {
 
  private:
   std::string prefix_;
+  bool versions_ = false;
   bool json_ = false;
 };
 
@@ -114,17 +133,20 @@ class Remove final : public Command {
  public:
   explicit Remove(CLI::App& parent) : Command(parent, "rm", "Delete stored tensors") {
     app().add_option("NAME", names_, "The tensors")->required();
+    AddVersionFlag(app(), if_version_);
   }
 
   absl::Status Run(const Remote& remote) override {
+    CallOptions options = remote.options;
+    options.if_version = if_version_;
     absl::Status first_error;
-    for (const std::string& name : names_)
-      first_error.Update(remote.client.Delete(name, remote.options));
+    for (const std::string& name : names_) first_error.Update(remote.client.Delete(name, options));
     return first_error;
   }
 
  private:
   std::vector<std::string> names_;
+  std::optional<int64_t> if_version_;
 };
 
 class Print final : public Command {
@@ -161,10 +183,12 @@ class Put final : public Command {
             "--dtype", [this, types](const std::string& name) { dtype_ = types.at(name); },
             "Convert to this type. Default: the file's, or f32 for text")
         ->check(CLI::IsMember(types));
+    AddVersionFlag(app(), if_version_);
   }
 
   absl::Status Run(const Remote& remote) override {
-    TD_ASSIGN_OR_RETURN(const CallOptions options, lifetime_.AddedTo(remote.options));
+    TD_ASSIGN_OR_RETURN(CallOptions options, lifetime_.AddedTo(remote.options));
+    options.if_version = if_version_;
     TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadTensorFile(path_, {.dtype = dtype_}));
     ProgressBar bar;
     return remote.client.Put(name_, tensor, bar.Watching(options));
@@ -174,6 +198,7 @@ class Put final : public Command {
   std::string name_;
   std::string path_;
   std::optional<DType> dtype_;
+  std::optional<int64_t> if_version_;
   LifetimeFlags lifetime_{app()};
 };
 

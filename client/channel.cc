@@ -5,6 +5,9 @@
 #include <sstream>
 
 #include <absl/base/internal/sysinfo.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/strip.h>
 #include <grpcpp/grpcpp.h>
 
 namespace tensord::internal {
@@ -21,6 +24,18 @@ constexpr const char* kReplicasConfig = R"({
 std::string TargetOfReplicas(const std::string& list) {
   if (list.find(',') == std::string::npos) return "dns:///" + list;
   return (list.starts_with('[') ? "ipv6:" : "ipv4:") + list;
+}
+
+// gRPC would send these to the proxy that `https_proxy` names, which can neither reach this host's
+// loopback nor take a list of addresses.
+bool BypassesProxy(absl::string_view target) {
+  if (absl::ConsumePrefix(&target, "ipv4:") || absl::ConsumePrefix(&target, "ipv6:")) {
+    if (absl::StrContains(target, ',')) return true;
+  }
+  if (absl::ConsumePrefix(&target, "dns:")) absl::ConsumePrefix(&target, "///");
+  const std::string host = absl::AsciiStrToLower(target.substr(0, target.rfind(':')));
+  return host == "localhost" || host == "[::1]" || host == "[::]" || host == "0.0.0.0" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
 }
 
 absl::StatusOr<std::string> ReadPem(const std::string& path) {
@@ -65,6 +80,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& ad
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // By default a name is looked up at most every 30 s, and a restart can move every server sooner.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 250);
   // gRPC ends no call, even at its deadline, while a write to the socket is stuck. These two set
   // TCP_USER_TIMEOUT, which closes such a socket. Servers refuse pings under 5 minutes apart.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
@@ -76,6 +93,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& ad
     arguments.SetServiceConfigJSON(kReplicasConfig);
     arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, INT_MAX);
   }
+  if (BypassesProxy(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (!tls) return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
   if (!tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
   TD_ASSIGN_OR_RETURN(const auto credentials, InContext("TLS", CredentialsFor(*tls)));

@@ -102,11 +102,13 @@ absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::s
   *message.mutable_info() = ToProto(name, spec);
   message.mutable_info()->set_persistent(options.persist);
   if (options.ttl) message.mutable_info()->set_ttl_ns(options.ttl->count());
+  if (options.if_version) message.set_if_version(*options.if_version);
   int64_t sent = 0;
   do {
     message.mutable_chunk()->assign(bytes.substr(sent, kChunkBytes));
     if (!writer->Write(message)) break;  // Finish() tells why.
     message.clear_info();
+    message.clear_if_version();
     sent += static_cast<int64_t>(message.chunk().size());
     if (options.progress) options.progress(sent, spec.bytes());
   } while (sent < spec.bytes());
@@ -162,17 +164,24 @@ absl::StatusOr<std::vector<v1::TensorInfo>> Client::List(const std::string& pref
 }
 
 absl::StatusOr<TensorSpec> Client::Stat(const std::string& name, const CallOptions& options) const {
+  TD_ASSIGN_OR_RETURN(const v1::TensorInfo info, Describe(name, options));
+  return SpecFromProto(info);
+}
+
+absl::StatusOr<v1::TensorInfo> Client::Describe(const std::string& name,
+                                                const CallOptions& options) const {
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   v1::StatRequest request;
   request.set_name(name);
   TD_ASSIGN_OR_RETURN(const auto response, Call<v1::StatResponse>(*connection_, request, options));
-  return SpecFromProto(response.info());
+  return response.info();
 }
 
 absl::Status Client::Delete(const std::string& name, const CallOptions& options) const {
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   v1::DeleteRequest request;
   request.set_name(name);
+  if (options.if_version) request.set_if_version(*options.if_version);
   return Call<v1::DeleteResponse>(*connection_, request, options).status();
 }
 

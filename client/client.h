@@ -44,6 +44,9 @@ struct CallOptions {
   bool persist = false;
   // For Put: the tensor expires after this long. Default: the server's --ttl.
   std::optional<std::chrono::nanoseconds> ttl;
+  // For Put and Delete: fail with ABORTED unless the name has this version, which Describe() tells.
+  // 0 means that it must hold no tensor.
+  std::optional<int64_t> if_version;
 };
 
 // Whether this is NOT_FOUND from a server that has restarted since the client first reached it.
@@ -90,6 +93,9 @@ class Client {
   absl::StatusOr<std::vector<v1::TensorInfo>> List(const std::string& prefix = "",
                                                    const CallOptions& options = {}) const;
   absl::StatusOr<TensorSpec> Stat(const std::string& name, const CallOptions& options = {}) const;
+  // Also tells the tensor's version and lifetime.
+  absl::StatusOr<v1::TensorInfo> Describe(const std::string& name,
+                                          const CallOptions& options = {}) const;
   absl::Status Delete(const std::string& name, const CallOptions& options = {}) const;
 
   // A request holds up to 2 GiB of inline tensors. Put larger ones first.

@@ -1,17 +1,25 @@
+// What this process may use of its host, which in a container is less than the host has.
 #pragma once
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <fstream>
+#include <cstdint>
+#include <optional>
+#include <string>
 
 namespace tensord {
 
+struct CgroupLimits {
+  std::optional<double> cores;
+  std::optional<int64_t> memory_bytes;
+};
+
+// The tightest limits of the process's control groups, of version 1 or 2, and of those above them.
+// `root` is the folder that holds proc/ and sys/.
+CgroupLimits ReadCgroupLimits(const std::string& root = "/");
+
 // The host's memory, or the container's limit if that is less.
-inline int64_t HostMemoryBytes() {
-  const int64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, physical) : physical;
-}
+int64_t HostMemoryBytes();
+
+// The cores that the process may run on, or its CPU quota, rounded up, if that is less.
+int HostCores();
 
 }  // namespace tensord

@@ -20,16 +20,48 @@ constexpr const char* kPackedKey = "tensord.dtype:";
 constexpr std::array<const char*, 11> kSafeTypes = {"BOOL", "U8",  "I8",   "U16", "I16", "I32",
                                                     "I64",  "F16", "BF16", "F32", "F64"};
 
-// The tensors have no deeper parts, and the parser would take the last of two equal keys.
-absl::StatusOr<Json> ParseIndex(const std::string& text) {
-  std::set<std::string> names;
-  Json index = Json::parse(text, [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > 3) throw std::invalid_argument("it is nested too deeply");
-    if (depth == 1 && event == Json::parse_event_t::key && !names.insert(parsed).second) {
-      throw std::invalid_argument(Quoted(parsed.get<std::string>()) + " is there twice");
+// The tensors have no deeper parts, and the parser would take the last of two equal keys. This is a
+// pass of its own because a parser with a callback takes quadratic time.
+class IndexChecker final : public nlohmann::json_sax<Json> {
+ public:
+  bool start_object(size_t /*size*/) override { return Descend(); }
+  bool start_array(size_t /*size*/) override { return Descend(); }
+  bool end_object() override { return --depth_ >= 0; }
+  bool end_array() override { return --depth_ >= 0; }
+  bool key(std::string& name) override {
+    if (depth_ == 1 && !names_.insert(name).second) {
+      throw std::invalid_argument(Quoted(name) + " is there twice");
     }
     return true;
-  });
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(int64_t /*value*/) override { return true; }
+  bool number_unsigned(uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(Json::binary_t& /*value*/) override { return true; }
+  // The second pass reports it.
+  bool parse_error(size_t /*place*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  bool Descend() {
+    if (++depth_ > 4) throw std::invalid_argument("it is nested too deeply");
+    return true;
+  }
+
+  int depth_ = 0;
+  std::set<std::string> names_;
+};
+
+absl::StatusOr<Json> ParseIndex(const std::string& text) {
+  IndexChecker checker;
+  Json::sax_parse(text, &checker);
+  Json index = Json::parse(text);
   if (!index.is_object()) return Invalid("expected a JSON object as the header");
   return index;
 }

@@ -15,6 +15,7 @@ constexpr const char* kStateVersion = "1";
 constexpr const char* kVersionKey = "tensord.version";
 constexpr const char* kNameKey = "tensord.name";
 constexpr const char* kExpiryKey = "tensord.expiry_ms";
+constexpr const char* kTensorVersionKey = "tensord.tensor_version";
 constexpr const char* kChecksumKey = "tensord.sha256";
 
 // A name cannot imitate the key, since JSON escapes its quotes.
@@ -47,6 +48,7 @@ absl::StatusOr<T> DamagedIfInvalid(absl::StatusOr<T> result) {
 absl::Status WriteStateFile(const std::string& path, const StateHeader& header, ChunkMover source) {
   Safetensors::Metadata metadata = {{kVersionKey, kStateVersion},
                                     {kNameKey, header.name},
+                                    {kTensorVersionKey, absl::StrCat(header.tensor_version)},
                                     {kChecksumKey, std::string(Sha256::kDigits, '0')}};
   if (header.expiry != absl::InfiniteFuture()) {
     metadata[kExpiryKey] = absl::StrCat(absl::ToUnixMillis(header.expiry));
@@ -100,6 +102,9 @@ absl::StatusOr<StateHeader> ReadStateFile(const std::string& path,
   header.name = metadata[kNameKey];
   if (int64_t expiry = 0; absl::SimpleAtoi(metadata[kExpiryKey], &expiry)) {
     header.expiry = absl::FromUnixMillis(expiry);
+  }
+  if (int64_t version = 0; absl::SimpleAtoi(metadata[kTensorVersionKey], &version)) {
+    header.tensor_version = version;
   }
   return header;
 }

@@ -13,6 +13,7 @@ struct StateHeader {
   std::string name;
   TensorSpec spec;
   absl::Time expiry = absl::InfiniteFuture();
+  int64_t tensor_version = 0;  // 0 if the file has none.
 };
 
 // Gives or takes the tensor's bytes from `offset` on.

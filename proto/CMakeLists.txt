@@ -24,7 +24,8 @@ tensord_library(service SOURCES "${service}" PUBLIC tensord::proto PkgConfig::Gr
 add_dependencies(tensord_service tensord_proto)
 
 # Other people's protocols. Only the server links them, so a client's own copies cannot clash.
-set(standard_protos grpc/health/v1/health.proto inference/grpc_service.proto)
+set(standard_protos
+  grpc/health/v1/health.proto grpc/reflection/v1alpha/reflection.proto inference/grpc_service.proto)
 list(TRANSFORM standard_protos REPLACE "(.*)\\.proto" "${generated}/\\1.pb.cc"
   OUTPUT_VARIABLE standard_messages)
 add_custom_command(

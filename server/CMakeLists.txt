@@ -1,9 +1,12 @@
 tensord_library(device
-  SOURCES device/cpu_lane.cc device/device.cc device/lane.cc device/lane_pool.cc
+  SOURCES device/cpu_lane.cc device/device.cc device/fair_queue.cc device/lane.cc
   PUBLIC tensord::kernels TBB::tbb)
 if(TENSORD_WITH_CUDA)
   target_sources(tensord_device PRIVATE
-    device/cuda_lane.cc device/cuda_mapper.cc device/launch_queue.cc device/replayer.cc)
+    device/cuda_checks.cc device/cuda_lane.cc device/cuda_mapper.cc device/launch_queue.cc
+    device/replayer.cc)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(tensord_device PRIVATE TENSORD_CUDA_ARCHITECTURES="${architectures}")
 endif()
 
 tensord_library(ops
@@ -31,6 +34,7 @@ tensord_library(runtime
   SOURCES
     runtime/batcher.cc
     runtime/executor.cc
+    runtime/host_budget.cc
     runtime/merge.cc
     runtime/program.cc
     runtime/region.cc
@@ -50,26 +54,36 @@ tensord_library(monitor
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::Grpc PkgConfig::Httplib PkgConfig::Prometheus
     spdlog::spdlog)
 
+# What takes a call from the socket to a handler. The tests compile these again, with sanitizers.
+set(TENSORD_DISPATCH_SOURCES
+  rpc/address.cc
+  rpc/admission.cc
+  rpc/credentials.cc
+  rpc/dispatcher.cc
+  rpc/inflate.cc
+  rpc/listener.cc
+  rpc/parse_cost.cc
+  rpc/pollers.cc
+  rpc/received.cc)
+list(TRANSFORM TENSORD_DISPATCH_SOURCES PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+set(TENSORD_DISPATCH_SOURCES "${TENSORD_DISPATCH_SOURCES}" PARENT_SCOPE)
+
 tensord_library(rpc
   SOURCES
+    ${TENSORD_DISPATCH_SOURCES}
     inference/infer.cc
     inference/models.cc
     inference/service.cc
     inference/tensors.cc
-    rpc/address.cc
-    rpc/credentials.cc
-    rpc/dispatcher.cc
     rpc/health.cc
     rpc/jobs.cc
-    rpc/pollers.cc
-    rpc/received.cc
+    rpc/reflection.cc
     rpc/responses.cc
     rpc/service.cc
     rpc/store_methods.cc
     server.cc
   PUBLIC tensord::monitor
-  PRIVATE tensord::formats tensord::standard_proto PkgConfig::Grpc PkgConfig::OpenSsl
-    "${GRPC_REFLECTION_LIBRARY}")
+  PRIVATE tensord::formats tensord::standard_proto PkgConfig::Grpc PkgConfig::OpenSsl ZLIB::ZLIB)
 
 add_executable(tensord flags.cc main.cc)
 target_link_libraries(tensord PRIVATE tensord::rpc tensord::formats CLI11::CLI11)

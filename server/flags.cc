@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
-#include <tbb/info.h>
 
+#include "tensord/core/host.h"
 #include "tensord/core/version.h"
 
 namespace tensord::server {
@@ -45,8 +45,9 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
   app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   AddSize(app, "--memory-limit", flags.device_options.memory_limit, 1,
           "Such as 64MiB. Default: 90% of the GPU's free memory, or half of the host's");
-  flags.threads = tbb::info::default_concurrency();
-  app.add_option("--threads", flags.threads, "For the CPU back end. Default: one a core")
+  flags.threads = HostCores();
+  app.add_option("--threads", flags.threads,
+                 "For the CPU back end. Default: one a core, within a container's CPU quota")
       ->check(CLI::Range(1, 1024));
   app.add_flag_callback(
       "--no-graphs", [&] { flags.device_options.graphs = false; },
@@ -62,6 +63,10 @@ void AddLoadFlags(CLI::App& app, ServerOptions& server) {
       ->check(CLI::Range(1, 1024));
   AddSize(app, "--message-memory-limit", server.message_memory_limit, 16 << 20,
           "Host memory for received messages. Default: a quarter of the host's");
+  AddSize(app, "--request-memory-limit", server.request_memory_limit, 16 << 20,
+          "Host memory for parsed requests, plans and unread answers. Default: as for messages");
+  AddDuration(app, "--stall-timeout", server.stall_timeout, absl::Milliseconds(100),
+              "End an upload or an answer that its client leaves standing this long. Default: 30s");
   AddDuration(app, "--spin", server.spin, absl::ZeroDuration(),
               "Poll this long for the next request before sleeping. Default: 1ms with a GPU");
   AddDuration(app, "--max-connection-age", server.max_connection_age, absl::Seconds(1),

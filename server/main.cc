@@ -1,12 +1,15 @@
 #include <semaphore.h>
+#include <sys/resource.h>
 #include <sysexits.h>
 
 #include <csignal>
 
 #include <absl/time/clock.h>
 #include <tbb/global_control.h>
-#include <tbb/info.h>
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
 
+#include "tensord/core/host.h"
 #include "tensord/core/process.h"
 #include "tensord/formats/program_file.h"
 #include "tensord/kernels/device_loss.h"
@@ -27,6 +30,39 @@ void CatchSignals() {
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
 }
 
+// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// oneTBB starts its threads when they are first needed, and ends the process if it cannot. So they
+// are all needed now, before any request depends on it.
+void StartWorkers(int threads) {
+  threads = std::min(threads, tbb::this_task_arena::max_concurrency());
+  const absl::Time give_up = absl::Now() + absl::Seconds(1);
+  std::atomic<int> started = 0;
+  const auto wait_for_all = [&](int /*thread*/) {
+    ++started;
+    while (started < threads && absl::Now() < give_up) absl::SleepFor(absl::Microseconds(100));
+  };
+  tbb::parallel_for(0, threads, wait_for_all, tbb::simple_partitioner());
+}
+
+// While the server starts, a thread that the system refuses is an exception, in our threads or in
+// oneTBB's. Nothing is served yet, so it is reported like any other failure to start.
+[[noreturn]] void ExitAfterException() {
+  try {
+    if (const std::exception_ptr thrown = std::current_exception()) std::rethrow_exception(thrown);
+  } catch (const std::exception& error) {
+    Log(Severity::kError,
+        absl::StrCat("cannot start: ", error.what(), "; check the limits on threads and memory"));
+  }
+  std::_Exit(1);
+}
+
 // Only a new process can use a lost GPU again. Nothing is torn down, since that would use it.
 void ExitIfDeviceIsLost() {
   const absl::Status health = kernels::DeviceHealth();
@@ -45,18 +81,22 @@ void AwaitStopSignal(absl::Time until) {
 }
 
 absl::Status Serve(const Flags& flags) {
+  const std::terminate_handler usual = std::set_terminate(ExitAfterException);
   CatchSignals();
   TuneProcess();
+  RaiseDescriptorLimit();
   // Each arena keeps its own peak of messages, and by default there are eight a core. With fewer
   // than one a core, threads would wait for each other's allocations.
-  mallopt(M_ARENA_MAX, tbb::info::default_concurrency());
+  mallopt(M_ARENA_MAX, HostCores());
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, flags.threads);
+  StartWorkers(flags.threads);
   std::map<std::string, v1::Program> programs;
   if (!flags.repository.empty()) {
     TD_ASSIGN_OR_RETURN(programs, formats::ReadProgramFolder(flags.repository));
   }
   TD_ASSIGN_OR_RETURN(const auto device, OpenDevice(flags.device, flags.device_options));
   TD_ASSIGN_OR_RETURN(auto server, Server::Start(*device, flags.server, programs));
+  std::set_terminate(usual);
   programs.clear();
   AwaitStopSignal(absl::InfiniteFuture());
   server->FailReadiness();

@@ -1,11 +1,7 @@
 #include "tensord/server/server.h"
 
-#include <malloc.h>
-
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/resource_quota.h>
-#include <tbb/info.h>
 
 #include "tensord/core/host.h"
 #include "tensord/core/version.h"
@@ -14,20 +10,24 @@
 #include "tensord/server/rpc/address.h"
 #include "tensord/server/rpc/dispatcher.h"
 #include "tensord/server/rpc/health.h"
+#include "tensord/server/rpc/listener.h"
+#include "tensord/server/rpc/reflection.h"
 #include "tensord/server/rpc/service.h"
 #include "tensord/server/runtime/state_dir.h"
+#include "tensord/server/runtime/trimmer.h"
 
 namespace tensord::server {
 namespace {
 
 bool OnGpu(Device& device) { return device.lanes().backend() == kernels::Backend::kCuda; }
 
+int64_t MessageMemoryLimit(const ServerOptions& options) {
+  return options.message_memory_limit.value_or(HostMemoryBytes() / 4);
+}
+
 void TuneTransport(const ServerOptions& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(-1);
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(options.message_memory_limit.value_or(HostMemoryBytes() / 4)));
-  // Two servers on one port would each get some of the clients, and hold different tensors.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(MessageMemoryLimit(options)));
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // So that an upload whose host has vanished lets go of its memory.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
@@ -38,36 +38,27 @@ void TuneTransport(const ServerOptions& options, grpc::ServerBuilder& builder) {
   }
 }
 
-// While requests come, the allocator keeps their freed pages, which spares the next ones faults.
-std::jthread TrimWhenIdle(const Dispatcher& dispatcher) {
-  return Every(std::chrono::seconds(3),
-               [&dispatcher, seen = int64_t{0}, trimmed = int64_t{0}]() mutable {
-                 const int64_t turns = dispatcher.turns();
-                 if (std::exchange(seen, turns) == turns && std::exchange(trimmed, turns) != turns)
-                   malloc_trim(0);
-               });
-}
-
 class GrpcServer final : public Server {
  public:
   GrpcServer(Device& device, const ServerOptions& options)
       : options_(options),
         runtime_(device, options.allow_shared_memory,
-                 options.max_batch.value_or(OnGpu(device) ? 32 : 1), options.ttl) {
-    device.lanes().Limit({.requests = options.max_queue});
+                 options.max_batch.value_or(OnGpu(device) ? 32 : 1),
+                 options.request_memory_limit.value_or(MessageMemoryLimit(options)), options.ttl) {
+    device.lanes().queue().Limit({.requests = options.max_queue});
     services_.push_back(MakeTensorService(runtime_, metrics_));
     services_.push_back(MakeInferenceService(runtime_, metrics_));
     services_.push_back(MakeHealthService(runtime_, {services_[0]->name(), services_[1]->name()}));
+    services_.push_back(
+        MakeReflectionService({services_[0]->name(), services_[1]->name(), services_[2]->name()}));
   }
 
   ~GrpcServer() override {
     if (server_ == nullptr) return;
     runtime_.stopping = true;
-    {
-      const std::jthread ender =
-          Every(std::chrono::milliseconds(100), [this] { dispatcher_->EndIdleStreams(); });
-      server_->Shutdown(absl::ToChronoTime(absl::Now() + options_.drain_timeout));
-    }
+    listeners_.clear();
+    dispatcher_->Drain();
+    server_->Shutdown(absl::ToChronoTime(absl::Now() + options_.drain_timeout));
     dispatcher_->Stop();
   }
 
@@ -91,6 +82,10 @@ class GrpcServer final : public Server {
     TD_RETURN_IF_ERROR(Listen(credentials, std::move(dispatch)));
 
     Greet();
+    if (const absl::Status& cause = runtime_.device.why_no_gpu; !cause.ok()) {
+      Log(absl::IsNotFound(cause) ? Severity::kInfo : Severity::kWarning,
+          absl::StrCat("serving on the CPU, since no GPU can be used: ", cause.message()));
+    }
     if (remote && !options_.token_file.empty() && options_.tls.certificate.empty()) {
       Log(Severity::kWarning, "without --tls-cert, the token crosses the network unencrypted");
     }
@@ -105,18 +100,20 @@ class GrpcServer final : public Server {
   void FailReadiness() override { runtime_.stopping = true; }
 
  private:
-  absl::StatusOr<Dispatcher::Options> DispatchOptions() const {
+  absl::StatusOr<Dispatcher::Options> DispatchOptions() {
     // On the CPU back end, or with few cores, spinning would take them from the work.
-    const bool spins = OnGpu(runtime_.device) && tbb::info::default_concurrency() >= 4;
+    const bool spins = OnGpu(runtime_.device) && HostCores() >= 4;
     Dispatcher::Options dispatch = {
         .only_health_in_the_clear = !options_.health_listen.empty(),
         .boot_id = runtime_.boot_id,
         .spin =
             absl::ToChronoNanoseconds(options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
-        // A request holds one while it waits for a lane or the disk, as does a watch.
-        .max_threads =
-            static_cast<size_t>(options_.max_queue + Dispatcher::kMaxWatches +
-                                4 * tbb::info::default_concurrency() + Dispatcher::kMaxStreams)};
+        .stall_timeout = absl::ToChronoNanoseconds(options_.stall_timeout),
+        // A request holds one while it waits for a lane or the disk, and these are all that can.
+        .max_threads = static_cast<size_t>(2 * options_.max_queue + Store::kMaxWaitingChanges +
+                                           Admission::kLimits[Admission::kTransfers].total +
+                                           4 * HostCores() + 64),
+        .recorder_for = [this](const std::string& method) { return metrics_.RecorderFor(method); }};
     if (!options_.token_file.empty()) {
       TD_ASSIGN_OR_RETURN(dispatch.token,
                           InContext("token-file", Token::Read(options_.token_file)));
@@ -152,30 +149,31 @@ class GrpcServer final : public Server {
 
   absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials,
                       Dispatcher::Options dispatch) {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     TuneTransport(options_, builder);
-    int port = 0;
-    int health_port = 0;
-    builder.AddListeningPort(options_.listen, credentials, &port);
-    std::string wanted = Quoted(options_.listen);
+    TD_ASSIGN_OR_RETURN(listeners_.emplace_back(),
+                        Listener::Open(options_.listen, builder, credentials));
+    address_ = listeners_.back()->address();
     if (!options_.health_listen.empty()) {
-      builder.AddListeningPort(options_.health_listen, grpc::InsecureServerCredentials(),
-                               &health_port);
-      absl::StrAppend(&wanted, " or ", Quoted(options_.health_listen));
+      TD_ASSIGN_OR_RETURN(
+          listeners_.emplace_back(),
+          Listener::Open(options_.health_listen, builder, grpc::InsecureServerCredentials()));
+      health_address_ = listeners_.back()->address();
     }
-    dispatcher_.emplace(builder, services_, metrics_, std::move(dispatch));
+    dispatcher_.emplace(builder, services_, runtime_.request_memory, std::move(dispatch));
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return absl::UnavailableError(absl::StrCat("cannot listen on ", wanted,
-                                                 ": it is in use, or not an address of this host"));
-    }
+    if (server_ == nullptr) return absl::InternalError("gRPC did not start; the log may say why");
     dispatcher_->Start();
-    trimmer_ = TrimWhenIdle(*dispatcher_);
-    address_ = WithPort(options_.listen, port);
-    if (!options_.health_listen.empty())
-      health_address_ = WithPort(options_.health_listen, health_port);
+    for (const auto& listener : listeners_) listener->Start();
+    trimmer_ = StartTrimmer([this] { return dispatcher_->turns(); }, HostMemoryAllowed());
     return absl::OkStatus();
+  }
+
+  // What the limits allow beyond the tensors that are loaded already.
+  int64_t HostMemoryAllowed() const {
+    const Budget& tensors = runtime_.device.budget();
+    return MessageMemoryLimit(options_) + runtime_.request_memory.limit() +
+           (OnGpu(runtime_.device) ? 0 : tensors.limit() - tensors.used());
   }
 
   void Greet() const {
@@ -202,6 +200,7 @@ class GrpcServer final : public Server {
   std::vector<std::unique_ptr<Service>> services_;
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
   std::string address_;
   std::jthread trimmer_;
   std::string health_address_;

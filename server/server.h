@@ -19,7 +19,9 @@ struct ServerOptions {
   int max_queue = QueueLimits().requests;
   std::optional<int> max_batch;
   std::optional<int64_t> message_memory_limit;
+  std::optional<int64_t> request_memory_limit;
   std::optional<absl::Duration> spin;
+  absl::Duration stall_timeout = absl::Seconds(30);
   absl::Duration max_connection_age = absl::InfiniteDuration();
   absl::Duration drain_timeout = absl::Seconds(20);
 

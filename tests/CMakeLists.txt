@@ -21,6 +21,7 @@ tensord_test(kernels
     kernels/box_ops_test.cc
     kernels/detect_random_test.cc
     kernels/detect_test.cc
+    kernels/interrupt_test.cc
     kernels/nms_test.cc
     kernels/portable_test.cc
   LIBRARIES tensord::test_support)
@@ -28,14 +29,26 @@ tensord_test(runtime
   SOURCES
     runtime/block_cache_test.cc
     runtime/executor_test.cc
+    runtime/limits_test.cc
+    runtime/no_pool_test.cc
     runtime/queue_test.cc
     runtime/region_test.cc
     runtime/staging_test.cc
     runtime/store_test.cc
     runtime/stretch_test.cc
+    runtime/version_test.cc
   LIBRARIES tensord::runtime)
 tensord_test(client SOURCES client/client_test.cc client/replicas_test.cc client/transport_test.cc
   LIBRARIES tensord::client tensord::rpc tensord::service tensord::test_support)
+
+# The dispatcher's sources are compiled again, so that every build runs them under sanitizers.
+tensord_test(dispatcher SOURCES dispatcher/dispatcher_test.cc ${TENSORD_DISPATCH_SOURCES}
+  LIBRARIES tensord::monitor tensord::formats tensord::standard_proto PkgConfig::Grpc
+    PkgConfig::OpenSsl ZLIB::ZLIB)
+if(NOT TENSORD_SANITIZE)
+  target_compile_options(dispatcher_test PRIVATE -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_link_options(dispatcher_test PRIVATE -fsanitize=address,undefined)
+endif()
 
 add_subdirectory(fuzz)
 

@@ -3,6 +3,7 @@
 #include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/matrix/blas_status.h"
 #include "tensord/server/device/block_cache.h"
+#include "tensord/server/device/cuda_checks.h"
 #include "tensord/server/device/device.h"
 #include "tensord/server/device/launch_queue.h"
 #include "tensord/server/device/replayer.h"
@@ -31,7 +32,7 @@ class CudaLane final : public Lane {
 
   ~CudaLane() override {
     if (stream_ == nullptr) return;
-    blocks_.Clear([&](void* block) { FreeToPool(block); });
+    blocks_.Clear([&](void* block) { FreeOnDevice(block); });
     cudaStreamSynchronize(stream_);
     if (blas_ != nullptr) cublasDestroy(blas_);
     cudaFree(blas_workspace_);
@@ -172,7 +173,9 @@ class CudaLane final : public Lane {
     void* data = blocks_.Take(bytes);
     if (data != nullptr) return data;
     busy_ = true;
-    TD_RETURN_IF_ERROR(CudaStatus(cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream_)));
+    TD_RETURN_IF_ERROR(CudaStatus(pool_ != nullptr
+                                      ? cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream_)
+                                      : cudaMalloc(&data, bytes)));
     return data;
   }
 
@@ -182,17 +185,19 @@ class CudaLane final : public Lane {
     if (replay_memory != nullptr && data >= replay_memory && data < replay_memory + kReplayBytes) {
       return;
     }
-    blocks_.Keep(data, bytes, [&](void* block) { FreeToPool(block); });
+    blocks_.Keep(data, bytes, [&](void* block) { FreeOnDevice(block); });
   }
 
-  void FreeToPool(void* data) {
+  void FreeOnDevice(void* data) {
     cudaSetDevice(ordinal_);
     launches_->Flush();
-    CudaStatus(cudaFreeAsync(data, stream_)).IgnoreError();
+    if (pool_ != nullptr) return CudaStatus(cudaFreeAsync(data, stream_)).IgnoreError();
+    CudaStatus(cudaStreamSynchronize(stream_)).IgnoreError();
+    CudaStatus(cudaFree(data)).IgnoreError();
   }
 
   const int ordinal_;
-  const Pool pool_;
+  const Pool pool_;  // Null on a GPU that has none.
   const bool graphs_;
   cudaStream_t stream_ = nullptr;
   std::unique_ptr<LaunchQueue> launches_;
@@ -231,10 +236,7 @@ absl::StatusOr<Pool> MakePool(int ordinal) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const DeviceOptions& options) {
-  int count = 0;
-  if (const absl::Status found = CudaStatus(cudaGetDeviceCount(&count)); !found.ok()) {
-    return absl::UnavailableError(absl::StrCat("no usable GPU (", found.message(), ")"));
-  }
+  TD_ASSIGN_OR_RETURN(const int count, CountGpus());
   if (ordinal >= count) return Invalid("expected a GPU from 0 to ", count - 1, ", got ", ordinal);
   TD_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal)));
   cudaDeviceProp properties = {};
@@ -243,12 +245,16 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
   size_t total = 0;
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&free, &total)));
 
-  TD_ASSIGN_OR_RETURN(const Pool pool, MakePool(ordinal));
+  Pool pool;
+  if (options.memory_pool && properties.memoryPoolsSupported != 0) {
+    TD_ASSIGN_OR_RETURN(pool, MakePool(ordinal));
+  }
   auto device = std::make_unique<Device>(
       properties.name, options.memory_limit.value_or(free / 10 * 9), MakeCudaMapper(ordinal));
   for (int i = 0; i < kLanes; ++i) {
     auto lane = std::make_unique<CudaLane>(device->budget(), ordinal, pool, options.graphs);
     TD_RETURN_IF_ERROR(lane->Open());
+    if (i == 0) TD_RETURN_IF_ERROR(CheckRunsKernels(*lane, properties));
     device->lanes().Add(std::move(lane));
   }
   return device;

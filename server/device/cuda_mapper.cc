@@ -1,6 +1,7 @@
 #include <cuda.h>
 
 #include "tensord/kernels/cuda_status.h"
+#include "tensord/server/device/cuda_checks.h"
 #include "tensord/server/device/mapper.h"
 
 namespace tensord::server {
@@ -11,8 +12,9 @@ using kernels::CudaStatus;
 // From `data` to the end of its allocation. Only the driver knows that.
 absl::StatusOr<int64_t> BytesFrom(const void* data) {
   void* function = nullptr;
-  TD_RETURN_IF_ERROR(CudaStatus(cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &function,
-                                                                 CUDA_VERSION, cudaEnableDefault)));
+  // Not by the toolkit's version, which a driver that is older than the toolkit refuses.
+  TD_RETURN_IF_ERROR(CudaStatus(cudaGetDriverEntryPointByVersion(
+      "cuMemGetAddressRange", &function, kOldestDriverApi, cudaEnableDefault)));
   const auto address = reinterpret_cast<CUdeviceptr>(data);
   CUdeviceptr base = 0;
   size_t bytes = 0;

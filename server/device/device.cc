@@ -3,6 +3,8 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
+#include "tensord/kernels/device_loss.h"
+
 namespace tensord::server {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
@@ -15,12 +17,21 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
     return Invalid("device: expected auto, cpu, cuda or cuda:N, got ", Quoted(choice));
   }
   absl::StatusOr<std::unique_ptr<Device>> gpu =
-      absl::UnavailableError("this build has no CUDA back end");
+      absl::NotFoundError("this build has no CUDA back end");
   if constexpr (kernels::kCudaBuilt) gpu = OpenCudaDevice(ordinal, options);
-  if (choice == "auto" && absl::IsUnavailable(gpu.status()))
-    return OpenCpuDevice(options.memory_limit);
-  if (!gpu.ok()) return InContext(absl::StrCat("device ", choice), gpu.status());
-  return gpu;
+  if (gpu.ok()) return gpu;
+  const std::string context = absl::StrCat("device ", choice);
+  if (!absl::IsNotFound(gpu.status()) && !absl::IsUnavailable(gpu.status())) {
+    return InContext(context, gpu.status());
+  }
+  if (choice != "auto") {
+    return absl::UnavailableError(
+        absl::StrCat(context, ": no usable GPU: ", gpu.status().message()));
+  }
+  std::unique_ptr<Device> cpu = OpenCpuDevice(options.memory_limit);
+  cpu->why_no_gpu = gpu.status();
+  kernels::device_loss = nullptr;  // A GPU that failed its first kernel is no longer ours.
+  return cpu;
 }
 
 }  // namespace tensord::server

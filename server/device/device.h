@@ -23,6 +23,9 @@ class Device {
   // Null on the CPU.
   Mapper* mapper() const { return mapper_.get(); }
 
+  // Why `auto` chose the CPU. It is NOT_FOUND if the host seems to have no NVIDIA GPU at all.
+  absl::Status why_no_gpu;
+
  private:
   const std::string name_;
   Budget budget_;
@@ -35,6 +38,8 @@ struct DeviceOptions {
   std::optional<int64_t> memory_limit;
   // Whether kernels may start, and repeated programs replay, as CUDA graphs.
   bool graphs = true;
+  // Whether to take a GPU's memory from a stream-ordered pool, if it has those.
+  bool memory_pool = true;
 };
 
 // `choice` is auto, cpu, cuda or cuda:N. Only auto falls back to the CPU.
@@ -42,6 +47,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
                                                    const DeviceOptions& options = {});
 
 std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit);
+// NOT_FOUND if there is no GPU, and UNAVAILABLE if there is one that this build cannot use.
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const DeviceOptions& options);
 
 }  // namespace tensord::server

@@ -73,7 +73,13 @@ void Lane::Free(void* data, int64_t bytes) {
 absl::Status Lane::Fill(void* destination, int64_t bytes, Reader read) {
   char* const to = static_cast<char*>(destination);
   const std::span<char> staging = upload_staging();
-  if (staging.empty()) return read(0, {to, to + bytes});
+  if (staging.empty()) {
+    for (int64_t done = 0; done < bytes; done += kBytesPerStep) {
+      if (done > 0) TD_RETURN_IF_ERROR(CheckInterrupt());
+      TD_RETURN_IF_ERROR(read(done, {to + done, to + std::min(done + kBytesPerStep, bytes)}));
+    }
+    return absl::OkStatus();
+  }
   static Uploads& uploads = *new Uploads;
   const bool shared = uploads.Begin() && bytes >= Uploads::kLeastToShare;
   const absl::Cleanup end = [] { uploads.End(); };
@@ -93,7 +99,7 @@ absl::Status Lane::Fill(void* destination, int64_t bytes, Reader read) {
 }
 
 absl::Status Lane::CheckInterrupt() const {
-  return interrupt_ != nullptr && *interrupt_ ? (*interrupt_)() : absl::OkStatus();
+  return interrupt_ != nullptr ? Check(*interrupt_) : absl::OkStatus();
 }
 
 absl::Status Lane::FinishStep() {

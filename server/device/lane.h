@@ -7,12 +7,9 @@
 
 #include "tensord/kernels/context.h"
 #include "tensord/server/device/budget.h"
+#include "tensord/server/device/interrupt.h"
 
 namespace tensord::server {
-
-// Returns an error once a request is cancelled or past its deadline. It must be thread-safe. An
-// empty one never interrupts.
-using Interrupt = std::function<absl::Status()>;
 
 using Kernel = std::function<absl::Status(kernels::Context&)>;
 
@@ -33,6 +30,8 @@ class Lane : public kernels::Context, private kernels::Allocator {
  public:
   // The most that replayed work may allocate in all.
   static constexpr int64_t kReplayBytes = 16 << 20;
+  // A longer copy on the host is made in parts, with a look at the interrupt between them.
+  static constexpr int64_t kBytesPerStep = 32 << 20;
 
   explicit Lane(Budget& budget) : budget_(budget) {}
 

@@ -54,11 +54,12 @@ class Translation {
     TD_ASSIGN_OR_RETURN(*run_.mutable_inputs(), ReadInputs(request));
     TD_RETURN_IF_ERROR(ReadOutputs(request));
     if (model_.kind == Model::Kind::kProgram) {
-      TD_RETURN_IF_ERROR(CallProgram(runtime.registry, request.parameters()));
+      TD_RETURN_IF_ERROR(CallProgram(runtime.registry, request.parameters(), caller.origin));
     } else {
       TD_RETURN_IF_ERROR(CallOp(request.parameters()));
     }
-    const Links links = {&runtime.regions, caller.message, &run_.windows()};
+    const Links links = {&runtime.regions, caller.message, &run_.windows(), caller.origin};
+    program_.answer_copies = 2;  // Protobuf copies the entries of a list of bytes.
     TD_RETURN_IF_ERROR(PlanProgram(runtime.store, call_.scope, links, call_.steps, program_));
     return ChooseOutputs();
   }
@@ -124,12 +125,13 @@ class Translation {
     return absl::OkStatus();
   }
 
-  absl::Status CallProgram(const Registry& registry, const Parameters& parameters) {
+  absl::Status CallProgram(const Registry& registry, const Parameters& parameters,
+                           const Origin& origin) {
     for (const auto& [name, parameter] : parameters) {
       if (!IsReserved(name)) TD_RETURN_IF_ERROR(AddInput(name, parameter));
     }
     run_.set_program_name(model_.name);
-    TD_ASSIGN_OR_RETURN(call_, registry.Prepare(run_));
+    TD_ASSIGN_OR_RETURN(call_, registry.Prepare(run_, origin));
     for (Step& step : call_.steps) {
       for (Destination& output : step.outputs) {
         if (output.fetch) offered_.push_back(output.name);
@@ -223,7 +225,7 @@ absl::StatusOr<Outcome> Infer(Runtime& runtime, const Model& model, const Caller
   const Interrupt interrupt = WithTimeout(caller.interrupt, timeout);
   Translation translation(model);
   TD_RETURN_IF_ERROR(translation.Plan(runtime, caller, request));
-  if (caller.stateless && translation.program().stores()) return RefuseStateless();
+  if (caller.origin.stateless && translation.program().stores()) return RefuseStateless();
   TD_ASSIGN_OR_RETURN(Outcome outcome, runtime.batcher.Run(translation.program(), interrupt));
   translation.Respond(outcome, request, response);
   return outcome;

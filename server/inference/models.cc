@@ -64,13 +64,13 @@ DType TypeOrF32(const v1::Input& input) { return KnownType(input.dtype()).value_
 
 // A program declares no types for its outputs, so it is planned, with `size` for each open axis.
 absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& info, int64_t size,
-                               Metadata& metadata) {
+                               const Origin& origin, Metadata& metadata) {
   v1::RunRequest request;
   request.set_program_name(info.name());
   for (const v1::Input& input : info.inputs()) {
     (*request.mutable_inputs())[input.name()].set_integer(0);
   }
-  TD_ASSIGN_OR_RETURN(Call call, runtime.registry.Prepare(request));
+  TD_ASSIGN_OR_RETURN(Call call, runtime.registry.Prepare(request, origin));
   bool fixed = true;
   for (const v1::Input& input : info.inputs()) {
     Shape shape(input.shape().begin(), input.shape().end());
@@ -81,7 +81,8 @@ absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& in
     call.scope[input.name()] = {.resident = std::make_shared<StoredTensor>(StoredTensor{spec})};
   }
   Program program;
-  TD_RETURN_IF_ERROR(PlanProgram(runtime.store, call.scope, {}, call.steps, program));
+  TD_RETURN_IF_ERROR(
+      PlanProgram(runtime.store, call.scope, {.origin = origin}, call.steps, program));
   for (const Value& value : program.values) {
     if (!value.destination.fetch) continue;
     Shape shape = WireShape(value.view.spec);
@@ -92,18 +93,21 @@ absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& in
   return absl::OkStatus();
 }
 
-void DescribeProgram(const Runtime& runtime, const v1::ProgramInfo& info, Metadata& metadata) {
+absl::Status DescribeProgram(const Runtime& runtime, const v1::ProgramInfo& info,
+                             const Origin& origin, Metadata& metadata) {
   for (const v1::Input& input : info.inputs()) {
     const Shape shape(input.shape().begin(), input.shape().end());
     Describe(metadata.add_inputs(), input.name(), TypeOrF32(input),
              shape.empty() ? Shape{-1} : shape);
   }
   for (const int64_t size : {1, 7680}) {
-    if (DescribeOutputsAt(runtime, info, size, metadata).ok()) return;
+    absl::Status status = DescribeOutputsAt(runtime, info, size, origin, metadata);
+    if (status.ok() || absl::IsResourceExhausted(status)) return status;
   }
   for (const v1::Output& output : info.outputs()) {
     if (output.fetch()) metadata.add_outputs()->set_name(output.name());
   }
+  return absl::OkStatus();
 }
 
 template <typename Declared>
@@ -143,11 +147,12 @@ std::string Model::InnerOutput(const std::string& output) const {
 std::vector<std::string> ModelNames(const Registry& registry) {
   std::set<std::string> names;
   for (const auto& [name, model] : BuiltIn()) names.insert(name);
-  for (const v1::ProgramInfo& info : registry.List()) names.insert(info.name());
+  for (const auto& info : registry.List()) names.insert(info->name());
   return {names.begin(), names.end()};
 }
 
-Metadata MetadataOf(const Runtime& runtime, const Model& model) {
+absl::StatusOr<Metadata> MetadataOf(const Runtime& runtime, const Model& model,
+                                    const Origin& origin) {
   Metadata metadata;
   metadata.set_name(model.name);
   metadata.add_versions(kModelVersion);
@@ -159,8 +164,9 @@ Metadata MetadataOf(const Runtime& runtime, const Model& model) {
     Describe(metadata.add_inputs(), "scores", DType::kF32, {-1, -1});
     DescribeSelection(metadata);
   } else {
-    for (const v1::ProgramInfo& info : runtime.registry.List()) {
-      if (info.name() == model.name) DescribeProgram(runtime, info, metadata);
+    for (const auto& info : runtime.registry.List()) {
+      if (info->name() == model.name)
+        TD_RETURN_IF_ERROR(DescribeProgram(runtime, *info, origin, metadata));
     }
   }
   return metadata;

@@ -28,7 +28,9 @@ struct Model {
 std::vector<std::string> ModelNames(const Registry& registry);
 
 // Optional inputs are left out, since perf_analyzer would send them all.
-inference::ModelMetadataResponse MetadataOf(const Runtime& runtime, const Model& model);
+absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(const Runtime& runtime,
+                                                            const Model& model,
+                                                            const Origin& origin);
 inference::ModelConfig ConfigOf(const inference::ModelMetadataResponse& metadata);
 
 }  // namespace tensord::server

@@ -85,16 +85,17 @@ class InferenceService final : public Service {
         },
         Method::kHealth);
     AddUnary<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
-        [this](const auto& request, auto& response) {
-          const absl::StatusOr<Model> model = ModelOf(request);
-          if (model.ok()) response = MetadataOf(runtime_, *model);
-          return model.status();
+        [this](const Caller& caller, const auto& request, auto& response) -> absl::Status {
+          TD_ASSIGN_OR_RETURN(const Model model, ModelOf(request));
+          TD_ASSIGN_OR_RETURN(response, MetadataOf(runtime_, model, caller.origin));
+          return absl::OkStatus();
         });
     AddUnary<oip::ModelConfigRequest, oip::ModelConfigResponse>(
-        [this](const auto& request, auto& response) {
-          const absl::StatusOr<Model> model = ModelOf(request);
-          if (model.ok()) *response.mutable_config() = ConfigOf(MetadataOf(runtime_, *model));
-          return model.status();
+        [this](const Caller& caller, const auto& request, auto& response) -> absl::Status {
+          TD_ASSIGN_OR_RETURN(const Model model, ModelOf(request));
+          TD_ASSIGN_OR_RETURN(const auto metadata, MetadataOf(runtime_, model, caller.origin));
+          *response.mutable_config() = ConfigOf(metadata);
+          return absl::OkStatus();
         });
     AddUnary<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
         [this](const auto& request, auto& response) -> absl::Status {
@@ -185,7 +186,7 @@ class InferenceService final : public Service {
     if (turn.job_status.ok()) turn.job_status = Answer(turn.caller, request, answer);
     if (turn.caller.ends_stream_on_error) TD_RETURN_IF_ERROR(turn.job_status);
     response.set_error_message(MessageOf(turn.job_status));
-    return turn.Send(response);
+    return turn.Send(std::move(response));
   }
 
   Runtime& runtime_;

@@ -120,9 +120,15 @@ std::string TextOf(const inference::InferParameter& parameter) {
 }
 
 absl::StatusOr<std::optional<v1::Window>> WindowOf(const Parameters& parameters) {
-  if (parameters.empty()) return std::nullopt;
+  // KServe's client sends these over gRPC too, though they only lay out an HTTP body.
+  const auto is_for_http = [](const auto& named) {
+    return named.first == "binary_data_size" || named.first == "binary_data";
+  };
+  if (std::all_of(parameters.begin(), parameters.end(), is_for_http)) return std::nullopt;
   v1::Window window;
-  for (const auto& [name, parameter] : parameters) {
+  for (const auto& named : parameters) {
+    if (is_for_http(named)) continue;
+    const auto& [name, parameter] = named;
     const std::string text = TextOf(parameter);
     int64_t bytes = 0;
     if (name == "shared_memory_region") {

@@ -36,6 +36,10 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Runtime& runtime) {
       Gauge("tensord_queued_requests", "Requests waiting for a lane", device.lanes().queued()),
       Gauge("tensord_memory_used_bytes", "Tensors, uploads and scratch", device.budget().used()),
       Gauge("tensord_memory_limit_bytes", "The limit on those", device.budget().limit()),
+      Gauge("tensord_request_memory_used_bytes", "Parsed requests, plans, answers and names",
+            runtime.request_memory.used()),
+      Gauge("tensord_request_memory_limit_bytes", "The limit on those",
+            runtime.request_memory.limit()),
       Gauge("tensord_stored_tensors", "Stored tensors", runtime.store.size()),
       Gauge("tensord_damaged_state_files", "Files set aside at the start",
             runtime.damaged_state_files)};

@@ -158,11 +158,14 @@ absl::StatusOr<Kernel> Bind(const v1::BoxIouOp& op, Binder& binder) {
   shape.back() = second->spec.dim(-2);
   TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Output({"overlaps", DType::kF32, shape}));
   const float pixel = op.plus_one() ? 1 : 0;
+  const int cost = format == BoxFormat::kCxcywha ? 256 : 16;
+  binder.AddWork(out->spec, cost);
   return [=](Context& context) {
     return kernels::ForEach(
         context, out->spec.elements(),
         kernels::PairwiseOverlap{AsFloats(first), AsFloats(second), format, metric, pixel,
-                                 out->spec.dim(-2), out->spec.dim(-1), out->as<float>()});
+                                 out->spec.dim(-2), out->spec.dim(-1), out->as<float>()},
+        cost);
   };
 }
 

@@ -1,5 +1,6 @@
 #include "tensord/kernels/detect/detect.h"
 
+#include "tensord/kernels/layout/layout.h"
 #include "tensord/server/ops/attributes.h"
 #include "tensord/server/ops/selection_outputs.h"
 
@@ -44,6 +45,17 @@ absl::StatusOr<kernels::DetectInputs> BindInputs(const v1::DetectOp& op, Binder&
 }
 
 struct Outputs : SelectionOutputs {
+  // The keypoints or the masks, or null.
+  const TensorView* extras() const { return keypoints != nullptr ? keypoints : masks; }
+
+  kernels::DetectOutputs AllData() const {
+    return {.selection = Data(),
+            .tiles = DataOrNull<int32_t>(tiles),
+            .keypoints = DataOrNull<float>(keypoints),
+            .masks = DataOrNull<uint8_t>(masks),
+            .mask_grids = DataOrNull<kernels::MaskGrid>(mask_grids)};
+  }
+
   const TensorView* tiles = nullptr;
   const TensorView* keypoints = nullptr;
   const TensorView* masks = nullptr;
@@ -80,6 +92,43 @@ absl::StatusOr<Outputs> DeclareOutputs(const DetectPlan& plan, Binder& binder) {
   return out;
 }
 
+absl::StatusOr<int32_t> LongestCount(kernels::Context& context, const TensorView& counts) {
+  uint32_t* on_host = context.report().candidates;
+  TD_RETURN_IF_ERROR(
+      Copy(context, kernels::Region(counts), kernels::Region(TensorView{counts.spec, on_host})));
+  TD_RETURN_IF_ERROR(context.FinishStep());
+  return static_cast<int32_t>(*std::max_element(on_host, on_host + counts.spec.elements()));
+}
+
+// The selection gets rows for the candidates, and the keypoints or masks for the detections.
+absl::Status DetectWithFewerRows(kernels::Context& context, DetectPlan plan,
+                                 const kernels::DetectInputs& inputs, const Outputs& out,
+                                 const RowAllocator& allocate) {
+  if (IsWorthCounting(plan.layout, plan.rule)) {
+    TD_ASSIGN_OR_RETURN(plan, FitToCandidates(context, std::move(plan), inputs));
+  }
+  TD_RETURN_IF_ERROR(out.Allocate(context, allocate, plan.rows));
+  if (out.tiles != nullptr) TD_RETURN_IF_ERROR(allocate(context, out.tiles, plan.rows));
+  TD_RETURN_IF_ERROR(SelectDetections(context, plan, inputs, out.AllData()));
+  if (out.extras() == nullptr) return absl::OkStatus();
+  TD_ASSIGN_OR_RETURN(const int32_t rows, LongestCount(context, *out.counts));
+  TD_RETURN_IF_ERROR(allocate(context, out.extras(), rows));
+  return WriteExtras(context, plan, inputs, out.AllData(), rows);
+}
+
+Work WorkOf(const DetectPlan& plan, const Outputs& out) {
+  Work work = WorkOfSuppression(plan.layout, plan.rule);
+  if (plan.across_tiles) {
+    const Work joining = WorkOfSuppression(plan.across_tiles->layout, plan.across_tiles->rule);
+    work = {work.parallel + joining.parallel, work.serial + joining.serial};
+  }
+  if (out.masks != nullptr) {
+    work.parallel +=
+        static_cast<double>(out.masks->spec.bytes()) * static_cast<double>(CostOfMaskByte(plan));
+  }
+  return work;
+}
+
 }  // namespace
 
 absl::StatusOr<Kernel> Bind(const v1::DetectOp& op, Binder& binder) {
@@ -88,13 +137,15 @@ absl::StatusOr<Kernel> Bind(const v1::DetectOp& op, Binder& binder) {
   absl::StatusOr<DetectPlan> plan = kernels::PlanDetect(options, inputs);
   if (!plan.ok()) return InContext(kernels::TraitsOf(options.head).name, plan.status());
   TD_ASSIGN_OR_RETURN(const Outputs out, DeclareOutputs(*plan, binder));
-  return [plan = *std::move(plan), inputs, out](kernels::Context& context) {
-    return kernels::Detect(context, plan, inputs,
-                           {.selection = out.Data(),
-                            .tiles = DataOrNull<int32_t>(out.tiles),
-                            .keypoints = DataOrNull<float>(out.keypoints),
-                            .masks = DataOrNull<uint8_t>(out.masks),
-                            .mask_grids = DataOrNull<kernels::MaskGrid>(out.mask_grids)});
+  binder.AddWork(WorkOf(*plan, out));
+  const bool large_extras =
+      out.extras() != nullptr && out.extras()->spec.bytes() >= kLeastBytesToShorten;
+  const RowAllocator* allocate =
+      large_extras || IsWorthCounting(plan->layout, plan->rule) ? binder.OfferFewerRows() : nullptr;
+  return [plan = *std::move(plan), inputs, out, allocate](kernels::Context& context) {
+    if (allocate != nullptr && *allocate)
+      return DetectWithFewerRows(context, plan, inputs, out, *allocate);
+    return kernels::Detect(context, plan, inputs, out.AllData());
   };
 }
 

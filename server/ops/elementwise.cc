@@ -192,6 +192,7 @@ absl::StatusOr<Kernel> Bind(const v1::AllCloseOp& op, Binder& binder) {
                    closeness.absolute);
   }
   TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Result(DType::kBool, {}));
+  binder.AddWork(spec, 4);
   return [=](Context& context) {
     return kernels::AllClose(context, closeness, spec, {a.In(spec.shape()), b.In(spec.shape())},
                              *out);

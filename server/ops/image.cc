@@ -135,6 +135,7 @@ absl::StatusOr<Kernel> Bind(const v1::LinearTransformOp& op, Binder& binder) {
     Shape shape = picture.Part().shape;
     shape.back() = matrix->spec.dim(-2);
     TD_ASSIGN_OR_RETURN(picture.out, binder.Result(dtype, shape));
+    binder.AddWork(picture.out->spec, 2 * static_cast<double>(in_channels));
   }
   TD_RETURN_IF_ERROR(
       CheckOneEach("matrix", matrix->spec.rank() == 3 ? matrix->spec.dim(0) : 1, pictures));

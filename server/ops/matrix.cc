@@ -78,6 +78,7 @@ absl::StatusOr<Kernel> Bind(const v1::MatmulOp& op, Binder& binder) {
     TD_RETURN_IF_ERROR(CheckScales(product.b->spec, scales));
     TD_RETURN_IF_ERROR(added.term.CheckGoesInto(a->spec.dtype(), product.plan.shape));
     TD_ASSIGN_OR_RETURN(product.out, binder.Result(a->spec.dtype(), product.plan.shape));
+    binder.AddWork(product.out->spec, static_cast<double>(product.plan.depth) / 8);
   }
   return [=](Context& context) -> absl::Status {
     for (const auto& [plan, b, out] : products) {
@@ -107,6 +108,7 @@ absl::StatusOr<Kernel> Bind(const v1::QuantizeOp& op, Binder& binder) {
     return Invalid("granularity and group_size: expected neither for ", DTypeName(dtype),
                    ", which has its own blocks");
   }
+  binder.AddWork(input->spec, 2 * kernels::kCostOfEncoding);
   const FaultSlot fault = binder.OnFault([=](int64_t index) {
     return Invalid("input: expected finite values that ", DTypeName(dtype),
                    " can hold, got another at the flat index ", index);

@@ -42,7 +42,16 @@ absl::StatusOr<Kernel> Bind(const v1::NmsOp& op, Binder& binder) {
   TD_ASSIGN_OR_RETURN(inputs.tile_offsets, binder.OptionalInput("tile_offsets", op.tile_offsets()));
   TD_ASSIGN_OR_RETURN(const kernels::NmsPlan plan, kernels::PlanNms(options, inputs));
   TD_ASSIGN_OR_RETURN(const SelectionOutputs out, DeclareOutputs(plan, inputs, binder));
-  return [=](kernels::Context& context) { return kernels::Nms(context, plan, inputs, out.Data()); };
+  binder.AddWork(WorkOfSuppression(plan.layout, plan.rule));
+  const RowAllocator* allocate = plan.layout.labels > 1 && IsWorthCounting(plan.layout, plan.rule)
+                                     ? binder.OfferFewerRows()
+                                     : nullptr;
+  return [=](kernels::Context& context) -> absl::Status {
+    if (allocate == nullptr || !*allocate) return kernels::Nms(context, plan, inputs, out.Data());
+    TD_ASSIGN_OR_RETURN(const kernels::NmsPlan fitted, FitToCandidates(context, plan, inputs));
+    TD_RETURN_IF_ERROR(out.Allocate(context, *allocate, fitted.rule.max_detections));
+    return kernels::Nms(context, fitted, inputs, out.Data());
+  };
 }
 
 }  // namespace tensord::server

@@ -50,6 +50,18 @@ struct FaultSlot {
 // Makes the error for the value that a kernel reported.
 using FaultMessage = std::function<absl::Status(int64_t culprit)>;
 
+// The longest that a kernel can take for any data of its shapes, in rough nanoseconds of one CPU
+// thread.
+struct Work {
+  double parallel = 0;  // It spreads over a whole GPU.
+  double serial = 0;    // Its parts wait for each other, so a GPU gains much less.
+};
+
+// Gives one of a step's padded outputs its memory, and `rows` rows an image in place of the
+// declared.
+using RowAllocator =
+    std::function<absl::Status(kernels::Context& context, const TensorView* output, int64_t rows)>;
+
 // The views have their types and shapes at once, and their data by the time the kernel runs.
 class Binder {
  public:
@@ -71,6 +83,14 @@ class Binder {
 
   virtual FaultSlot OnFault(FaultMessage message) = 0;
 
+  // For an op that does more than a few operations for each element that it reads or writes.
+  virtual void AddWork(const Work& work) = 0;
+
+  // For an op whose padded outputs are large, and may be mostly padding. If nobody will see the
+  // padding, the result is set by the time the kernel runs, and the kernel must then call it for
+  // each of those outputs. Otherwise it stays empty.
+  virtual const RowAllocator* OfferFewerRows() = 0;
+
   absl::StatusOr<const TensorView*> OptionalInput(const char* name, const v1::Operand& operand) {
     return OptionalInput(name, operand, {});
   }
@@ -81,6 +101,11 @@ class Binder {
       return Invalid(name, ": expected a tensor, got none");
     }
     return OptionalInput(name, operand, accepted);
+  }
+
+  // Work that is the same for each element of a tensor.
+  void AddWork(const TensorSpec& spec, double per_element) {
+    AddWork({.parallel = static_cast<double>(spec.elements()) * per_element});
   }
 
   // For an op's only output.

@@ -58,6 +58,7 @@ absl::StatusOr<Kernel> BindOrder(Binder& binder, const TensorView* input, int ax
   TD_ASSIGN_OR_RETURN(const TensorView* values,
                       binder.Output({"values", input->spec.dtype(), shape}));
   TD_ASSIGN_OR_RETURN(const TensorView* indices, binder.Output({"indices", DType::kI64, shape}));
+  binder.AddWork(values->spec, 40);
   return [=](Context& context) {
     return kernels::Sort(context, *input, axis, descending, *values, *indices);
   };

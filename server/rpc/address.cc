@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kUnixScheme = "unix:";
 
-// gRPC would unlink the socket, and so take the address from the server that is using it.
+// Listening unlinks the socket, which would take the address from a server that is using it.
 bool SomeoneListensAt(const std::string& path) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof(address.sun_path) - 1);
@@ -32,9 +32,14 @@ absl::StatusOr<HostAndPort> ParseHostAndPort(const std::string& address) {
   return HostAndPort{parts[parts[1].matched ? 1 : 2], std::stoi(parts[3])};
 }
 
+std::optional<std::string> UnixPathOf(const std::string& address) {
+  if (!address.starts_with(kUnixScheme)) return std::nullopt;
+  return address.substr(kUnixScheme.size());
+}
+
 absl::StatusOr<Reach> CheckAddress(const std::string& address) {
-  if (address.starts_with(kUnixScheme)) {
-    if (!SomeoneListensAt(address.substr(kUnixScheme.size()))) return Reach::kThisHost;
+  if (const std::optional<std::string> path = UnixPathOf(address)) {
+    if (!SomeoneListensAt(*path)) return Reach::kThisHost;
     return absl::UnavailableError(absl::StrCat("another server is listening on ", Quoted(address)));
   }
   const absl::StatusOr<HostAndPort> parsed = ParseHostAndPort(address);
@@ -45,7 +50,6 @@ absl::StatusOr<Reach> CheckAddress(const std::string& address) {
 }
 
 std::string WithPort(const std::string& address, int port) {
-  if (address.starts_with(kUnixScheme)) return address;
   return absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
 }
 

@@ -1,6 +1,8 @@
 // The addresses that a server listens on.
 #pragma once
 
+#include <optional>
+
 #include "tensord/core/status.h"
 
 namespace tensord::server {
@@ -11,6 +13,9 @@ struct HostAndPort {
 };
 
 absl::StatusOr<HostAndPort> ParseHostAndPort(const std::string& address);
+
+// None unless the address is unix:PATH.
+std::optional<std::string> UnixPathOf(const std::string& address);
 
 enum class Reach { kThisHost, kOtherHosts };
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "tensord/server/runtime/origin.h"
 #include "tensord/server/runtime/region.h"
 
 namespace tensord::server {
@@ -9,8 +10,8 @@ namespace tensord::server {
 // Where a request came from.
 struct Caller {
   Interrupt interrupt;
+  Origin origin;
   RegionRef message;                  // As ParseLeavingData() returned it.
-  bool stateless = false;             // It may repeat the request, and on another replica.
   bool ends_stream_on_error = false;  // Triton's clients can ask for that.
 };
 

@@ -1,19 +1,49 @@
 #include "tensord/server/rpc/dispatcher.h"
 
+#include <grpc/grpc_security.h>
+
+#include <absl/time/time.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/async_stream.h>
 
 #include "tensord/kernels/device_loss.h"
 #include "tensord/proto/metadata.h"
 #include "tensord/server/monitor/log.h"
+#include "tensord/server/runtime/periodic.h"
 
 namespace tensord::server {
 namespace {
+
+constexpr std::chrono::milliseconds kSweepPeriod{100};
+// An upload has stalled unless this much of it comes in each stall timeout.
+constexpr int64_t kLeastProgress = 64 << 10;
+// gRPC shows no progress within a message, so a request, which may be long, gets this many
+// timeouts.
+constexpr int kTimeoutsPerRequest = 10;
+// For the same reason, an answer gets this long for each of its bytes, on top of the timeout.
+constexpr std::chrono::nanoseconds kTimePerByte{200};
 
 absl::Status ClientCancelled() { return absl::CancelledError("the client cancelled"); }
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), MessageOf(status)};
+}
+
+Admission::Pool PoolOf(const Method& method) {
+  const bool unary = method.kind == Method::kUnary;
+  if (method.access == Method::kHealth)
+    return unary ? Admission::kOpenUnary : Admission::kOpenStreams;
+  if (unary) return Admission::kUnary;
+  return method.kind == Method::kStream ? Admission::kStreams : Admission::kTransfers;
+}
+
+// The calls of one connection share its security context, and keep it alive. The peer's address
+// would not do, since all clients of a Unix socket have the same.
+ConnectionId ConnectionOf(grpc::ServerContext& context) {
+  grpc_auth_context* security = grpc_call_auth_context(context.c_call());
+  grpc_auth_context_release(security);
+  return security;
 }
 
 }  // namespace
@@ -47,12 +77,14 @@ struct Dispatcher::Route {
   int index;
   const Method& method;
   std::string path;
-  Metrics::Recorder record;
+  Recorder record;
 };
 
 // It has one operation under way at a time, and deletes itself once gRPC has done with it.
 class Dispatcher::Call final : private Event {
  public:
+  using Clock = std::chrono::steady_clock;
+
   Call(Dispatcher& dispatcher, const Route& route)
       : alive_(CountIn(dispatcher.calls_)), dispatcher_(dispatcher), route_(route) {
     context_.AsyncNotifyWhenDone(static_cast<Event*>(&done_));
@@ -61,15 +93,34 @@ class Dispatcher::Call final : private Event {
                                             Then(&Call::Begin));
   }
 
-  // From any thread, which holds the dispatcher's mutex.
-  void EndIfIdle() {
-    if (!idle_.exchange(false)) return;
+  // From the sweeper, which holds the dispatcher's mutex. A stream may be idle for as long as it
+  // likes, unless `crowded` says that its place is needed.
+  void EndIfOverdue(Clock::time_point now, bool crowded) {
+    State state = state_;
+    if (state != State::kReading && state != State::kWriting) return;
+    const bool on_stream = kind() == Method::kStream;
+    const bool stopping = dispatcher_.draining_ && on_stream && state == State::kReading;
+    if (!stopping && (now < overdue_.load() || (holds_little_ && !crowded))) return;
+    if (state == State::kWriting) return context_.TryCancel();  // No status could get through.
+    const State ending =
+        stopping ? State::kStopping : (on_stream ? State::kEvicted : State::kStalled);
+    if (!state_.compare_exchange_strong(state, ending)) return;
     ++references_;
-    stream_.Finish({grpc::UNAVAILABLE, "the server is stopping"}, static_cast<Event*>(&ended_));
+    stream_.Finish(ToGrpc(ErrorFor(ending)), static_cast<Event*>(&ended_));
   }
 
+  Admission::Pool pool() const { return PoolOf(route_.method); }
+
  private:
-  using Clock = std::chrono::steady_clock;
+  enum class State {
+    kWorking,
+    kReading,
+    kWriting,
+    // The sweeper has ended the call while it was reading.
+    kStopping,
+    kEvicted,
+    kStalled,
+  };
 
   struct Done final : Event {
     explicit Done(Call& owner) : call(owner) {}
@@ -102,41 +153,34 @@ class Dispatcher::Call final : private Event {
     new Call(dispatcher_, route_);
     start_ = Clock::now();
     caller_ = {.interrupt = [this] { return CheckInterrupt(); },
-               .stateless = Header(kStatelessKey).has_value(),
+               .origin = {.connection = ConnectionOf(context_),
+                          .stateless = Header(kStatelessKey).has_value()},
                .ends_stream_on_error = Header("triton_grpc_error") == "true"};
     if (const absl::Status admitted = Admit(); !admitted.ok()) return Finish(admitted);
+    caller_.origin.charge = &charge_.emplace(&pass_.memory());
     context_.AddTrailingMetadata(kBootIdKey, dispatcher_.options_.boot_id);
     handler_ = route_.method.handler;
     if (kind() == Method::kUnary) request_ = CountIn(dispatcher_.requests_);
-    if (kind() == Method::kStream) {
+    {
       const std::lock_guard lock(dispatcher_.mutex_);
-      dispatcher_.two_way_.insert(this);
+      dispatcher_.admitted_.insert(this);
     }
     Read(true);
   }
 
   absl::Status Admit() {
     const Options& options = dispatcher_.options_;
-    const bool health = route_.method.access == Method::kHealth;
-    if (!health) {
+    if (route_.method.access != Method::kHealth) {
       if (options.only_health_in_the_clear &&
           context_.auth_context()->FindPropertyValues(GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME) !=
               std::vector<grpc::string_ref>{GRPC_SSL_TRANSPORT_SECURITY_TYPE}) {
         return absl::UnauthenticatedError("this address answers only health checks");
       }
       if (options.token) TD_RETURN_IF_ERROR(options.token->Check(Header(kAuthorizationKey)));
-      if (caller_.stateless && route_.method.access == Method::kChanges) return RefuseStateless();
+      if (caller_.origin.stateless && route_.method.access == Method::kChanges)
+        return RefuseStateless();
     }
-    const int64_t open = dispatcher_.calls_ - std::ssize(dispatcher_.routes_);
-    if (open > kMaxCalls + (health ? kSpareForHealth : 0)) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("at most ", kMaxCalls, " calls can be open"));
-    }
-    if (kind() == Method::kUnary) return absl::OkStatus();
-    stream_count_ = CountIn(health ? dispatcher_.watches_ : dispatcher_.streams_);
-    const int most = health ? kMaxWatches : kMaxStreams;
-    if (*stream_count_ <= most) return absl::OkStatus();
-    return absl::ResourceExhaustedError(absl::StrCat("at most ", most, " streams can be open"));
+    return dispatcher_.admission_.Admit(caller_.origin.connection, pool(), pass_);
   }
 
   absl::Status CheckInterrupt() const {
@@ -144,20 +188,51 @@ class Dispatcher::Call final : private Event {
     return over_ ? ClientCancelled() : absl::OkStatus();
   }
 
+  absl::Status ErrorFor(State ending) const {
+    if (ending == State::kStopping) return absl::UnavailableError("the server is stopping");
+    const auto text = [](Clock::duration time) {
+      return absl::FormatDuration(absl::FromChrono(time));
+    };
+    if (ending == State::kEvicted) {
+      return absl::UnavailableError(absl::StrCat("the stream was idle for ", text(stall_timeout()),
+                                                 " while all places for streams were taken"));
+    }
+    return absl::DeadlineExceededError(
+        kind() == Method::kUpload
+            ? absl::StrCat("the upload stalled: under ", BytesText(kLeastProgress), " came in ",
+                           text(stall_timeout()), " (--stall-timeout)")
+            : absl::StrCat("the request did not arrive within ",
+                           text(kTimeoutsPerRequest * stall_timeout()), ", which is ",
+                           kTimeoutsPerRequest, " times --stall-timeout"));
+  }
+
+  // The operation that follows is up to the client.
+  void AwaitClient(State state, Clock::duration patience, bool holds_little) {
+    overdue_ = Clock::now() + patience;
+    holds_little_ = holds_little;
+    state_ = state;
+  }
+
   void Read(bool written) {
     if (!written) return Finish(ClientCancelled());
-    idle_ = kind() == Method::kStream;
+    charge_->Resize(0);
+    const bool whole_request = kind() == Method::kUnary || kind() == Method::kDownload;
+    AwaitClient(State::kReading,
+                stall_timeout() * (whole_request ? kTimeoutsPerRequest : 1) - stalled_,
+                kind() == Method::kStream);
     stream_.Read(&received_, Then(&Call::Take));
   }
 
   void Take(bool got_message) {
-    if (kind() == Method::kStream) {
-      if (!idle_.exchange(false)) return Close(true);  // By EndIfIdle().
-      start_ = Clock::now();
+    if (State state = State::kReading; !state_.compare_exchange_strong(state, State::kWorking)) {
+      Leave(ErrorFor(state));
+      return Close(true);
     }
+    if (kind() == Method::kStream) start_ = Clock::now();
     if (got_message) {
-      grpc::ByteBuffer message;  // It is freed only once the answer is on its way.
-      message.Swap(&received_);
+      Received message = {.compressed = received_.compressed};
+      message.bytes.Swap(&received_.bytes);  // It is freed only once the answer is on its way.
+      if (kind() == Method::kUpload) NoteProgress(static_cast<int64_t>(message.bytes.Length()));
       return RunTurn(&message);
     }
     if (grpc_call_failed_before_recv_message(context_.c_call()) != 0) {
@@ -167,17 +242,41 @@ class Dispatcher::Call final : private Event {
     Finish(kind() == Method::kStream ? absl::OkStatus() : Invalid("expected a request, got none"));
   }
 
-  void Continue(bool written) { written ? RunTurn(nullptr) : Finish(ClientCancelled()); }
+  // The waits for an upload's messages add up until enough has come, so that a trickle stalls too.
+  void NoteProgress(int64_t bytes) {
+    stalled_ = stall_timeout() - (overdue_.load() - Clock::now());
+    progress_ += bytes;
+    if (progress_ < kLeastProgress) return;
+    progress_ = 0;
+    stalled_ = {};
+  }
 
-  void RunTurn(const grpc::ByteBuffer* received) {
+  void Continue(bool written) {
+    state_ = State::kWorking;
+    charge_->Resize(0);
+    written ? RunTurn(nullptr) : Finish(ClientCancelled());
+  }
+
+  void RunTurn(const Received* received) {
     Turn turn = {caller_, received};
     const absl::Status status = Handle(turn);
     if (!status.ok()) return Finish(status);
+    if (turn.pause) {
+      if (!alarm_) alarm_.emplace();
+      return alarm_->Set(dispatcher_.queue_.get(), std::chrono::system_clock::now() + kSweepPeriod,
+                         Then(&Call::Continue));
+    }
+    if (!turn.sent.Valid()) return kind() == Method::kUpload ? Read(true) : Finish(status);
+
+    // A response that lends its long fields keeps the short ones twice.
+    const auto bytes = static_cast<int64_t>(turn.sent.Length());
+    charge_->Resize(std::clamp(charge_->bytes(), bytes, 2 * bytes));
+    AwaitClient(State::kWriting, stall_timeout() + bytes * kTimePerByte,
+                kind() == Method::kStream && bytes < kLeastProgress);
     if (kind() == Method::kStream) {
       Record(turn.job_status);
       return stream_.Write(turn.sent, Then(&Call::Read));
     }
-    if (!turn.sent.Valid()) return kind() == Method::kUpload ? Read(true) : Finish(status);
     if (kind() == Method::kDownload) return stream_.Write(turn.sent, Then(&Call::Continue));
     Leave(status);
     stream_.WriteAndFinish(turn.sent, {}, grpc::Status::OK, Then(&Call::Close));
@@ -189,7 +288,9 @@ class Dispatcher::Call final : private Event {
       TD_RETURN_IF_ERROR(kernels::DeviceHealth());
       ++dispatcher_.turns_;
     }
+    TD_RETURN_IF_ERROR(CheckInterrupt());
     // A watch lasts long and takes no time.
+    if (health && turn.received == nullptr) return handler_(turn);
     if (request_ == nullptr && !health) request_ = CountIn(dispatcher_.requests_);
     absl::Status status;
     dispatcher_.pollers_->Work(dispatcher_.requests_ - (request_ != nullptr ? 1 : 0), [&] {
@@ -204,6 +305,8 @@ class Dispatcher::Call final : private Event {
   }
 
   void Finish(const absl::Status& status) {
+    state_ = State::kWorking;
+    if (charge_) charge_->Resize(0);
     Leave(status);
     stream_.Finish(ToGrpc(status), Then(&Call::Close));
   }
@@ -212,14 +315,16 @@ class Dispatcher::Call final : private Event {
   void Leave(const absl::Status& status) {
     handler_ = nullptr;
     request_.reset();
-    stream_count_.reset();
+    // A unary call keeps its place while its answer waits to be read.
+    if (kind() != Method::kUnary) pass_.Vacate();
     if (kind() != Method::kStream || !status.ok()) Record(status);
   }
 
   void Close(bool /*ok*/) {
-    if (kind() == Method::kStream) {
+    if (charge_) {
+      charge_->Resize(0);
       const std::lock_guard lock(dispatcher_.mutex_);
-      dispatcher_.two_way_.erase(this);
+      dispatcher_.admitted_.erase(this);
     }
     Release();
   }
@@ -239,37 +344,48 @@ class Dispatcher::Call final : private Event {
   }
 
   Method::Kind kind() const { return route_.method.kind; }
+  Clock::duration stall_timeout() const { return dispatcher_.options_.stall_timeout; }
 
   const Counted alive_;
   Dispatcher& dispatcher_;
   const Route& route_;
   grpc::ServerContext context_;
-  grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
+  grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, Received> stream_{&context_};
   void (Call::*next_)(bool) = nullptr;
   Done done_{*this};
   Done ended_{*this};
   std::atomic<int> references_ = 2;  // The operations', and done_.
   std::atomic<bool> over_ = false;
-  std::atomic<bool> idle_ = false;
+
+  // What the sweeper reads.
+  std::atomic<State> state_ = State::kWorking;
+  std::atomic<Clock::time_point> overdue_;
+  std::atomic<bool> holds_little_ = false;
 
   Clock::time_point start_;
+  Admission::Pass pass_;
+  std::optional<Charge> charge_;  // Once it is admitted: for a turn, and then for its answer.
   Caller caller_;
   Method::Handler handler_;
-  grpc::ByteBuffer received_;
+  Received received_;
   Counted request_;
-  Counted stream_count_;
+  std::optional<grpc::Alarm> alarm_;
+  // Of an upload, since it last made enough progress.
+  Clock::duration stalled_{};
+  int64_t progress_ = 0;
 };
 
 Dispatcher::Dispatcher(grpc::ServerBuilder& builder,
-                       std::span<const std::unique_ptr<Service>> services, Metrics& metrics,
+                       std::span<const std::unique_ptr<Service>> services, HostBudget& memory,
                        Options options)
-    : options_(std::move(options)), queue_(builder.AddCompletionQueue()) {
+    : options_(std::move(options)), queue_(builder.AddCompletionQueue()), admission_(memory) {
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   for (const std::unique_ptr<Service>& service : services) {
     Registered& registered = registered_.emplace_back();
     for (int index = 0; const Method& method : service->methods()) {
       routes_.push_back({registered, index, method,
                          absl::StrCat("/", service->name(), "/", method.name),
-                         metrics.RecorderFor(method.name)});
+                         options_.recorder_for(method.name)});
       registered.Add(index++, routes_.back().path);
     }
     builder.RegisterService(&registered);
@@ -281,15 +397,22 @@ Dispatcher::~Dispatcher() = default;
 void Dispatcher::Start() {
   pollers_.emplace(*queue_, options_.spin, options_.max_threads);
   for (const Route& route : routes_) new Call(*this, route);
+  sweeper_ = Every(kSweepPeriod, [this] { Sweep(); });
 }
 
-void Dispatcher::EndIdleStreams() {
+void Dispatcher::Sweep() {
+  std::array<bool, Admission::kPoolCount> crowded = {};
+  for (const auto pool : {Admission::kStreams, Admission::kOpenStreams}) {
+    crowded[pool] = admission_.IsFull(pool);
+  }
   const std::lock_guard lock(mutex_);
-  for (Call* call : two_way_) call->EndIfIdle();
+  const auto now = Call::Clock::now();
+  for (Call* call : admitted_) call->EndIfOverdue(now, crowded[call->pool()]);
 }
 
 void Dispatcher::Stop() {
   while (calls_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  sweeper_ = {};
   pollers_.reset();
 }
 

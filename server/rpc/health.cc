@@ -40,12 +40,10 @@ class HealthService final : public Service {
   // A server that is not ready never is again, so the call ends there.
   absl::Status Watch(Turn& turn, HealthCheckRequest& request, HealthCheckResponse& last) const {
     if (turn.received != nullptr) TD_RETURN_IF_ERROR(turn.Parse(request));
-    while (true) {
-      const bool ready = runtime_.ready();
-      if (StatusOf(request) != last.status()) break;
-      if (!ready) return absl::UnavailableError("the server is stopping");
-      TD_RETURN_IF_ERROR(turn.caller.interrupt());
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    const bool ready = runtime_.ready();
+    if (StatusOf(request) == last.status()) {
+      turn.pause = true;
+      return ready ? absl::OkStatus() : absl::UnavailableError("the server is stopping");
     }
     last.set_status(StatusOf(request));
     return turn.Send(last);

@@ -1,5 +1,6 @@
 #include "tensord/server/rpc/jobs.h"
 
+#include "tensord/server/rpc/limits.h"
 #include "tensord/server/rpc/responses.h"
 
 namespace tensord::server {
@@ -17,12 +18,23 @@ Step StepOf(const v1::DecodeBoxesRequest& request) {
   return {&request.op(), {{.name = request.store_as(), .store = true}}};
 }
 
+// The results of Detect and Nms are copied into a message for each image, and that to the wire.
+absl::Status HoldImages(Program& program) {
+  constexpr int64_t kBytesPerImage = 1024;
+  const auto counts = std::ranges::find_if(program.values, &Value::counts_rows);
+  if (counts == program.values.end()) return absl::OkStatus();
+  program.answer_copies = 3;
+  return program.origin.Hold(kBytesPerImage * counts->view.spec.elements(), "the answer");
+}
+
 template <typename Response>
 absl::Status Answer(absl::StatusOr<Outcome> outcome, Metrics& metrics, Response& response) {
   TD_RETURN_IF_ERROR(outcome.status());
   metrics.RecordRun(*outcome);
   AddResults(*outcome, response);
-  for (const auto& [name, spec] : outcome->stored) *response.add_stored() = ToProto(name, spec);
+  for (const auto& [name, spec] : outcome->stored) {
+    (*response.add_stored() = ToProto(name, spec)).set_version(outcome->stored_version);
+  }
   v1::Timings& timings = *response.mutable_timings();
   timings.set_queue_ns(outcome->queue_time.count());
   timings.set_copy_ns(outcome->copy_time.count());
@@ -69,16 +81,24 @@ struct JobRunner::Planned {
 
 template <typename Request>
 absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Planned& planned) const {
-  Links links = {&runtime_.regions, caller.message};
+  Links links = {.regions = &runtime_.regions, .message = caller.message, .origin = caller.origin};
+  Program& program = planned.program;
   if constexpr (std::is_same_v<Request, v1::RunRequest>) {
-    TD_ASSIGN_OR_RETURN(planned.call, runtime_.registry.Prepare(request));
+    TD_ASSIGN_OR_RETURN(planned.call, runtime_.registry.Prepare(request, caller.origin));
     links.windows = &request.windows();
+    // Before the inputs are bound. A version never comes back, so if these still hold when the
+    // outputs are stored, they held throughout.
+    program.if_versions.insert(request.if_versions().begin(), request.if_versions().end());
+    TD_RETURN_IF_ERROR(runtime_.store.CheckVersions(program.if_versions));
   } else {
     planned.call.steps.push_back(StepOf(request));
   }
   TD_RETURN_IF_ERROR(
-      PlanProgram(runtime_.store, planned.call.scope, links, planned.call.steps, planned.program));
-  return caller.stateless && planned.program.stores() ? RefuseStateless() : absl::OkStatus();
+      PlanProgram(runtime_.store, planned.call.scope, links, planned.call.steps, program));
+  if constexpr (!std::is_same_v<Request, v1::RunRequest>) TD_RETURN_IF_ERROR(HoldImages(program));
+  if (program.stores()) return caller.origin.stateless ? RefuseStateless() : absl::OkStatus();
+  if (program.if_versions.empty()) return absl::OkStatus();
+  return Invalid("if_versions: expected a program that stores an output, got one that stores none");
 }
 
 template <typename Request, typename Response>
@@ -105,9 +125,12 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
   if (request.jobs_size() > kMaxJobs) {
     return Invalid("jobs: expected at most ", kMaxJobs, ", got ", request.jobs_size());
   }
+  // Each job has an empty plan, and may have an error's message.
+  TD_RETURN_IF_ERROR(caller.origin.Hold(int64_t{4096} * request.jobs_size(), "the plan"));
   std::vector<Planned> planned(request.jobs_size());
   std::vector<Program*> programs;
   for (int i = 0; i < request.jobs_size(); ++i) {
+    TD_RETURN_IF_ERROR(Check(caller.interrupt));
     v1::JobResult& result = *response.add_results();
     Visit(request.jobs(i), result,
           [&](const auto& held, auto& /*answer*/) { return Plan(caller, held, planned[i]); });

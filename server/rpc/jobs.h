@@ -11,7 +11,6 @@ void SetError(const absl::Status& status, v1::JobResult& result);
 // Thread-safe.
 class JobRunner {
  public:
-  static constexpr int kMaxJobs = 1024;
   static constexpr int64_t kMaxBatchResponseBytes = int64_t{1} << 30;
 
   JobRunner(Runtime& runtime, Metrics& metrics) : runtime_(runtime), metrics_(metrics) {}

@@ -2,8 +2,9 @@
 // generated service would copy every inline tensor while parsing.
 #pragma once
 
-#include <grpcpp/impl/codegen/proto_utils.h>
+#include <climits>
 
+#include "tensord/proto/slice_writer.h"
 #include "tensord/server/rpc/caller.h"
 #include "tensord/server/rpc/received.h"
 
@@ -12,21 +13,36 @@ namespace tensord::server {
 // One step of a call. It may block.
 struct Turn {
   absl::Status Parse(google::protobuf::Message& request) {
-    TD_ASSIGN_OR_RETURN(caller.message, ParseLeavingData(*received, request));
+    TD_ASSIGN_OR_RETURN(caller.message, ParseLeavingData(*received, caller, request));
     return absl::OkStatus();
   }
 
-  absl::Status Send(const google::protobuf::MessageLite& response) {
-    bool owned = false;
-    using Traits = grpc::SerializationTraits<google::protobuf::MessageLite>;
-    if (Traits::Serialize(response, &sent, &owned).ok()) return absl::OkStatus();
-    return absl::ResourceExhaustedError("expected a response of under 2 GiB, got a larger one");
+  // A long response is taken over, so that its tensors need no copy.
+  template <typename Response>
+  absl::Status Send(Response response) {
+    constexpr int64_t kLongestCopied = 32 << 10;
+    const auto bytes = static_cast<int64_t>(response.ByteSizeLong());
+    if (bytes >= INT_MAX) {
+      return absl::ResourceExhaustedError("expected a response of under 2 GiB, got a larger one");
+    }
+    if (bytes > kLongestCopied) {
+      const auto kept = std::make_shared<const Response>(std::move(response));
+      sent = internal::SerializeLending(kept, static_cast<int64_t>(kept->ByteSizeLong()));
+      return absl::OkStatus();
+    }
+    const grpc::Slice slice(bytes);
+    // A short slice holds its bytes in itself, so they are written before it is copied.
+    response.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+    sent = grpc::ByteBuffer(&slice, 1);
+    return absl::OkStatus();
   }
 
   Caller caller;
-  const grpc::ByteBuffer* received = nullptr;
+  const Received* received = nullptr;
   grpc::ByteBuffer sent{};
   absl::Status job_status{};  // Of a job on a stream, which may fail while the call goes on.
+  // For a download that has nothing to send yet: its next turn is to come a little later.
+  bool pause = false;
 };
 
 struct Method {
@@ -74,7 +90,7 @@ class Service {
            } else {
              TD_RETURN_IF_ERROR(handle(turn.caller, request, response));
            }
-           return turn.Send(response);
+           return turn.Send(std::move(response));
          }});
   }
 

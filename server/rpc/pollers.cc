@@ -4,7 +4,10 @@
 #include <bit>
 
 #include <absl/cleanup/cleanup.h>
-#include <tbb/info.h>
+#include <absl/strings/str_cat.h>
+
+#include "tensord/core/host.h"
+#include "tensord/server/monitor/log.h"
 
 namespace tensord::server {
 namespace {
@@ -12,6 +15,7 @@ namespace {
 // How long the only poller may be away, give or take as much again.
 constexpr std::chrono::milliseconds kLongestAbsence{1};
 constexpr std::chrono::milliseconds kSparePollerTimeout{50};
+constexpr std::chrono::seconds kPauseAfterFailure{5};
 
 // A poll can come back empty while requests wait, so it takes a few to show that none do.
 constexpr int kPollsToCatchUp = 4;
@@ -21,12 +25,9 @@ thread_local int polls_owed = 0;
 }  // namespace
 
 Pollers::Pollers(grpc::CompletionQueue& queue, std::chrono::nanoseconds spin, size_t max_threads)
-    : queue_(queue),
-      spin_(spin),
-      max_threads_(max_threads),
-      cores_(tbb::info::default_concurrency()) {
+    : queue_(queue), spin_(spin), max_threads_(max_threads), cores_(HostCores()) {
   const std::lock_guard lock(mutex_);
-  AddPoller();
+  StartPoller();
   watcher_ = std::jthread([this] { Watch(); });
 }
 
@@ -100,10 +101,21 @@ void Pollers::AddPoller() {
     ++polling_;
     parked_.back()->notify_one();
     parked_.pop_back();
-  } else if (!stopping_ && threads_.size() < max_threads_) {
-    ++polling_;
-    threads_.emplace_back([this] { Poll(); });
+  } else if (!stopping_ && threads_.size() < max_threads_ && Clock::now() >= next_attempt_) {
+    try {
+      StartPoller();
+    } catch (const std::system_error& error) {
+      next_attempt_ = Clock::now() + kPauseAfterFailure;
+      Log(Severity::kWarning,
+          absl::StrCat("cannot start another thread (", error.what(),
+                       "), so requests wait for the ", threads_.size(), " there are"));
+    }
   }
+}
+
+void Pollers::StartPoller() {
+  threads_.emplace_back([this] { Poll(); });
+  ++polling_;
 }
 
 void Pollers::Watch() {

@@ -41,6 +41,7 @@ class Pollers {
   void Watch();
   // These need the lock.
   void AddPoller();
+  void StartPoller();
   void ParkIfSpare(std::unique_lock<std::mutex>& lock);
 
   grpc::CompletionQueue& queue_;
@@ -53,6 +54,7 @@ class Pollers {
   std::atomic<bool> crowded_ = false;
   uint16_t contended_ = 0;  // A bit for each of the latest requests.
   Clock::time_point last_work_;
+  Clock::time_point next_attempt_;  // To start a thread, after the system has refused one.
   std::vector<std::condition_variable*> parked_;  // The last is the warmest.
   std::condition_variable work_began_;
   bool watching_ = false;

@@ -9,6 +9,8 @@
 
 #include "inference/grpc_service.pb.h"
 #include "tensord/server/device/stream_copy.h"
+#include "tensord/server/rpc/inflate.h"
+#include "tensord/server/rpc/parse_cost.h"
 #include "tensord/v1/service.pb.h"
 
 namespace tensord::server {
@@ -19,8 +21,6 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::CodedOutputStream;
 using Wire = google::protobuf::internal::WireFormatLite;
-
-constexpr int kLeastToLeave = 64 << 10;
 
 class MessageRegion final : public Region {
  public:
@@ -61,7 +61,7 @@ class MessageRegion final : public Region {
   std::vector<int64_t> ends_;
 };
 
-// Writes the field of a Tensor that tells where its data is.
+// Writes the field that tells where the data is.
 bool NoteAndSkip(CodedInputStream& input, int length, CodedOutputStream& output) {
   const auto offset = static_cast<uint64_t>(input.CurrentPosition());
   Wire::WriteFixed64(kLeftInMessageField, offset << 32 | length, &output);
@@ -90,19 +90,17 @@ bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand
     const FieldDescriptor* large =
         length < kLeastToLeave ? nullptr : type.FindFieldByNumber(number);
     std::string value;
-    if (IsInference(type) && number == inference::ModelInferRequest::kRawInputContentsFieldNumber) {
+    if (StaysInMessage(type, number, length, in_operand)) {
+      // The field stays, empty, so that it replaces any earlier one as the data would have.
       google::protobuf::io::StringOutputStream value_sink(&value);
-      CodedOutputStream note(&value_sink);
-      if (!NoteAndSkip(input, length, note)) return false;
+      CodedOutputStream in_value(&value_sink);
+      if (!NoteAndSkip(input, length, IsInference(type) ? in_value : output)) return false;
     } else if (large != nullptr && large->message_type() != nullptr) {
       const CodedInputStream::Limit outer = input.PushLimit(length);
       if (!CopyFields(input, *large->message_type(), &type == v1::Operand::descriptor(), value)) {
         return false;
       }
       input.PopLimit(outer);
-    } else if (large != nullptr && in_operand && &type == v1::Tensor::descriptor() &&
-               number == v1::Tensor::kDataFieldNumber) {
-      if (!NoteAndSkip(input, length, output)) return false;
     } else if (!input.ReadString(&value, length)) {
       return false;
     }
@@ -113,26 +111,52 @@ bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand
   return true;
 }
 
+// The reader takes a pointer that is not const, and only reads.
+grpc::ProtoBufferReader ReaderOf(const grpc::ByteBuffer& bytes) {
+  return grpc::ProtoBufferReader(const_cast<grpc::ByteBuffer*>(&bytes));
+}
+
+absl::Status Malformed(const Descriptor& type, int64_t size) {
+  return Invalid("expected a ", type.full_name(), ", got ", size, " bytes that are not one");
+}
+
+absl::Status HoldParsed(const grpc::ByteBuffer& bytes, const Descriptor& type,
+                        const Origin& origin) {
+  // A shorter message cannot grow into much, and is spared the walk.
+  constexpr int kLeastToMeasure = 256;
+  // Up to this cost, the handler is left to refuse a list, since it can fail one job of many.
+  constexpr int64_t kMostToSpendOnRefusal = 16 << 20;
+  const auto size = static_cast<int>(bytes.Length());
+  if (size < kLeastToMeasure) return origin.Hold(int64_t{32} * size, "the parsed request");
+  grpc::ProtoBufferReader reader = ReaderOf(bytes);
+  CodedInputStream input(&reader);
+  input.PushLimit(size);
+  const std::optional<ParseCost> cost = MeasureRequest(input, type);
+  if (!cost) return Malformed(type, size);
+  if (cost->bytes > kMostToSpendOnRefusal) TD_RETURN_IF_ERROR(cost->too_long);
+  return origin.Hold(cost->bytes, "the parsed request");
+}
+
 }  // namespace
 
-absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
+absl::StatusOr<RegionRef> ParseLeavingData(const Received& received, const Caller& caller,
                                            google::protobuf::Message& request) {
+  if (received.compressed) {
+    TD_ASSIGN_OR_RETURN(const grpc::ByteBuffer inflated, Inflate(received.bytes, caller));
+    return ParseLeavingData({inflated}, caller, request);
+  }
+  const grpc::ByteBuffer& bytes = received.bytes;
   const auto size = static_cast<int64_t>(bytes.Length());
   if (size >= INT_MAX) {
     return absl::ResourceExhaustedError(
         absl::StrCat("expected a request of under 2 GiB, got ", BytesText(size)));
   }
-  const auto malformed = [&] {
-    return Invalid("expected a ", request.GetTypeName(), ", got ", size, " bytes that are not one");
-  };
-  // The reader takes a pointer that is not const, and only reads.
-  grpc::ProtoBufferReader reader(const_cast<grpc::ByteBuffer*>(&bytes));
-  if (!reader.status().ok()) return malformed();
-  // A registered program outlives its request, and a Put has no operands.
   const Descriptor& type = *request.GetDescriptor();
-  if ((size < kLeastToLeave && !IsInference(type)) ||
-      &type == v1::RegisterProgramRequest::descriptor() || &type == v1::PutRequest::descriptor()) {
-    if (!request.ParseFromZeroCopyStream(&reader)) return malformed();
+  TD_RETURN_IF_ERROR(HoldParsed(bytes, type, caller.origin));
+  grpc::ProtoBufferReader reader = ReaderOf(bytes);
+  if (!reader.status().ok()) return Malformed(type, size);
+  if ((size < kLeastToLeave && !IsInference(type)) || !MayLeaveData(type)) {
+    if (!request.ParseFromZeroCopyStream(&reader)) return Malformed(type, size);
     return nullptr;
   }
   CodedInputStream input(&reader);
@@ -141,7 +165,7 @@ absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
   std::vector<grpc::Slice> slices;
   if (!CopyFields(input, type, false, rest) || !request.ParseFromString(rest) ||
       !bytes.Dump(&slices).ok()) {
-    return malformed();
+    return Malformed(type, size);
   }
   return std::make_shared<MessageRegion>(std::move(slices), size);
 }

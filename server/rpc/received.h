@@ -3,15 +3,33 @@
 #include <google/protobuf/message.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include "tensord/server/runtime/region.h"
+#include "tensord/server/rpc/caller.h"
 
 namespace tensord::server {
+
+// A message as it came. gRPC is told not to inflate compressed ones, since it would do so without
+// any limit.
+struct Received {
+  grpc::ByteBuffer bytes;
+  bool compressed = false;
+};
 
 // Parses a request, but leaves the data of its large operands in gRPC's buffers, from where it is
 // copied once, toward the device. Returns the region for DataLeftIn(), or null if nothing is left.
 // Each raw_input_contents of an Open Inference request becomes a serialized Tensor with such a
-// note.
-absl::StatusOr<RegionRef> ParseLeavingData(const grpc::ByteBuffer& bytes,
+// note. The caller is charged for the rest before it is parsed.
+absl::StatusOr<RegionRef> ParseLeavingData(const Received& received, const Caller& caller,
                                            google::protobuf::Message& request);
 
 }  // namespace tensord::server
+
+template <>
+class grpc::SerializationTraits<tensord::server::Received> {
+ public:
+  // gRPC's argument converts to its C buffer, which alone tells of compression, and to the C++ one.
+  static Status Deserialize(auto buffer, tensord::server::Received* received) {
+    const grpc_byte_buffer* raw = buffer;
+    received->compressed = raw->data.raw.compression != GRPC_COMPRESS_NONE;
+    return SerializationTraits<ByteBuffer>::Deserialize(buffer, &received->bytes);
+  }
+};

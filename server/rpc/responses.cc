@@ -56,7 +56,7 @@ int64_t FetchedImages(Outcome& outcome) {
 
 void CopyMasks(const ImageRows& rows, v1::Masks& masks) {
   const std::span<const char> bits = rows.Rows<char>("masks");
-  masks.mutable_bits()->assign(bits.begin(), bits.end());
+  masks.mutable_bits()->assign(bits.data(), bits.size());
   const std::span<const float> grid = rows.Entry<float>("mask_grids");
   masks.mutable_extent()->Add(grid.data(), grid.data() + 4);
   masks.mutable_size()->set_width(static_cast<int32_t>(grid[4]));

@@ -56,7 +56,7 @@ class TensorService final : public Service {
            AnswerOnStream(turn, response);
            const v1::JobResult& result = response.result();
            turn.job_status = {static_cast<absl::StatusCode>(result.code()), result.message()};
-           return turn.Send(response);
+           return turn.Send(std::move(response));
          }});
   }
 
@@ -78,13 +78,16 @@ class TensorService final : public Service {
   void AddProgramMethods() {
     AddUnary<v1::RegisterProgramRequest, v1::RegisterProgramResponse>(
         [this](const Caller& caller, const auto& request, auto& /*response*/) {
-          return runtime_.registry.Register(request.name(), request.program(), caller.interrupt);
+          return runtime_.registry.Register(request.name(), request.program(), caller.interrupt,
+                                            caller.origin.connection);
         },
         Method::kChanges);
     AddUnary<v1::ListProgramsRequest, v1::ListProgramsResponse>(
-        [this](const auto& /*request*/, auto& response) {
-          for (v1::ProgramInfo& info : runtime_.registry.List()) {
-            *response.add_programs() = std::move(info);
+        [this](const Caller& caller, const auto& /*request*/, auto& response) -> absl::Status {
+          for (const auto& info : runtime_.registry.List()) {
+            TD_RETURN_IF_ERROR(
+                caller.origin.Hold(2 * static_cast<int64_t>(info->SpaceUsedLong()), "the list"));
+            *response.add_programs() = *info;
           }
           return absl::OkStatus();
         });

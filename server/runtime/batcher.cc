@@ -2,6 +2,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "tensord/kernels/device_loss.h"
+
 namespace tensord::server {
 namespace {
 
@@ -38,9 +40,9 @@ struct Batcher::Waiter {
   const Program& program;
   const Interrupt& interrupt;
   const MergeKey key;
-  LanePool::Ticket ticket;
+  FairQueue::Ticket ticket;
   const Clock::time_point arrival = Clock::now();
-  std::optional<Outcome> outcome;
+  std::optional<absl::StatusOr<Outcome>> outcome;
 };
 
 std::optional<MergeKey> Batcher::KeyOf(const Program& program, const Demand& demand) const {
@@ -50,26 +52,27 @@ std::optional<MergeKey> Batcher::KeyOf(const Program& program, const Demand& dem
 }
 
 absl::StatusOr<Outcome> Batcher::Run(Program& program, const Interrupt& interrupt) {
-  const Demand demand = DemandOf(program);
-  if (Lease lane = device_.lanes().TryAcquire(interrupt, demand.large)) {
+  const Demand demand = DemandOf(program, backend());
+  if (Lease lane = device_.lanes().TryAcquire(interrupt, demand)) {
     return ExecuteOn(std::move(lane), store_, program, interrupt);
   }
   std::optional<MergeKey> key = KeyOf(program, demand);
   if (!key) return Execute(device_, store_, program, interrupt, demand);
 
-  Waiter self = {program, interrupt, *std::move(key), {device_.lanes(), demand}};
+  Waiter self = {program, interrupt, *std::move(key), {device_.lanes().queue(), demand}};
   {
     const std::lock_guard lock(mutex_);
     waiting_.push_back(&self);
   }
-  absl::StatusOr<Lease> lane = self.ticket.Await(interrupt);
+  absl::StatusOr<Lease> lane = device_.lanes().Await(self.ticket, interrupt);
   const std::vector<Waiter*> together = Leave(self, lane.ok() && *lane != nullptr);
   TD_RETURN_IF_ERROR(lane.status());
   if (together.size() > 1) RunTogether(**lane, together);
   if (self.outcome) return *std::move(self.outcome);
 
   if (*lane == nullptr) {
-    TD_ASSIGN_OR_RETURN(*lane, device_.lanes().Acquire(interrupt, {.admitted = true}));
+    TD_ASSIGN_OR_RETURN(*lane, device_.lanes().Acquire(
+                                   interrupt, {.admitted = true, .connection = demand.connection}));
   }
   const auto waited = Clock::now() - self.arrival;
   TD_ASSIGN_OR_RETURN(Outcome outcome, ExecuteOn(*std::move(lane), store_, program, interrupt));
@@ -95,7 +98,7 @@ void Batcher::RunTogether(Lane& lane, std::span<Waiter* const> waiters) {
   const Interrupt all_gone = [waiters] {
     absl::Status status;
     for (const Waiter* waiter : waiters) {
-      status = waiter->interrupt ? waiter->interrupt() : absl::OkStatus();
+      status = Check(waiter->interrupt);
       if (status.ok()) break;
     }
     return status;
@@ -104,14 +107,20 @@ void Batcher::RunTogether(Lane& lane, std::span<Waiter* const> waiters) {
     lane.Begin(waiters[0]->interrupt);
     for (Waiter* other : waiters.subspan(1)) other->ticket.Dismiss();
   };
+  if (!kernels::DeviceHealth().ok()) return;
   lane.Begin(all_gone);
   const Clock::time_point start = Clock::now();
   std::vector<const Program*> programs;
   for (const Waiter* waiter : waiters) programs.push_back(&waiter->program);
   absl::StatusOr<std::vector<Outcome>> outcomes = RunMerged(lane, store_, programs);
-  for (size_t i = 0; outcomes.ok() && i < waiters.size(); ++i) {
-    waiters[i]->outcome = std::move((*outcomes)[i]);
-    waiters[i]->outcome->queue_time = start - waiters[i]->arrival;
+  for (size_t i = 0; i < waiters.size(); ++i) {
+    Waiter& waiter = *waiters[i];
+    if (outcomes.ok()) {
+      (*outcomes)[i].queue_time = start - waiter.arrival;
+      waiter.outcome = std::move((*outcomes)[i]);
+    } else if (!kernels::DeviceHealth().ok()) {
+      waiter.outcome = LostWhileRunning(waiter.program.origin);
+    }
   }
 }
 
@@ -119,7 +128,8 @@ std::vector<absl::StatusOr<Outcome>> Batcher::RunAll(std::span<Program* const> p
                                                      const Interrupt& interrupt,
                                                      int64_t response_room) {
   std::vector<std::optional<MergeKey>> keys;
-  for (const Program* program : programs) keys.push_back(KeyOf(*program, DemandOf(*program)));
+  for (const Program* program : programs)
+    keys.push_back(KeyOf(*program, DemandOf(*program, backend())));
 
   const auto run_merged =
       [&](std::span<const size_t> group) -> absl::StatusOr<std::vector<Outcome>> {
@@ -127,7 +137,7 @@ std::vector<absl::StatusOr<Outcome>> Batcher::RunAll(std::span<Program* const> p
     for (const size_t i : group) members.push_back(programs[i]);
     const Clock::time_point arrival = Clock::now();
     TD_ASSIGN_OR_RETURN(const Lease lane,
-                        device_.lanes().Acquire(interrupt, DemandOf(*members[0])));
+                        device_.lanes().Acquire(interrupt, DemandOf(*members[0], backend())));
     const auto waited = Clock::now() - arrival;
     TD_ASSIGN_OR_RETURN(auto merged, RunMerged(*lane, store_, members, response_room));
     for (Outcome& outcome : merged) outcome.queue_time = waited;

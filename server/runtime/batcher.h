@@ -28,6 +28,8 @@ class Batcher {
   // None for a program that is to run alone.
   std::optional<MergeKey> KeyOf(const Program& program, const Demand& demand) const;
 
+  kernels::Backend backend() const { return device_.lanes().backend(); }
+
   Device& device_;
   Store& store_;
   const int64_t max_images_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensord/kernels/device_loss.h"
 #include "tensord/kernels/layout/layout.h"
 #include "tensord/server/runtime/stretch.h"
 
@@ -129,8 +130,9 @@ class Run {
             absl::StrCat("expected a response of at most ", BytesText(program_.response_room),
                          ", got ", BytesText(total), " or more; store the result, then get it"));
       }
-      fetched.push_back({value.destination.name, {spec, std::string(spec.bytes(), '\0')}});
-      TD_RETURN_IF_ERROR(Read(value, runs, fetched.back().tensor.bytes.data()));
+      TD_RETURN_IF_ERROR(HoldAnswer(program_, spec));
+      fetched.push_back({value.destination.name, {spec}});
+      TD_RETURN_IF_ERROR(ReadInSteps(value, runs, fetched.back().tensor.bytes));
     }
     return AwaitReads();
   }
@@ -155,7 +157,7 @@ class Run {
       return absl::OkStatus();
     }
     const Destination& to = value.destination;
-    if (value.kind == OutputSpec::kOptionalRows && to.name.empty()) return absl::OkStatus();
+    if (value.unwanted() || value.allocated_by_kernel) return absl::OkStatus();
     const auto bytes =
         static_cast<size_t>(kernels::RoundUp(value.view.spec.bytes(), Lane::kAlignment));
     const bool stays_on_device = !may_stage || to.store || value.last_step != value.first_step;
@@ -233,6 +235,25 @@ class Run {
     return lane_.Transfer(destination, runs);
   }
 
+  // Even making room for a long result takes time, so `bytes` grows a part at a time.
+  absl::Status ReadInSteps(const Value& value, const Runs& runs, std::string& bytes) {
+    constexpr int64_t kStep = Lane::kBytesPerStep;
+    bytes.reserve(runs.bytes * runs.count);
+    const int64_t together = std::max<int64_t>(kStep / std::max<int64_t>(runs.bytes, 1), 1);
+    for (int64_t run = 0; run < runs.count; run += together) {
+      for (int64_t done = 0; done < runs.bytes; done += kStep) {
+        const Runs part = {static_cast<const char*>(runs.first) + run * runs.stride + done,
+                           std::min(kStep, runs.bytes - done), std::min(together, runs.count - run),
+                           runs.stride};
+        const size_t filled = bytes.size();
+        if (filled > 0) TD_RETURN_IF_ERROR(lane_.CheckInterrupt());
+        bytes.resize(filled + part.bytes * part.count);
+        TD_RETURN_IF_ERROR(Read(value, part, bytes.data() + filled));
+      }
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status WriteToWindow(const Value& value, const Runs& runs) {
     if (runs.bytes == 0) return absl::OkStatus();
     reading_ = true;
@@ -288,8 +309,11 @@ absl::Status Publish(Program& program, Store& store, const Interrupt& interrupt,
                                                      StoredTensor{value.view.spec, root.shared}));
   }
   if (tensors.empty()) return absl::OkStatus();
-  if (interrupt) TD_RETURN_IF_ERROR(interrupt());
-  return store.Publish(std::move(tensors));
+  const Conditions conditions = {
+      std::move(program.if_versions), interrupt, {.connection = program.origin.connection}};
+  TD_ASSIGN_OR_RETURN(const Bindings bound, store.Publish(std::move(tensors), {}, conditions));
+  outcome.stored_version = bound.begin()->second.version;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -306,20 +330,43 @@ absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const St
                                 const Links& links) {
   Program program;
   TD_RETURN_IF_ERROR(PlanProgram(store, scope, links, steps, program));
-  return Execute(device, store, program, interrupt, DemandOf(program));
+  return Execute(device, store, program, interrupt, DemandOf(program, device.lanes().backend()));
 }
 
-Demand DemandOf(const Program& program) {
-  constexpr int64_t kLargeBytes = 16 << 20;
-  int64_t bytes = 0;
+Demand DemandOf(const Program& program, kernels::Backend backend) {
+  constexpr double kLargeBytes = 16 << 20;
+  constexpr double kLargeNanoseconds = 16e6;
+  double bytes = 0;
+  Work work = program.work;
   for (const Program::BoundStep& step : program.steps) {
-    // Suppression takes far longer than reading its boxes.
-    const int64_t weight = step.op.kind() == v1::Op::kNms ? 32 : 1;
     for (const Value* value : step.operands) {
-      bytes += weight * std::min(value->view.spec.bytes(), kLargeBytes);
+      if (value->unwanted()) continue;
+      bytes += static_cast<double>(value->view.spec.bytes());
+      work.parallel += 4 * static_cast<double>(value->view.spec.elements());
     }
   }
-  return {.large = bytes >= kLargeBytes, .held_bytes = program.message_bytes};
+  const double nanoseconds = backend == kernels::Backend::kCuda
+                                 ? work.parallel / 256 + work.serial / 16
+                                 : work.parallel + work.serial;
+  return {.large = bytes >= kLargeBytes || nanoseconds >= kLargeNanoseconds,
+          .held_bytes = program.message_bytes,
+          .connection = program.origin.connection};
+}
+
+absl::Status HoldAnswer(const Program& program, const TensorSpec& spec) {
+  // A short tensor is copied into the response's bytes, where a long one is only pointed to.
+  constexpr int64_t kLongestCopied = 32 << 10;
+  const absl::Status held = program.origin.Hold(
+      program.answer_copies * spec.bytes() + std::min(spec.bytes(), kLongestCopied), "the answer");
+  if (held.ok()) return held;
+  return {held.code(), absl::StrCat(held.message(), "; store the result, then get it")};
+}
+
+absl::Status LostWhileRunning(const Origin& origin) {
+  absl::Status loss = kernels::DeviceHealth();
+  if (!origin.stateless) return loss;
+  return absl::AbortedError(absl::StrCat(
+      loss.message(), "; this request was running, and may be the cause, so it is not repeated"));
 }
 
 absl::StatusOr<Outcome> Execute(Device& device, Store& store, Program& program,
@@ -341,6 +388,7 @@ absl::StatusOr<Outcome> ExecuteOn(Lease lane, Store& store, Program& program,
 }
 
 absl::StatusOr<Outcome> RunOnLane(Lane& lane, Program& program) {
+  TD_RETURN_IF_ERROR(kernels::DeviceHealth());
   Outcome outcome;
   absl::Status status;
   try {
@@ -350,7 +398,7 @@ absl::StatusOr<Outcome> RunOnLane(Lane& lane, Program& program) {
   }
   if (!status.ok()) {
     lane.Recover();  // The tensors must outlive the work that is already queued.
-    return status;
+    return kernels::DeviceHealth().ok() ? status : LostWhileRunning(program.origin);
   }
   return outcome;
 }

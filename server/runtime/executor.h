@@ -19,6 +19,7 @@ struct Outcome {
   std::vector<Fetched> fetched;
   std::vector<NamedSpec> written;  // To windows, and cut in the same way.
   std::vector<NamedSpec> stored;
+  int64_t stored_version = 0;
   int replayed_steps = 0;
   int batched_requests = 1;
   std::chrono::nanoseconds queue_time{};
@@ -34,11 +35,16 @@ absl::StatusOr<Outcome> Execute(Device& device, Store& store, std::span<const St
                                 const Links& links = {});
 
 // The same from later points on. A planned program runs once.
-Demand DemandOf(const Program& program);
+Demand DemandOf(const Program& program, kernels::Backend backend);
 absl::StatusOr<Outcome> Execute(Device& device, Store& store, Program& program,
                                 const Interrupt& interrupt, const Demand& demand);
 absl::StatusOr<Outcome> ExecuteOn(Lease lane, Store& store, Program& program,
                                   const Interrupt& interrupt);
+// Counts the host memory that fetching a tensor will take.
+absl::Status HoldAnswer(const Program& program, const TensorSpec& spec);
+// For a request that was running when the GPU was lost, and so may be the cause. A caller that
+// would repeat it on the next replica gets an error that no client repeats.
+absl::Status LostWhileRunning(const Origin& origin);
 // Publishes nothing, and leaves the lane idle.
 absl::StatusOr<Outcome> RunOnLane(Lane& lane, Program& program);
 

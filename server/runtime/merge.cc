@@ -30,7 +30,8 @@ v1::DetectOp OptionsOf(const Program& program) {
 
 // What these images of a merged run would have fetched alone: rows up to their own longest count.
 absl::StatusOr<Outcome> PartOf(const Program& merged, Outcome& whole, int64_t first_image,
-                               int64_t images) {
+                               const Program& program) {
+  const int64_t images = ImagesOf(program);
   Outcome part = {.copy_time = whole.copy_time,
                   .fetch_time = whole.fetch_time,
                   .compute_time = whole.compute_time};
@@ -44,6 +45,7 @@ absl::StatusOr<Outcome> PartOf(const Program& merged, Outcome& whole, int64_t fi
     if (value.counts != nullptr) shape[1] = longest;
     TD_ASSIGN_OR_RETURN(const TensorSpec spec,
                         TensorSpec::Make(all.spec.dtype(), std::move(shape)));
+    TD_RETURN_IF_ERROR(HoldAnswer(program, spec));
     part.fetched.push_back({value.name, {spec, std::string(spec.bytes(), '\0')}});
     CopyRuns(part.fetched.back().tensor.bytes.data(),
              {all.bytes.data() + first_image * stride, spec.bytes() / images, images, stride});
@@ -96,13 +98,15 @@ absl::StatusOr<std::vector<Outcome>> RunMerged(Lane& lane, const Store& store,
   }
   const Step step = {.op = &op, .all = Destination{.fetch = true}};
   Program merged = {.response_room = response_room};
-  TD_RETURN_IF_ERROR(PlanProgram(store, scope, {}, {&step, 1}, merged));
+  Charge charge(programs[0]->origin.budget());
+  TD_RETURN_IF_ERROR(
+      PlanProgram(store, scope, {.origin = {.charge = &charge}}, {&step, 1}, merged));
   TD_ASSIGN_OR_RETURN(Outcome whole, RunOnLane(lane, merged));
 
   std::vector<Outcome> outcomes;
   int64_t image = 0;
   for (const Program* program : programs) {
-    TD_ASSIGN_OR_RETURN(Outcome part, PartOf(merged, whole, image, ImagesOf(*program)));
+    TD_ASSIGN_OR_RETURN(Outcome part, PartOf(merged, whole, image, *program));
     part.batched_requests = static_cast<int>(programs.size());
     outcomes.push_back(std::move(part));
     image += ImagesOf(*program);

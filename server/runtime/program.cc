@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
 #include "tensord/server/ops/arguments.h"
 #include "tensord/server/runtime/region_table.h"
 
 namespace tensord::server {
 namespace {
+
+// Of host memory, with what a step's kernel and the response keep of them.
+constexpr int64_t kBytesPerStep = 2048;
+constexpr int64_t kBytesPerOperand = sizeof(Value) + 768;
 
 std::optional<Scalar> NumberIn(const v1::Operand& operand) {
   if (operand.has_integer()) return operand.integer();
@@ -55,6 +60,29 @@ absl::Status BindWindow(const Links& links, const std::string& name, const v1::W
   return found ? absl::OkStatus() : Invalid("expected the name of a fetched output");
 }
 
+// Lets a step's kernel allocate its padded outputs, if they go nowhere but to the caller.
+void AllowFewerRows(int index, Program::BoundStep& step) {
+  std::vector<Value*> padded;
+  for (Value* value : step.operands) {
+    if (!value->is_output || value->first_step != index || value->counts == nullptr) continue;
+    if (value->destination.store || value->last_step != index) return;
+    if (!value->unwanted()) padded.push_back(value);
+  }
+  for (Value* value : padded) value->allocated_by_kernel = true;
+  step.row_allocator = [padded](kernels::Context& context, const TensorView* output,
+                                int64_t rows) -> absl::Status {
+    const auto found = std::ranges::find(padded, output, [](Value* value) { return &value->view; });
+    if (found == padded.end()) return absl::OkStatus();
+    Value& value = **found;
+    Shape shape = output->spec.shape();
+    shape[1] = rows;
+    TD_ASSIGN_OR_RETURN(value.view.spec, TensorSpec::Make(output->spec.dtype(), std::move(shape)));
+    TD_ASSIGN_OR_RETURN(value.buffer, context.Allocate(value.view.spec.bytes()));
+    value.view.data = value.buffer.get();
+    return absl::OkStatus();
+  };
+}
+
 // Binds one step after another.
 class Planner final : public Binder {
  public:
@@ -71,6 +99,7 @@ class Planner final : public Binder {
       return Invalid("expected at most ", outputs_, " output names, got ", step.outputs.size());
     }
     for (Value* value : bound().operands) {
+      if (value->is_output && value->first_step == index) Remember(*value, value->name);
       if (value->first_step != index || value->kind == OutputSpec::kWhole) continue;
       value->counts = counts_;
       if (value->destination.fetch) counts_->counts_rows = counts_->kept = true;
@@ -123,6 +152,16 @@ class Planner final : public Binder {
     return {index_};
   }
 
+  void AddWork(const Work& work) override {
+    program_.work.parallel += work.parallel;
+    program_.work.serial += work.serial;
+  }
+
+  const RowAllocator* OfferFewerRows() override {
+    bound().offers_fewer_rows = true;
+    return &bound().row_allocator;
+  }
+
  private:
   static bool IsUntypedNumber(const Given& given) {
     return given.operand != nullptr && NumberIn(*given.operand) &&
@@ -143,6 +182,7 @@ class Planner final : public Binder {
     if (++operands_ > kMaxOperands) {
       return Invalid("expected at most ", kMaxOperands, " inputs and outputs in a program");
     }
+    TD_RETURN_IF_ERROR(links_.origin.Hold(kBytesPerOperand, "the plan"));
     value.last_step = value.root().last_step = index_;
     bound().operands.push_back(&value);
     return &value.view;
@@ -175,14 +215,17 @@ class Planner final : public Binder {
   }
 
   // The latest output of an earlier step, or else an input that is already bound.
-  Value* Known(const std::string& name) {
-    if (name.empty()) return nullptr;
-    Value* found = nullptr;
-    for (Value& value : program_.values) {
-      const bool wins = value.is_output ? value.first_step != index_ : found == nullptr;
-      if (wins && value.name == name) found = &value;
+  Value* Known(const std::string& name) const {
+    const auto found = known_.find(name);
+    return found != known_.end() ? found->second : nullptr;
+  }
+
+  // No step comes to look for the outputs of the last.
+  void Remember(Value& value, const std::string& name) {
+    value.name = name;
+    if (!name.empty() && (!value.is_output || index_ + 1 < std::ssize(program_.steps))) {
+      known_[value.name] = &value;
     }
-    return found;
   }
 
   absl::StatusOr<Value*> BindName(const std::string& name, Accepted accepted) {
@@ -191,13 +234,13 @@ class Planner final : public Binder {
     if (found == scope_.end()) {
       TD_ASSIGN_OR_RETURN(const TensorRef tensor, store_.Find(name));
       Value* value = BindResident(*tensor);
-      value->name = name;
+      Remember(*value, name);
       return value;
     }
     absl::StatusOr<Value*> value = BindGiven(found->second, accepted);
     if (!value.ok()) return InContext(absl::StrCat("the input ", Quoted(name)), value.status());
     // A number takes its type from each use.
-    if (!IsUntypedNumber(found->second)) (*value)->name = name;
+    if (!IsUntypedNumber(found->second)) Remember(**value, name);
     return value;
   }
 
@@ -233,12 +276,15 @@ class Planner final : public Binder {
 
   absl::StatusOr<Value*> BindInline(const v1::Tensor& tensor) {
     TD_ASSIGN_OR_RETURN(Window left, DataLeftIn(links_.message, tensor));
-    const bool was_left = left.region != nullptr;
+    const bool was_left = left.region != nullptr && tensor.data().empty();
     TD_ASSIGN_OR_RETURN(TensorSpec spec,
                         SpecFromProto(tensor, was_left ? left.length : tensor.data().size()));
     Value& value = Add(std::move(spec));
-    value.source = std::move(left);
-    if (!was_left) value.inline_data = &tensor.data();
+    if (was_left) {
+      value.source = std::move(left);
+    } else {
+      value.inline_data = &tensor.data();
+    }
     return &value;
   }
 
@@ -272,6 +318,7 @@ class Planner final : public Binder {
   const Links& links_;
   Program& program_;
   int operands_ = 0;
+  std::unordered_map<std::string_view, Value*> known_;
 
   // Of the current step.
   const Step* step_ = nullptr;
@@ -297,6 +344,8 @@ absl::Status CheckStepCount(size_t steps) {
 absl::Status PlanProgram(const Store& store, const Scope& scope, const Links& links,
                          std::span<const Step> steps, Program& program) {
   TD_RETURN_IF_ERROR(CheckStepCount(steps.size()));
+  TD_RETURN_IF_ERROR(links.origin.Hold(kBytesPerStep * std::ssize(steps), "the plan"));
+  program.origin = links.origin;
   program.message_bytes = links.message != nullptr ? links.message->size() : 0;
   program.steps.reserve(steps.size());
   for (const auto& [op, outputs, all] : steps) {
@@ -305,6 +354,10 @@ absl::Status PlanProgram(const Store& store, const Scope& scope, const Links& li
   Planner planner(store, scope, links, program);
   for (size_t i = 0; i < steps.size(); ++i) {
     TD_RETURN_IF_ERROR(program.InStep(i, planner.Plan(steps[i], static_cast<int>(i))));
+  }
+  for (int index = 0; Program::BoundStep & step : program.steps) {
+    if (step.offers_fewer_rows) AllowFewerRows(index, step);
+    ++index;
   }
   if (links.windows == nullptr) return absl::OkStatus();
   for (const auto& [name, window] : *links.windows) {

@@ -46,11 +46,12 @@ struct Given {
 // The names that come after those of earlier outputs, and before the store's.
 using Scope = std::map<std::string, Given>;
 
-// The memory that a request can name, beyond the server's own.
+// The memory that a request can name beyond the server's own, and whose request it is.
 struct Links {
   const RegionTable* regions = nullptr;
   RegionRef message;  // The request as it came, if it holds its tensors' data.
   const google::protobuf::Map<std::string, v1::Window>* windows = nullptr;  // By output.
+  Origin origin;
 };
 
 // A tensor that a program reads or writes.
@@ -58,6 +59,8 @@ struct Value {
   // The value that owns the memory.
   Value& root() { return base != nullptr ? *base : *this; }
   const Value& root() const { return base != nullptr ? *base : *this; }
+  // The kernel is to leave this output out.
+  bool unwanted() const { return kind == OutputSpec::kOptionalRows && destination.name.empty(); }
 
   TensorView view;
   std::string name;  // By which steps find it.
@@ -74,6 +77,7 @@ struct Value {
   Value* counts = nullptr;  // Of its rows.
   bool counts_rows = false;
   bool kept = false;  // Its memory is needed after the last step.
+  bool allocated_by_kernel = false;
   int first_step = 0;
   int last_step = 0;
 
@@ -95,6 +99,8 @@ struct Program {
     bool fetches_all = false;  // Each output is fetched, under the op's name for it.
     Kernel kernel;
     FaultMessage fault_message;
+    bool offers_fewer_rows = false;
+    RowAllocator row_allocator;
     absl::InlinedVector<Value*, 12> operands;  // Inputs and outputs.
     absl::InlinedVector<Input, 4> inputs;
     std::vector<kernels::Scalar> numbers;  // The inputs that are no tensors.
@@ -107,11 +113,15 @@ struct Program {
     return std::ranges::any_of(values, [](const Value& value) { return value.destination.store; });
   }
 
-  std::deque<Value> values;  // Kernels point into it.
-  std::vector<BoundStep> steps;
+  std::deque<Value> values;      // Kernels point into it.
+  std::vector<BoundStep> steps;  // And into this.
   std::vector<std::unique_ptr<std::string>> number_data;
+  Work work;  // Beyond reading and writing the operands.
+  Origin origin;
+  Versions if_versions;  // For storing its outputs.
   int64_t message_bytes = 0;
   int64_t response_room = kMaxInlineBytes;
+  int answer_copies = 1;  // How many times over the host will hold the fetched bytes.
 };
 
 absl::Status CheckStepCount(size_t steps);

@@ -14,9 +14,10 @@ absl::StatusOr<Window> Window::Make(RegionRef region, int64_t offset, int64_t le
   return Window{std::move(region), offset, length};
 }
 
-absl::StatusOr<Window> DataLeftIn(const RegionRef& message, const v1::Tensor& tensor) {
-  if (message == nullptr || !tensor.data().empty()) return Window{};
-  const auto& fields = v1::Tensor::GetReflection()->GetUnknownFields(tensor);
+absl::StatusOr<Window> DataLeftIn(const RegionRef& message,
+                                  const google::protobuf::Message& holder) {
+  if (message == nullptr) return Window{};
+  const auto& fields = holder.GetReflection()->GetUnknownFields(holder);
   for (int i = fields.field_count() - 1; i >= 0; --i) {
     const google::protobuf::UnknownField& field = fields.field(i);
     if (field.number() != kLeftInMessageField ||

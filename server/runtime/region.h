@@ -46,11 +46,12 @@ struct Window {
   int64_t length = 0;
 };
 
-// A received Tensor whose data was left in the message has this fixed64 field instead, with the
-// data's offset in the high half and its length in the low.
+// A received Tensor or PutRequest whose data was left in the message has this fixed64 field
+// instead, with the data's offset in the high half and its length in the low.
 inline constexpr int kLeftInMessageField = 15;
 
-// The window of such a tensor. It has no region for a tensor that holds its own data.
-absl::StatusOr<Window> DataLeftIn(const RegionRef& message, const v1::Tensor& tensor);
+// The window that this field of `holder` describes. It has no region if there is no such field.
+absl::StatusOr<Window> DataLeftIn(const RegionRef& message,
+                                  const google::protobuf::Message& holder);
 
 }  // namespace tensord::server

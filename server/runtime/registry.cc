@@ -111,17 +111,38 @@ absl::Status AddInputs(const v1::Program& program, const v1::RunRequest& request
 }
 
 absl::StatusOr<TensorRef> MakeResident(Device& device, const v1::Tensor& tensor,
-                                       const Interrupt& interrupt) {
+                                       const Interrupt& interrupt, ConnectionId connection) {
   TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(tensor));
-  TD_ASSIGN_OR_RETURN(Upload upload, Upload::Start(device, spec, interrupt));
+  TD_ASSIGN_OR_RETURN(Upload upload, Upload::Start(device, spec, interrupt, connection));
   TD_RETURN_IF_ERROR(upload.Append(tensor.data()));
   return std::move(upload).Finish();
+}
+
+v1::ProgramInfo InfoOf(const std::string& name, const v1::Program& program) {
+  v1::ProgramInfo info;
+  info.set_name(name);
+  info.set_steps(program.steps_size());
+  *info.mutable_inputs() = program.inputs();
+  for (const v1::Step& step : program.steps()) {
+    for (const v1::Output& output : step.outputs()) {
+      if (output.store() || output.fetch()) *info.add_outputs() = output;
+    }
+  }
+  return info;
+}
+
+// About the host memory of a registered program, which keeps its constants' data on the device.
+int64_t HostBytesOf(const v1::Program& program) {
+  size_t bytes = 1024 * (1 + static_cast<size_t>(program.constants_size()));
+  for (const v1::Step& step : program.steps()) bytes += 2 * step.SpaceUsedLong();
+  for (const v1::Input& input : program.inputs()) bytes += 2 * input.SpaceUsedLong();
+  return static_cast<int64_t>(bytes);
 }
 
 }  // namespace
 
 absl::Status Registry::Register(const std::string& name, const v1::Program& program,
-                                const Interrupt& interrupt) {
+                                const Interrupt& interrupt, ConnectionId connection) {
   TD_RETURN_IF_ERROR(CheckName(name));
   TD_RETURN_IF_ERROR(StepsOf(program).status());
   size_t bytes = 0;
@@ -132,15 +153,18 @@ absl::Status Registry::Register(const std::string& name, const v1::Program& prog
   }
   Call call;
   TD_RETURN_IF_ERROR(AddConstants(program, call));
-  auto entry = std::make_shared<Entry>();
+  std::shared_ptr<Entry> entry(new Entry{.charge = Charge(budget_)});
+  TD_RETURN_IF_ERROR(entry->charge.Add(HostBytesOf(program), "the program"));
+  entry->info = InfoOf(name, program);
   *entry->program.mutable_inputs() = program.inputs();
   *entry->program.mutable_steps() = program.steps();
   for (const auto& [constant, given] : call.scope) {
     TD_ASSIGN_OR_RETURN(entry->constants[constant].resident,
-                        MakeResident(device_, *given.tensor, interrupt));
+                        MakeResident(device_, *given.tensor, interrupt, connection));
   }
   std::shared_ptr<const Entry> replaced;  // It is let go only after the lock.
   const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(Check(interrupt));
   if (programs_.size() >= kMaxPrograms && !programs_.contains(name)) {
     return absl::ResourceExhaustedError(
         absl::StrCat("at most ", kMaxPrograms, " programs can be registered"));
@@ -156,20 +180,10 @@ absl::Status Registry::Unregister(const std::string& name) {
   return removed ? absl::OkStatus() : NotRegistered(name);
 }
 
-std::vector<v1::ProgramInfo> Registry::List() const {
+std::vector<std::shared_ptr<const v1::ProgramInfo>> Registry::List() const {
   const std::shared_lock lock(mutex_);
-  std::vector<v1::ProgramInfo> listed;
-  for (const auto& [name, entry] : programs_) {
-    v1::ProgramInfo& info = listed.emplace_back();
-    info.set_name(name);
-    info.set_steps(entry->program.steps_size());
-    *info.mutable_inputs() = entry->program.inputs();
-    for (const v1::Step& step : entry->program.steps()) {
-      for (const v1::Output& output : step.outputs()) {
-        if (output.store() || output.fetch()) *info.add_outputs() = output;
-      }
-    }
-  }
+  std::vector<std::shared_ptr<const v1::ProgramInfo>> listed;
+  for (const auto& [name, entry] : programs_) listed.emplace_back(entry, &entry->info);
   return listed;
 }
 
@@ -186,11 +200,13 @@ absl::StatusOr<std::shared_ptr<const Registry::Entry>> Registry::Find(
   return found->second;
 }
 
-absl::StatusOr<Call> Registry::Prepare(const v1::RunRequest& request) const {
+absl::StatusOr<Call> Registry::Prepare(const v1::RunRequest& request, const Origin& origin) const {
   Call call;
   const v1::Program* program = &request.program();
   if (request.has_program_name()) {
     TD_ASSIGN_OR_RETURN(const auto entry, Find(request.program_name()));
+    // A plan copies names and attributes, which this request has not brought.
+    TD_RETURN_IF_ERROR(origin.Hold(2 * entry->charge.bytes(), "the plan"));
     program = &entry->program;
     call.scope = entry->constants;
     call.registered = entry;

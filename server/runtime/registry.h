@@ -23,26 +23,31 @@ class Registry {
   static constexpr size_t kMaxPrograms = 1024;
   static constexpr size_t kMaxProgramBytes = 1 << 20;  // Without its constants' data.
 
-  explicit Registry(Device& device) : device_(device) {}
+  // The programs' host memory is counted in `budget`.
+  explicit Registry(Device& device, HostBudget* budget = nullptr)
+      : device_(device), budget_(budget) {}
 
   // Shapes are checked only when the program runs, since they depend on its inputs.
   absl::Status Register(const std::string& name, const v1::Program& program,
-                        const Interrupt& interrupt = {});
+                        const Interrupt& interrupt = {}, ConnectionId connection = nullptr);
   absl::Status Unregister(const std::string& name);
-  std::vector<v1::ProgramInfo> List() const;
+  std::vector<std::shared_ptr<const v1::ProgramInfo>> List() const;
   bool Has(const std::string& name) const;
 
-  absl::StatusOr<Call> Prepare(const v1::RunRequest& request) const;
+  absl::StatusOr<Call> Prepare(const v1::RunRequest& request, const Origin& origin = {}) const;
 
  private:
   struct Entry {
     v1::Program program;  // Without the constants.
     Scope constants;
+    v1::ProgramInfo info;
+    Charge charge;
   };
 
   absl::StatusOr<std::shared_ptr<const Entry>> Find(const std::string& name) const;
 
   Device& device_;
+  HostBudget* const budget_;
   mutable std::shared_mutex mutex_;
   std::map<std::string, std::shared_ptr<const Entry>> programs_;
 };

@@ -14,11 +14,12 @@ namespace tensord::server {
 
 // What a server holds, whichever protocol asks. Each part is thread-safe.
 struct Runtime {
-  Runtime(Device& held, bool allow_shared_memory, int64_t max_batch,
+  Runtime(Device& held, bool allow_shared_memory, int64_t max_batch, int64_t request_memory_limit,
           absl::Duration default_ttl = absl::InfiniteDuration())
       : device(held),
-        store(default_ttl),
-        registry(held),
+        request_memory(request_memory_limit),
+        store(default_ttl, &lasting_memory),
+        registry(held, &lasting_memory),
         regions(held.mapper(), allow_shared_memory),
         batcher(held, store, max_batch) {}
 
@@ -30,6 +31,8 @@ struct Runtime {
   std::atomic<bool> stopping = false;
   std::atomic<int64_t> damaged_state_files = 0;
   Device& device;
+  HostBudget request_memory;
+  HostBudget lasting_memory{request_memory, 0.5, "stored names and registered programs"};
   Store store;
   Registry registry;
   RegionTable regions;

@@ -85,25 +85,26 @@ absl::Status StateDir::LoadFile(const std::string& path, Bindings& bindings) {
   }
   if (header.expiry <= absl::Now()) return Erase(header.name);
   TD_ASSIGN_OR_RETURN(const TensorRef tensor, std::move(*upload).Finish());
-  bindings[header.name] = {tensor, header.expiry, true};
+  bindings[header.name] = {tensor, header.expiry, true, header.tensor_version};
   return absl::OkStatus();
 }
 
-// All are written before any takes its place, so a full disk changes nothing.
-absl::Status StateDir::Save(const Bindings& bindings) {
+// All are written before any takes its place, so a full disk or an interrupt changes nothing.
+absl::Status StateDir::Save(const Bindings& bindings, const Interrupt& interrupt) {
   const absl::Cleanup remove_partial = [&] {
     for (const auto& [name, binding] : bindings) unlink((PathFor(name) + kPartial).c_str());
   };
   for (const auto& [name, binding] : bindings) {
     const StoredTensor& tensor = *binding.tensor;
     const auto read = [&](int64_t offset, std::span<char> chunk) {
-      return ReadStored(device_, tensor, offset, chunk, {});
+      return ReadStored(device_, tensor, offset, chunk, interrupt, {.admitted = true});
     };
-    TD_RETURN_IF_ERROR(
-        InContext(absl::StrCat("persisting ", Quoted(name)),
-                  formats::WriteStateFile(PathFor(name) + kPartial,
-                                          {name, tensor.spec, binding.expiry}, read)));
+    TD_RETURN_IF_ERROR(InContext(
+        absl::StrCat("persisting ", Quoted(name)),
+        formats::WriteStateFile(PathFor(name) + kPartial,
+                                {name, tensor.spec, binding.expiry, binding.version}, read)));
   }
+  TD_RETURN_IF_ERROR(Check(interrupt));
   for (const auto& [name, binding] : bindings) {
     TD_RETURN_IF_ERROR(InContext(absl::StrCat("persisting ", Quoted(name)),
                                  Rename(PathFor(name) + kPartial, PathFor(name))));

@@ -22,7 +22,7 @@ class StateDir final : public Shelf {
 
   // Fails rather than leave out a file that is whole.
   absl::StatusOr<Loaded> Load();
-  absl::Status Save(const Bindings& bindings) override;
+  absl::Status Save(const Bindings& bindings, const Interrupt& interrupt) override;
   absl::Status Erase(const std::string& name) override;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 
 namespace tensord::server {
@@ -10,6 +11,13 @@ namespace {
 
 absl::Status NotStored(const std::string& name) {
   return absl::NotFoundError(absl::StrCat("no tensor is stored under the name ", Quoted(name)));
+}
+
+// About what a name, its binding and the tensor's description take of the host's memory.
+int64_t BytesOfBinding(const std::string& name) { return 448 + std::ssize(name); }
+
+std::string VersionText(int64_t version) {
+  return version == 0 ? "no tensor" : absl::StrCat("version ", version);
 }
 
 }  // namespace
@@ -36,9 +44,20 @@ absl::StatusOr<TensorRef> Store::Snapshot::Find(const std::string& name) const {
   return std::move(binding.tensor);
 }
 
+Store::Store(absl::Duration default_ttl, HostBudget* budget)
+    : default_ttl_(default_ttl), names_(budget) {
+  disk_.AddSlot();
+  disk_.Limit({.requests = kMaxWaitingChanges});
+}
+
 void Store::Attach(std::unique_ptr<Shelf> shelf, Bindings saved) {
-  const std::scoped_lock lock(shelf_mutex_, mutex_);
+  const std::lock_guard lock(mutex_);
   shelf_ = std::move(shelf);
+  for (auto& [name, binding] : saved) {
+    // A file of the first release has none, and keeps this one until it is replaced.
+    if (binding.version == 0) binding.version = 1;
+    last_version_ = std::max(last_version_, binding.version);
+  }
   Bind(saved);
 }
 
@@ -47,12 +66,14 @@ absl::Status Store::CheckCanPersist() const {
   return absl::FailedPreconditionError("nothing can persist; start tensord with --state-dir");
 }
 
-Bindings Store::List(const std::string& prefix) const {
+absl::StatusOr<Bindings> Store::List(const std::string& prefix, const Origin& origin) const {
   const std::shared_lock lock(mutex_);
   Bindings listed;
   for (auto entry = bindings_.lower_bound(prefix);
        entry != bindings_.end() && entry->first.starts_with(prefix); ++entry) {
-    if (!entry->second.expired()) listed.insert(listed.end(), *entry);
+    if (entry->second.expired()) continue;
+    TD_RETURN_IF_ERROR(origin.Hold(512 + 3 * std::ssize(entry->first), "the list"));
+    listed.insert(listed.end(), *entry);
   }
   return listed;
 }
@@ -62,62 +83,94 @@ int64_t Store::size() const {
   return std::ssize(bindings_);
 }
 
-absl::Status Store::Publish(std::vector<std::pair<std::string, TensorRef>> tensors,
-                            const Lifetime& lifetime) {
+absl::Status Store::CheckVersions(const Versions& versions) const {
+  if (versions.empty()) return absl::OkStatus();
+  const std::shared_lock lock(mutex_);
+  return CompareVersions(versions);
+}
+
+absl::Status Store::CheckRoomFor(const std::string& name) const {
+  const std::shared_lock lock(mutex_);
+  return CheckRoom({{name, {}}});
+}
+
+absl::StatusOr<Bindings> Store::Publish(std::vector<std::pair<std::string, TensorRef>> tensors,
+                                        const Lifetime& lifetime, const Conditions& conditions) {
   const absl::Time expiry = absl::Now() + lifetime.ttl.value_or(default_ttl_);
   Bindings bindings;
   for (auto& entry : tensors) bindings[std::move(entry.first)] = {std::move(entry.second), expiry};
   {
+    std::vector<TensorRef> replaced;
     const std::lock_guard lock(mutex_);
-    TD_RETURN_IF_ERROR(CheckRoom(bindings));
-    const auto persistent = [&](const auto& named) { return IsPersistent(named.first); };
-    if (!lifetime.persistent && std::ranges::none_of(bindings, persistent)) {
-      Bind(bindings);
-      return absl::OkStatus();
+    const auto needs_disk = [&](const auto& named) { return NeedsDisk(named.first); };
+    if (!lifetime.persistent && std::ranges::none_of(bindings, needs_disk)) {
+      TD_RETURN_IF_ERROR(Approve(bindings, conditions));
+      replaced = Bind(bindings);
+      return bindings;
     }
   }
-  return PublishToShelf(bindings, lifetime);
+  return PublishToShelf(std::move(bindings), lifetime, conditions);
 }
 
-absl::Status Store::PublishToShelf(Bindings& bindings, const Lifetime& lifetime) {
+absl::StatusOr<Bindings> Store::PublishToShelf(Bindings bindings, const Lifetime& lifetime,
+                                               const Conditions& conditions) {
   TD_RETURN_IF_ERROR(CheckCanPersist());
-  const std::lock_guard shelf_lock(shelf_mutex_);
+  std::vector<TensorRef> replaced;
+  TD_ASSIGN_OR_RETURN(const auto slot, disk_.Acquire(conditions.interrupt, conditions.demand));
+  for (const auto& [name, binding] : bindings) RemoveIfExpired(name);
+
+  const absl::Cleanup unclaim = [this] {
+    const std::lock_guard lock(mutex_);
+    claimed_.clear();
+  };
   Bindings lasting;
   std::vector<std::string> new_on_shelf;
-  for (auto& [name, binding] : bindings) {
-    RemoveIfExpired(name);
-    const std::shared_lock lock(mutex_);
-    binding.persistent = lifetime.persistent || IsPersistent(name);
-    if (!binding.persistent) continue;
-    if (!lifetime.ttl) binding.expiry = absl::InfiniteFuture();
-    if (!IsPersistent(name)) new_on_shelf.push_back(name);
-    lasting[name] = binding;
+  {
+    const std::lock_guard lock(mutex_);
+    TD_RETURN_IF_ERROR(Approve(bindings, conditions));
+    for (const auto& [name, version] : conditions.versions) claimed_.insert(name);
+    for (auto& [name, binding] : bindings) {
+      claimed_.insert(name);
+      const Binding* old = PersistentBinding(name);
+      binding.persistent = lifetime.persistent || old != nullptr;
+      if (!binding.persistent) continue;
+      if (!lifetime.ttl)
+        binding.expiry = lifetime.persistent ? absl::InfiniteFuture() : old->expiry;
+      if (old == nullptr) new_on_shelf.push_back(name);
+      lasting[name] = binding;
+    }
   }
-  if (absl::Status saved = shelf_->Save(lasting); !saved.ok()) {
+  if (absl::Status saved = shelf_->Save(lasting, conditions.interrupt); !saved.ok()) {
     for (const std::string& name : new_on_shelf) shelf_->Erase(name).IgnoreError();
     return saved;
   }
   const std::lock_guard lock(mutex_);
-  Bind(bindings);
-  return absl::OkStatus();
+  replaced = Bind(bindings);
+  return bindings;
 }
 
-absl::Status Store::Remove(const std::string& name) {
-  Bindings::node_type removed;  // It is freed only after the locks.
-  std::unique_lock shelf_lock(shelf_mutex_, std::defer_lock);
+absl::Status Store::Remove(const std::string& name, const Conditions& conditions) {
+  Node removed;
+  FairQueue::Slot slot;
   std::unique_lock lock(mutex_);
-  if (IsPersistent(name)) {
+  if (NeedsDisk(name)) {
     lock.unlock();
-    shelf_lock.lock();
+    TD_ASSIGN_OR_RETURN(slot, disk_.Acquire(conditions.interrupt, conditions.demand));
+    lock.lock();
+  }
+  TD_RETURN_IF_ERROR(CheckConditions(conditions));
+  if (PersistentBinding(name) != nullptr) {
+    lock.unlock();
     TD_RETURN_IF_ERROR(shelf_->Erase(name));
     lock.lock();
   }
-  removed = bindings_.extract(name);
+  const auto found = bindings_.find(name);
+  if (found != bindings_.end()) removed = Unbind(found);
   return removed && !removed.mapped().expired() ? absl::OkStatus() : NotStored(name);
 }
 
 void Store::RemoveExpired() {
-  std::vector<Bindings::node_type> removed;
+  std::vector<Node> removed;
   std::vector<std::string> persistent;
   {
     const absl::Time now = absl::Now();
@@ -131,13 +184,13 @@ void Store::RemoveExpired() {
       } else if (entry->second.persistent) {
         persistent.push_back(entry->first);
       } else {
-        removed.push_back(bindings_.extract(entry));
+        removed.push_back(Unbind(entry));
       }
     }
   }
   removed.clear();
   for (const std::string& name : persistent) {
-    const std::lock_guard shelf_lock(shelf_mutex_);
+    const absl::StatusOr<FairQueue::Slot> slot = disk_.Acquire({}, {.admitted = true});
     RemoveIfExpired(name);
   }
 }
@@ -146,30 +199,81 @@ void Store::RemoveIfExpired(const std::string& name) {
   std::unique_lock lock(mutex_);
   const auto found = bindings_.find(name);
   if (found == bindings_.end() || !found->second.expired()) return;
-  const Bindings::node_type removed = bindings_.extract(found);
+  const Node removed = Unbind(found);
   lock.unlock();
   // The shelf knows the expiry too, so what it fails to erase does not come back.
   if (removed.mapped().persistent) shelf_->Erase(name).IgnoreError();
 }
 
-bool Store::IsPersistent(const std::string& name) const {
+const Binding* Store::PersistentBinding(const std::string& name) const {
   const auto found = bindings_.find(name);
-  return found != bindings_.end() && found->second.persistent;
+  return found != bindings_.end() && found->second.persistent ? &found->second : nullptr;
+}
+
+bool Store::NeedsDisk(const std::string& name) const {
+  return PersistentBinding(name) != nullptr || claimed_.contains(name);
+}
+
+absl::Status Store::CompareVersions(const Versions& versions) const {
+  for (const auto& [name, expected] : versions) {
+    if (expected < 0) return Invalid("if_version: expected 0 or more, got ", expected);
+    const auto found = bindings_.find(name);
+    const int64_t actual =
+        found == bindings_.end() || found->second.expired() ? 0 : found->second.version;
+    if (actual == expected) continue;
+    return absl::AbortedError(absl::StrCat("expected ", VersionText(expected), " under the name ",
+                                           Quoted(name), ", got ", VersionText(actual)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store::CheckConditions(const Conditions& conditions) const {
+  TD_RETURN_IF_ERROR(Check(conditions.interrupt));
+  return CompareVersions(conditions.versions);
 }
 
 absl::Status Store::CheckRoom(const Bindings& bindings) const {
-  const size_t added = std::ranges::count_if(
-      bindings, [&](const auto& named) { return !bindings_.contains(named.first); });
-  if (added == 0 || bindings_.size() + added <= kMaxTensors) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("at most ", kMaxTensors, " tensors can be stored"));
+  size_t added = 0;
+  int64_t bytes = 0;
+  for (const auto& [name, binding] : bindings) {
+    if (bindings_.contains(name)) continue;
+    ++added;
+    bytes += BytesOfBinding(name);
+  }
+  if (added > 0 && bindings_.size() + added > kMaxTensors) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("at most ", kMaxTensors, " tensors can be stored"));
+  }
+  return Charge(names_.budget()).Add(bytes, "a new name");
 }
 
-void Store::Bind(Bindings& bindings) {
-  for (auto& [name, binding] : bindings) {
+absl::Status Store::Approve(Bindings& bindings, const Conditions& conditions) {
+  TD_RETURN_IF_ERROR(CheckConditions(conditions));
+  TD_RETURN_IF_ERROR(CheckRoom(bindings));
+  // With the clock in it, a version is not used again after a restart. In microseconds it stays
+  // exact as a double, which is how JSON is often read.
+  last_version_ = std::max(last_version_ + 1, absl::ToUnixMicros(absl::Now()));
+  for (auto& [name, binding] : bindings) binding.version = last_version_;
+  return absl::OkStatus();
+}
+
+std::vector<TensorRef> Store::Bind(const Bindings& bindings) {
+  std::vector<TensorRef> replaced;
+  for (const auto& [name, binding] : bindings) {
     first_expiry_ = std::min(first_expiry_, binding.expiry);
-    std::swap(bindings_[name], binding);
+    const auto [entry, is_new] = bindings_.try_emplace(name, binding);
+    if (is_new) {
+      names_.Resize(names_.bytes() + BytesOfBinding(name));
+    } else {
+      replaced.push_back(std::exchange(entry->second, binding).tensor);
+    }
   }
+  return replaced;
+}
+
+Store::Node Store::Unbind(Bindings::iterator entry) {
+  names_.Resize(names_.bytes() - BytesOfBinding(entry->first));
+  return bindings_.extract(entry);
 }
 
 }  // namespace tensord::server

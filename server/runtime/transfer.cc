@@ -3,11 +3,12 @@
 namespace tensord::server {
 namespace {
 
-// Queues `work` on a lane and waits for it, whether or not queueing succeeded. A full queue refuses
-// only the first part of a transfer.
+// Queues `work` on a lane and waits for it, whether or not queueing succeeded.
 template <typename Work>
-absl::Status OnLane(Device& device, const Interrupt& interrupt, bool first, const Work& work) {
-  TD_ASSIGN_OR_RETURN(const Lease lane, device.lanes().Acquire(interrupt, {.admitted = !first}));
+absl::Status OnLane(Device& device, const Interrupt& interrupt, const Demand& demand,
+                    const Work& work) {
+  TD_RETURN_IF_ERROR(Check(interrupt));
+  TD_ASSIGN_OR_RETURN(const Lease lane, device.lanes().Acquire(interrupt, demand));
   absl::Status status = work(*lane);
   status.Update(lane->Wait());
   return status;
@@ -15,37 +16,57 @@ absl::Status OnLane(Device& device, const Interrupt& interrupt, bool first, cons
 
 }  // namespace
 
-absl::StatusOr<Upload> Upload::Start(Device& device, const TensorSpec& spec, Interrupt interrupt) {
-  StoredTensor tensor = {spec};
-  TD_RETURN_IF_ERROR(OnLane(device, interrupt, true, [&](Lane& lane) -> absl::Status {
-    TD_ASSIGN_OR_RETURN(tensor.buffer, lane.Allocate(spec.bytes()));
-    return absl::OkStatus();
-  }));
-  return Upload(device, std::move(tensor), std::move(interrupt));
+absl::StatusOr<Upload> Upload::Start(Device& device, const TensorSpec& spec, Interrupt interrupt,
+                                     ConnectionId connection) {
+  TD_RETURN_IF_ERROR(device.budget().CheckRoom(spec.bytes()));
+  return Upload(device, spec, std::move(interrupt), connection);
 }
 
 absl::Status Upload::Append(std::string_view chunk) {
   if (chunk.empty()) return absl::OkStatus();
-  if (chunk.size() > tensor_.spec.bytes() - received_) {
-    return CheckByteCount(tensor_.spec, received_ + chunk.size());
-  }
-  TD_RETURN_IF_ERROR(OnLane(*device_, interrupt_, false, [&](Lane& lane) {
-    return lane.Upload(static_cast<char*>(tensor_.buffer.get()) + received_, chunk.data(),
-                       static_cast<int64_t>(chunk.size()));
+  return Append(std::ssize(chunk), [&](Lane& lane, char* destination) {
+    return lane.Upload(destination, chunk.data(), std::ssize(chunk));
+  });
+}
+
+absl::Status Upload::Append(const Window& chunk) {
+  if (chunk.length == 0) return absl::OkStatus();
+  return Append(chunk.length, [&](Lane& lane, char* destination) {
+    return chunk.region->Read(lane, chunk.offset, chunk.length, destination);
+  });
+}
+
+absl::Status Upload::Append(int64_t bytes, Copier copy) {
+  const int64_t total = tensor_.spec.bytes();
+  if (bytes > total - received_) return CheckByteCount(tensor_.spec, received_ + bytes);
+  const Demand demand = {.large = bytes >= Lane::kBytesPerStep,
+                         .admitted = tensor_.buffer != nullptr,
+                         .connection = connection_};
+  TD_RETURN_IF_ERROR(OnLane(*device_, interrupt_, demand, [&](Lane& lane) -> absl::Status {
+    if (tensor_.buffer == nullptr) {
+      TD_ASSIGN_OR_RETURN(tensor_.buffer, lane.Allocate(total));
+    }
+    return copy(lane, static_cast<char*>(tensor_.buffer.get()) + received_);
   }));
-  received_ += chunk.size();
+  received_ += bytes;
+  device_->budget().AddUnfilled(total - received_);
+  unfilled_ = {&device_->budget(), Forget{total - received_}};
   return absl::OkStatus();
 }
 
 absl::StatusOr<TensorRef> Upload::Finish() && {
-  if (interrupt_) TD_RETURN_IF_ERROR(interrupt_());
   TD_RETURN_IF_ERROR(CheckByteCount(tensor_.spec, received_));
+  if (tensor_.buffer == nullptr) {
+    TD_RETURN_IF_ERROR(Append(0, [](Lane& /*lane*/, char* /*data*/) { return absl::OkStatus(); }));
+  }
+  TD_RETURN_IF_ERROR(device_->budget().CheckRepaid());
   return std::make_shared<const StoredTensor>(std::move(tensor_));
 }
 
 absl::Status ReadStored(Device& device, const StoredTensor& tensor, int64_t offset,
-                        std::span<char> destination, const Interrupt& interrupt) {
-  return OnLane(device, interrupt, offset == 0, [&](Lane& lane) {
+                        std::span<char> destination, const Interrupt& interrupt,
+                        const Demand& demand) {
+  return OnLane(device, interrupt, demand, [&](Lane& lane) {
     return lane.Transfer(destination.data(),
                          {static_cast<const char*>(tensor.buffer.get()) + offset,
                           static_cast<int64_t>(destination.size())});

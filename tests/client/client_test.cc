@@ -1,6 +1,7 @@
 // The client library against a real server in this process, on a GPU if there is one.
 #include "tensord/client/client.h"
 
+#include <filesystem>
 #include <thread>
 
 #include <grpcpp/generic/generic_stub.h>
@@ -193,6 +194,56 @@ TEST_F(ClientTest, ManyThreadsAndFuturesEachGetTheirOwnAnswer) {
     });
   }
   for (std::thread& thread : threads) thread.join();
+}
+
+TEST_F(ClientTest, APutOrADeleteCanDependOnAVersion) {
+  const HostTensor several_chunks = Zeros(DType::kU8, {3 * kChunkBytes});
+  ASSERT_OK(client_.Put("x", several_chunks, {.if_version = 0}));
+  const int64_t version = client_.Describe("x").value().version();
+  ASSERT_OK(client_.Put("x", F32({1}, {1}), {.if_version = version}));
+  EXPECT_TRUE(Fails(client_.Put("x", several_chunks, {.if_version = version}), StatusCode::kAborted,
+                    "expected version"));
+  EXPECT_TRUE(Fails(client_.Delete("x", {.if_version = version}), StatusCode::kAborted,
+                    "expected version"));
+  ASSERT_OK(client_.Delete("x", {.if_version = client_.Describe("x").value().version()}));
+}
+
+TEST_F(ClientTest, AFullQueueRefusesEveryTransferAtItsStartAndNoneLater) {
+  const std::string state = absl::StrCat(testing::TempDir(), "tensord-full-queue-", getpid());
+  server_.reset();
+  server_ =
+      server::Server::Start(*device_, {.listen = "127.0.0.1:0", .max_queue = 0, .state_dir = state})
+          .value();
+  const Client client(server_->address());
+  const HostTensor tensor = Zeros(DType::kU8, {3 * kChunkBytes});
+  ASSERT_OK(client.Put("x", tensor));
+  std::vector<server::Lease> held = HoldEveryLane(*device_);
+  for (const char* ranges : {"", "ranges {offset: 1 length: 1}"}) {
+    const auto request = Parse<v1::GetRequest>(absl::StrCat("name: 'x' ", ranges));
+    EXPECT_TRUE(Fails(client.GetParts(request), StatusCode::kResourceExhausted, "queue is full"));
+  }
+  EXPECT_TRUE(Fails(client.Put("y", tensor, {.persist = true}), StatusCode::kResourceExhausted,
+                    "queue is full"));
+
+  // The lanes are taken once all the data is there, so that only saving it has to wait.
+  const size_t lanes = held.size();
+  held.clear();
+  grpc::ClientContext context;
+  v1::PutResponse response;
+  const auto writer = v1::TensorService::NewStub(Channel())->Put(&context, &response);
+  const int64_t used = device_->budget().used();
+  writer->Write(Parse<v1::PutRequest>(
+      "info {name: 'y' dtype: D_TYPE_U8 shape: 1 persistent: true} chunk: 'a'"));
+  while (device_->budget().used() == used) std::this_thread::yield();
+  while (held.size() < lanes) std::ranges::move(HoldEveryLane(*device_), std::back_inserter(held));
+  writer->WritesDone();
+  auto status = std::async(std::launch::async, [&] { return writer->Finish(); });
+  while (device_->lanes().queued() == 0 &&
+         status.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+  }
+  held.clear();
+  EXPECT_TRUE(status.get().ok());
+  std::filesystem::remove_all(state);
 }
 
 TEST_F(ClientTest, AFutureOutlivesItsClient) {

@@ -1,10 +1,11 @@
 import os
+import subprocess
 
 import numpy as np
 import pytest
 from cases import Checker, reseed
 from rpc import Rpc
-from support import Server
+from support import RELEASE, ROOT, Server, need, output_of
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
@@ -47,6 +48,18 @@ def rpc(device, tmp_path_factory):
         Rpc(running) as client,
     ):
         yield client
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The sources of the release, from the repository's history."""
+    folder = tmp_path_factory.mktemp("released")
+    archive = folder / f"{RELEASE}.tar"
+    # A shallow clone, or a copy without git, lacks it.
+    if subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, RELEASE]).returncode != 0:
+        archive.unlink(missing_ok=True)
+    output_of("tar", "--extract", "--file", need(archive), "--directory", folder)
+    return folder
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 Unlike the Python package it checks and converts nothing, so bad arguments reach the server.
 """
 
+import queue
 from typing import NamedTuple
 
 import grpc
@@ -93,9 +94,15 @@ def step(op, outputs, **fields):
 
 
 class Rpc:
-    def __init__(self, server):
-        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(server.address, options)
+    """Each has a connection of its own."""
+
+    def __init__(self, server, *options):
+        usual = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        self.channel = grpc.insecure_channel(server.address, [*usual, *options])
 
     def __enter__(self):
         return self
@@ -107,6 +114,11 @@ class Rpc:
         stub = self.channel.unary_unary(f"{SERVICE}/{method}")
         answer = stub(b"" if request is None else request.SerializeToString(), timeout=300)
         return message(f"{method}Response").FromString(answer)
+
+    def open(self, method):
+        """The call, and a queue of its messages. None ends them."""
+        sent = queue.Queue()
+        return self.channel.stream_stream(f"{SERVICE}/{method}")(iter(sent.get, None)), sent
 
     def send(self, program, inputs):
         """`program` is a list of steps, or a registered name."""

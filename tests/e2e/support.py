@@ -20,6 +20,7 @@ DATA = Path(os.environ.get("TENSORD_TEST_DATA", ROOT.parent / "shared" / "data")
 ONNX_NODES = Path(os.environ.get("TENSORD_ONNX_NODES", "/usr/share/libonnx-testdata/data/node"))
 DESCRIPTORS = BIN.parent / "proto" / "generated" / "descriptors.pb"
 CLIENTS = ROOT / "build" / "clients"  # As .ci/install-clients leaves them.
+RELEASE = "777729d"  # The commit that later ones stay compatible with.
 PROGRAMS = ROOT / "examples" / "programs"
 ASTRONAUT = ROOT / "examples" / "astronaut"
 FACE = ["detect", ASTRONAUT / "head.npy", "--head=ssd", "--anchors", ASTRONAUT / "anchors.npy"]
@@ -75,12 +76,13 @@ def sparse_head(shape, rarity):
 class Server:
     """A server process. Its methods run tensorctl; an array among the arguments becomes a file."""
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", program="tensord", env=None):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", program="tensord", env=None, under=()):
+        """`under` is a command that replaces itself with the server, such as prlimit."""
         self.folder = folder
         self.files = 0
         self.log = None  # After the greeting, once the process has ended.
         self.process = subprocess.Popen(
-            [BIN / program, "--listen", listen, *map(str, flags)],
+            [*under, BIN / program, "--listen", listen, *map(str, flags)],
             stderr=subprocess.PIPE,
             bufsize=0,
             env=os.environ | (env or {}),
@@ -106,6 +108,14 @@ class Server:
     def resident_bytes(self):
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGESIZE")
+
+    def status(self, field):
+        """A number from /proc, such as that of Threads."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", text)[1])
+
+    def peak_resident_bytes(self):
+        return self.status("VmHWM") << 10
 
     def address_of(self, port):
         """Of "metrics" or "health"."""

@@ -1,4 +1,4 @@
-"""Whatever its arguments, a tensor op gives a result or refuses them, within its memory."""
+"""Whatever its arguments, an op gives a result or refuses them, within its memory."""
 
 import math
 import random
@@ -6,10 +6,12 @@ import random
 import grpc
 import pytest
 from cases import sample
-from rpc import F32, I64, PLAIN, POOL, Packed, message, set_operand
+from detection_arguments import any_detection_op
+from rpc import F32, I64, PLAIN, POOL, Packed, Rpc, message, set_operand
+from support import Server
 
 FIELDS = POOL.FindMessageTypeByName("tensord.v1.Op").fields
-KINDS = [kind for kind in FIELDS if kind.message_type.file.name.endswith("tensor_ops.proto")]
+LIMIT = 64 << 20
 SMALL = [-1, 0, 0, 1, 1, 2, 3]
 EXTREME = [-2, 32, 2**45, 2**63 - 1, -(2**63)]
 REALS = [0.0, 0.5, 1.0, -1.5, 2.0, 1e300, -1e-300, math.inf, math.nan]
@@ -62,19 +64,39 @@ def fill(choose, op):
                 setattr(op, field.name, value)
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
-def test_any_arguments(rpc, kind):
+def any_step(choose, kind):
+    step = message("Step", f"op {{{kind.name} {{}}}} outputs {{name: 'out' fetch: true}}")
+    if kind.message_type.file.name.endswith("tensor_ops.proto"):
+        fill(choose, getattr(step.op, kind.name))
+    else:
+        getattr(step.op, kind.name).CopyFrom(any_detection_op(choose, kind.name))
+    return step
+
+
+@pytest.fixture(scope="module")
+def capped(device, tmp_path_factory):
+    """A server that poisons and guards its memory, and has little of it."""
+    flags = ["--device", device, "--memory-limit", LIMIT]
+    with Server(tmp_path_factory.mktemp("capped"), *flags, program="guarded_server") as running:
+        yield running
+
+
+@pytest.mark.parametrize("kind", FIELDS, ids=lambda kind: kind.name)
+def test_any_arguments(capped, device, kind):
     choose = random.Random(kind.name)
     results = 0
-    for _ in range(300):
-        step = message("Step", f"op {{{kind.name} {{}}}} outputs {{name: 'out' fetch: true}}")
-        fill(choose, getattr(step.op, kind.name))
-        try:
-            data = rpc.send([step], {}).fetched[0].tensor.data
-        except grpc.RpcError as error:
-            assert error.code().name in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"), step
-            continue
-        assert b"\x7b" * 8 not in data, step  # The server's poison.
-        results += 1
-    assert results > 0
-    assert rpc.call("ServerInfo").memory_used_bytes == 0
+    with Rpc(capped) as rpc:
+        peak = capped.peak_resident_bytes()
+        for _ in range(1500 if kind.name == "detect" else 300):
+            step = any_step(choose, kind)
+            try:
+                data = rpc.send([step], {}).fetched[0].tensor.data
+            except grpc.RpcError as error:
+                assert error.code().name in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"), step
+                continue
+            assert b"\x7b" * 8 not in data, step  # The server's poison.
+            results += 1
+        assert results > 0
+        assert rpc.call("ServerInfo").memory_used_bytes == 0
+    # Tensors, their poison and the answer. On a GPU, the libraries load their code as they go.
+    assert device == "cuda" or capped.peak_resident_bytes() - peak < 3 * LIMIT

@@ -1,7 +1,6 @@
 """Stopping, running out of memory, losing the GPU, and limits."""
 
 import asyncio
-import queue
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +14,8 @@ from rpc import HEALTH, NOT_SERVING, SERVICE, SERVING, Rpc, message
 from support import BIN, Server, await_true, sparse_head
 
 
-def open_call(rpc, method):
-    """The call, and a queue of its messages. None ends them."""
-    sent = queue.Queue()
-    return rpc.channel.stream_stream(f"{SERVICE}/{method}")(iter(sent.get, None)), sent
-
-
 def start_put(rpc, name, size):
-    call, sent = open_call(rpc, "Put")
+    call, sent = rpc.open("Put")
     text = f"info {{name: '{name}' dtype: D_TYPE_U8 shape: {size}}} chunk: 'a'"
     sent.put(message("PutRequest", text).SerializeToString())
     await_true(lambda: rpc.call("ServerInfo").memory_used_bytes > 0)
@@ -38,7 +31,7 @@ def test_sigterm_fails_readiness_and_finishes_what_is_in_flight(tmp_path):
         watch = rpc.channel.unary_stream(f"{HEALTH}/Watch")(b"")
         assert next(watch) == SERVING
         upload, chunks = start_put(rpc, "late", 2)
-        stream, jobs = open_call(rpc, "Stream")
+        stream, jobs = rpc.open("Stream")
 
         server.process.terminate()
         assert next(watch) == NOT_SERVING
@@ -151,6 +144,20 @@ def test_a_real_gpu_fault_fails_health_and_ends_the_process(tmp_path, device):
         assert "exiting: CUDA: an illegal memory access" in server.log
 
 
+def test_a_request_that_meets_a_gpu_fault_is_not_repeated_on_the_replicas(tmp_path, device):
+    if device != "cuda":
+        pytest.skip("only a GPU can be lost")
+    with Server(tmp_path, "--device=cuda", env={"LD_PRELOAD": BIN / "libgpu_fault.so"}) as server:
+        server.process.send_signal(signal.SIGUSR1)
+        assert b"illegal memory access" in server.process.stderr.readline()
+        with (
+            tensord.Client(f"replicas:{server.address}") as client,
+            pytest.raises(tensord.AbortedError, match="may be the cause"),
+        ):
+            client.nms([[0, 0, 1, 1]], [1.0])
+        assert server.stop(None) == 70
+
+
 def test_messages_past_their_memory_limit_are_refused(tmp_path):
     with (
         Server(tmp_path, "--device=cpu", "--message-memory-limit=32MiB") as server,
@@ -166,13 +173,22 @@ def test_messages_past_their_memory_limit_are_refused(tmp_path):
         assert client.put(np.ones(100 << 20, np.uint8)).max().numpy() == 1
 
 
-def test_calls_past_their_limit_are_refused_and_health_checks_are_not(tmp_path):
+def test_calls_past_their_limits_are_refused_and_health_checks_are_not(tmp_path):
     async def main(server):
-        async with grpc.aio.insecure_channel(server.address) as channel:
-            info = channel.stream_stream(f"{SERVICE}/ServerInfo")
-            calls = [info() for _ in range(16384 + 100)]  # Each waits for its request.
-            assert await calls[-1].details() == "at most 16384 calls can be open"
-            assert await channel.unary_unary(f"{HEALTH}/Check")(b"") == SERVING
+        own = [("grpc.use_local_subchannel_pool", 1)]
+        async with (
+            grpc.aio.insecure_channel(server.address, own) as first,
+            grpc.aio.insecure_channel(server.address, own) as second,
+        ):
+            calls = []  # Each waits for its request.
+            for channel, count, limit in (
+                (first, 12288, "12288 calls can be open on one connection"),
+                (second, 4096, "16384 calls can be open"),
+            ):
+                info = channel.stream_stream(f"{SERVICE}/ServerInfo")
+                calls += [info() for _ in range(count + 100)]
+                assert await calls[-1].details() == f"at most {limit}"
+                assert await channel.unary_unary(f"{HEALTH}/Check")(b"") == SERVING
             await calls[0].write(b"")
             assert message("ServerInfoResponse").FromString(await calls[0].read()).backend == "cpu"
             for call in calls:
@@ -181,17 +197,6 @@ def test_calls_past_their_limit_are_refused_and_health_checks_are_not(tmp_path):
     with Server(tmp_path, "--device=cpu") as server:
         asyncio.run(main(server))
         await_true(lambda: server.run("status").returncode == 0)
-
-
-def test_health_watches_past_their_limit_are_refused_and_hold_up_nothing(tmp_path):
-    with Server(tmp_path, "--device=cpu") as server, Rpc(server) as rpc:
-        watch = rpc.channel.unary_stream(f"{HEALTH}/Watch")
-        watches = [watch(b"") for _ in range(256)]
-        assert {next(call) for call in watches} == {SERVING}
-        with pytest.raises(grpc.RpcError, match="at most 256 streams"):
-            next(watch(b""))
-        assert rpc.op("add", a=np.float32([1]), b=2) == 3
-        server.ok("health")
 
 
 def test_an_idle_server_returns_the_host_memory_of_a_burst(tmp_path):

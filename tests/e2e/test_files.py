@@ -229,6 +229,12 @@ def test_safetensors_from_its_own_library(server):
     assert_equal(read(server, f"{path}:wide"), np.int64([2**32 - 1]))
 
 
+def test_one_of_very_many_safetensors(server):
+    arrays = {f"t{number}": np.int32([number]) for number in range(100_000)}
+    path = write(server, "many.safetensors", safetensors.numpy.save(arrays))
+    assert_equal(read(server, f"{path}:t77777"), np.int32([77777]))
+
+
 def entry(start=0, end=4, shape=(4,), dtype="U8"):
     return json.dumps({"dtype": dtype, "shape": shape, "data_offsets": [start, end]})
 

@@ -371,3 +371,17 @@ def test_grpcurl_through_reflection(server):
     request = {"model_name": "echo", "inputs": [tensor]}
     answer = grpcurl("inference.GRPCInferenceService/ModelInfer", data=request)
     assert json.loads(answer)["raw_output_contents"] == ["AQID"]
+
+
+def test_the_parameters_that_kserve_sends_for_numpy_arrays_are_taken(server):
+    values = np.float32([1, 2, 3])
+    size = {"binary_data_size": {"int64_param": values.nbytes}}
+    request = service_pb2.ModelInferRequest(
+        model_name="echo",
+        inputs=[{"name": "x", "datatype": "FP32", "shape": [3], "parameters": size}],
+        outputs=[{"name": "y", "parameters": {"binary_data": {"bool_param": True}}}],
+        raw_input_contents=[values.tobytes()],
+    )
+    with grpc.insecure_channel(server.address) as channel:
+        response = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
+    assert response.raw_output_contents == [values.tobytes()]

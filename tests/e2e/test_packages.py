@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import BIN, FACE, ROOT, Server, output_of
+from test_client_environment import FORKED
 
 pytestmark = pytest.mark.skipif(
     "TENSORD_TEST_PACKAGES" not in os.environ, reason="TENSORD_TEST_PACKAGES is not set"
@@ -36,18 +37,18 @@ def check_programs(prefix, cpu_server):
     assert '"score"' in found
 
 
-def build_examples(setting, *targets):
-    shutil.copytree(ROOT / "examples" / "cpp", "source")
+def build_examples(root, setting, *targets):
+    shutil.copytree(root / "examples" / "cpp", "source")
     output_of("cmake", "-S", "source", "-B", "built", "-G", "Ninja", *setting)
     output_of("cmake", "--build", "built", "--parallel", str(os.cpu_count()), "--target", *targets)
     assert output_of("built/remote_detect", os.environ["TENSORD_ADDRESS"]) == "1 0.75\n"
 
 
-def test_an_install_that_was_moved(tmp_path, cpu_server):
+def test_an_install_that_was_moved_builds_the_released_examples(tmp_path, cpu_server, released):
     output_of("cmake", "--install", BIN.parent, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     check_programs(prefix, cpu_server)
-    build_examples([f"-DCMAKE_PREFIX_PATH={prefix}"], "all")
+    build_examples(released, [f"-DCMAKE_PREFIX_PATH={prefix}"], "all")
     assert output_of("built/in_process_nms") == "1\n2\n"
 
 
@@ -63,7 +64,7 @@ def test_the_deb_and_the_archive(tmp_path, cpu_server):
 
 def test_fetch_content():
     source = [f"-DTENSORD_GIT_URL=file://{ROOT}", f"-DTENSORD_GIT_TAG={commit()}"]
-    build_examples([*source, "-DTENSORD_CUDA=OFF"], "remote_detect")
+    build_examples(ROOT, [*source, "-DTENSORD_CUDA=OFF"], "remote_detect")
 
 
 def test_the_wheel_on_the_oldest_dependencies_and_a_git_url_on_the_newest():
@@ -77,3 +78,4 @@ def test_the_wheel_on_the_oldest_dependencies_and_a_git_url_on_the_newest():
         output_of(sys.executable, "-m", "venv", folder)
         output_of(f"{folder}/bin/pip", "install", *packages)
         assert output_of(f"{folder}/bin/python", "-c", SCRIPT) == "[[4.0, 4.0, 6.0, 6.0]]\n"
+        assert output_of(f"{folder}/bin/python", "-c", FORKED, timeout=120) == "cpu cpu cpu\n"

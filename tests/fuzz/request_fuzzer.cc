@@ -2,16 +2,28 @@
 #include <fcntl.h>
 #include <grpc/grpc.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <iostream>
 
 #include <tbb/global_control.h>
 
 #include "tensord/server/inference/service.h"
+#include "tensord/server/rpc/reflection.h"
 #include "tensord/server/rpc/service.h"
 
 namespace tensord::server {
 namespace {
+
+// For tensors, and again for the rest of a request.
+constexpr int64_t kMemoryLimit = 8 << 20;
+constexpr std::string_view kGzipMagic = "\x1F\x8B";
+
+int64_t PeakResidentBytes() {
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss << 10;
+}
 
 void Require(const absl::Status& status) {
   if (status.ok()) return;
@@ -43,22 +55,27 @@ class FuzzedServer {
         if (method.name == name) Converse(method, request);
       }
     }
-    for (const auto& [stored, binding] : runtime_.store.List("")) {
-      runtime_.store.Remove(stored).IgnoreError();
-    }
+    RemoveStored();
     runtime_.store.RemoveExpired();
-    for (const v1::ProgramInfo& program : runtime_.registry.List()) {
-      Require(runtime_.registry.Unregister(program.name()));
+    for (const auto& program : runtime_.registry.List()) {
+      Require(runtime_.registry.Unregister(program->name()));
     }
-    if (device_->budget().used() != 0) Require(absl::InternalError("memory is still in use"));
+    if (device_->budget().used() + runtime_.request_memory.used() != 0)
+      Require(absl::InternalError("memory is still in use"));
   }
 
  private:
-  static void Converse(const Method& method, std::string_view request) {
+  void RemoveStored() {
+    const Bindings stored = runtime_.store.List("").value();
+    for (const auto& [name, binding] : stored) runtime_.store.Remove(name).IgnoreError();
+  }
+
+  void Converse(const Method& method, std::string_view request) {
     const grpc::Slice slice(request.data(), request.size());
-    const grpc::ByteBuffer bytes(&slice, 1);
+    const Received bytes = {{&slice, 1}, request.starts_with(kGzipMagic)};
     const absl::Time deadline = absl::Now() + absl::Milliseconds(200);
-    Caller caller;
+    Charge charge(&runtime_.request_memory);
+    Caller caller = {.origin = {.charge = &charge}};
     caller.interrupt = [&deadline] {
       return absl::Now() < deadline ? absl::OkStatus() : DeadlinePassed();
     };
@@ -75,11 +92,12 @@ class FuzzedServer {
 
   const google::protobuf::LogSilencer quiet_;
   const tbb::global_control one_thread_{tbb::global_control::max_allowed_parallelism, 1};
-  const std::unique_ptr<Device> device_ = OpenCpuDevice(8 << 20);
-  Runtime runtime_{*device_, true, 8};
+  const std::unique_ptr<Device> device_ = OpenCpuDevice(kMemoryLimit);
+  Runtime runtime_{*device_, true, 8, kMemoryLimit};
   Metrics metrics_{runtime_};
-  const std::array<std::unique_ptr<Service>, 2> services_ = {
-      MakeTensorService(runtime_, metrics_), MakeInferenceService(runtime_, metrics_)};
+  const std::array<std::unique_ptr<Service>, 3> services_ = {
+      MakeTensorService(runtime_, metrics_), MakeInferenceService(runtime_, metrics_),
+      MakeReflectionService({})};
 };
 
 }  // namespace
@@ -88,7 +106,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static auto* const server = (grpc_init(), new FuzzedServer);
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   if (const size_t end = input.find('\n'); end != std::string_view::npos) {
+    const int64_t peak = PeakResidentBytes();
     server->Call(input.substr(0, end), input.substr(end + 1));
+    // Both limits, and as much again for the allocator and for code that runs for the first time.
+    if (PeakResidentBytes() - peak > 4 * kMemoryLimit) {
+      Require(absl::InternalError("the request took memory outside the limits"));
+    }
   }
   return 0;
 }

@@ -1,50 +1,34 @@
 """Requests of every kind, for request_fuzzer to start from."""
 
+import gzip
 import random
 
 import numpy as np
-from rpc import message, set_operand, step
-from test_any_arguments import FIELDS, fill
+from detection_arguments import VALID, with_operands
+from rpc import message, set_operand
+from test_any_arguments import FIELDS, any_step
 from tritonclient.grpc import service_pb2 as triton
 
 RANDOM = np.random.default_rng(0)
-# The shapes of each head's operands, and the options that it needs.
-HEADS = {
-    "YOLOV8": ({"predictions": (2, 6, 8)}, "multi_label: true image_size {width: 9 height: 7}"),
-    "YOLOV5": ({"predictions": (1, 8, 7)}, "suppression: SUPPRESSION_SOFT_GAUSSIAN"),
-    "YOLO_POSE": ({"predictions": (1, 8, 9)}, "max_detections {value: 3}"),
-    "YOLO_OBB": ({"predictions": (1, 7, 9)}, "max_candidates {value: 5}"),
-    "YOLO_SEG": ({"predictions": (1, 7, 9), "protos": (1, 2, 4, 4)}, "only_classes: 0"),
-    "SSD": ({"predictions": (1, 8, 7), "anchors": (8, 4)}, "class_agnostic: true"),
-    "SQUEEZEDET": ({"predictions": (1, 7, 2, 3), "anchors": (6, 4)}, ""),
-    "RCNN": ({"predictions": (1, 4, 2), "boxes": (1, 4, 8), "proposals": (1, 4, 4)}, ""),
-    "DETR": ({"predictions": (1, 5, 3), "boxes": (1, 5, 4)}, "score_threshold {value: 0.1}"),
-}
 SHARED = "shared {region: 'r' offset: 8 dtype: D_TYPE_F32 shape: [2, 3]}"
 PROGRAM = f"""inputs {{name: 'x' shape: -1}} constants {{name: 'c' values: [1, 2, 3]}}
     steps {{op {{add {{a {{name: 'c'}} b {{{SHARED}}}}}}} outputs {{name: 's' store: true}}}}
     steps {{op {{sum {{input {{name: 's'}}}}}} outputs {{name: 'y' fetch: true}}}}"""
 
 
-def with_operands(request, shapes):
-    for name, shape in shapes.items():
-        set_operand(getattr(request.op, name), RANDOM.random(shape, np.float32))
-    return request
-
-
 def jobs():
-    for head, (shapes, options) in HEADS.items():
-        request = message("DetectRequest", f"op {{head: HEAD_{head} {options}}}")
-        yield "Detect", with_operands(request, shapes)
-    for kind in range(1, 6):
-        request = message("NmsRequest", f"op {{suppression: {kind} iou_threshold: 0.1}}")
-        yield "Nms", with_operands(request, {"boxes": (2, 9, 4), "scores": (2, 9)})
-    yield "Sort", with_operands(message("SortRequest", "store_as: 's'"), {"input": (3, 5)})
-    request = message("DecodeBoxesRequest", "op {coding: 1}")
-    yield "DecodeBoxes", with_operands(request, {"deltas": (3, 4), "anchors": (3, 4)})
+    for method, kind in (("Detect", "detect"), ("Nms", "nms"), ("DecodeBoxes", "decode_boxes")):
+        for shapes, options in VALID[kind]:
+            request = message(f"{method}Request")
+            request.op.CopyFrom(with_operands(kind, shapes, options))
+            yield method, request
+    request = message("SortRequest", "store_as: 's'")
+    set_operand(request.op.input, RANDOM.random((3, 5), np.float32))
+    yield "Sort", request
     inputs = "inputs {key: 'x' value {tensor {dtype: 2 shape: 1 data: 'a'}}}"
     windows = "windows {key: 'y' value {region: 'r' length: 64}}"
-    yield "Run", message("RunRequest", f"program {{{PROGRAM}}} {inputs} {windows}")
+    condition = "if_versions {key: 's' value: 0}"
+    yield "Run", message("RunRequest", f"program {{{PROGRAM}}} {inputs} {windows} {condition}")
 
 
 def requests():
@@ -57,15 +41,17 @@ def requests():
         )
         yield "Batch", message("BatchRequest", f"jobs {{{kind} {{{request}}}}}" * 2)
     choose = random.Random(0)
-    for kind in (kind for kind in FIELDS if kind.name not in ("detect", "nms")):
-        for _ in range(20):
+    for kind in FIELDS:
+        for _ in range(200 if kind.name == "detect" else 20):
             request = message("RunRequest")
-            request.program.steps.append(step(kind.name, ">out"))
-            try:
-                fill(choose, getattr(request.program.steps[0].op, kind.name))
-            except (AttributeError, TypeError, ValueError):
-                continue  # It knows only the attributes of tensor ops.
+            request.program.steps.append(any_step(choose, kind))
             yield "Run", request
+    # A few bytes that claim the most classes, and the most images.
+    for shape in ([1, 2**24, 0], [65535, 5, 0]):
+        op = (
+            f"head: HEAD_YOLOV8 only_classes: 0 predictions {{tensor {{dtype: 10 shape: {shape}}}}}"
+        )
+        yield "Batch", message("BatchRequest", f"jobs {{detect {{op {{{op}}}}}}}" * 40)
     yield "Put", message("PutRequest", "info {name: 'a' dtype: 2 shape: 2 ttl_ns: 9} chunk: 'ab'")
     yield "Get", message("GetRequest", "name: 'a' ranges {length: 1}")
     yield "RegisterProgram", message("RegisterProgramRequest", f"name: 'p' program {{{PROGRAM}}}")
@@ -93,4 +79,7 @@ def requests():
 
 
 def request_seeds():
-    return [f"{method}\n".encode() + request.SerializeToString() for method, request in requests()]
+    seeds = [(method, request.SerializeToString()) for method, request in requests()]
+    seeds.append(("Detect", gzip.compress(seeds[0][1], mtime=0)))
+    seeds.append(("ServerReflectionInfo", b"\x22\x0dtensord.v1.Op"))
+    return [f"{method}\n".encode() + request for method, request in seeds]

@@ -4,6 +4,7 @@
 
 #include <tbb/global_control.h>
 
+#include "tensord/kernels/device_loss.h"
 #include "tensord/server/runtime/batcher.h"
 #include "tensord/tests/runtime/late_lane.h"
 #include "tensord/tests/support/tensors.h"
@@ -48,7 +49,8 @@ class QueueTest : public testing::Test {
         ToProto(F32({1, 5, 1}, {centre, 1, 2 * centre, 2, 0.9F}));
     const server::Step step = {.op = &op, .all = server::Destination{.fetch = true}};
     server::Program program;
-    TD_RETURN_IF_ERROR(PlanProgram(store_, {}, {}, {&step, 1}, program));
+    TD_RETURN_IF_ERROR(
+        PlanProgram(store_, {}, {.origin = {.stateless = true}}, {&step, 1}, program));
     return batcher_.Run(program, interrupt);
   }
 
@@ -93,7 +95,7 @@ TEST_F(QueueTest, ServesInOrderOfArrival) {
 
 TEST_F(QueueTest, IsBoundedInRequestsAndInBytes) {
   AddLanes(1);
-  lanes_.Limit({.requests = 2, .bytes = 1 << 20});
+  lanes_.queue().Limit({.requests = 2, .bytes = 1 << 20});
   Lease held = *lanes_.Acquire(never_);
   auto longer_than_the_limit = QueuedWith({.held_bytes = 2 << 20});
   EXPECT_TRUE(Fails(lanes_.Acquire(never_, {.held_bytes = 1 << 19}), StatusCode::kResourceExhausted,
@@ -111,11 +113,111 @@ TEST_F(QueueTest, LargeRequestsLeaveTwoLanesToSmallOnes) {
   Lease large = *lanes_.Acquire(never_, {.large = true});
   auto second_large = QueuedWith({.large = true});
   EXPECT_EQ(ExpectBox(Detect(3), 3), 1);
-  const Lease small[] = {lanes_.TryAcquire(never_, false), lanes_.TryAcquire(never_, false)};
+  const Lease small[] = {lanes_.TryAcquire(never_), lanes_.TryAcquire(never_)};
   EXPECT_TRUE(small[0] != nullptr && small[1] != nullptr);
   EXPECT_EQ(lanes_.queued(), 1);
   large.reset();
   ASSERT_OK(second_large.get());
+}
+
+TEST_F(QueueTest, ConnectionsTakeTurns) {
+  AddLanes(1);
+  Lease held = *lanes_.Acquire(never_);
+  const std::string connections = "abc";
+  std::string order;
+  std::vector<std::future<void>> waiting;
+  for (const char name : std::string("aaabbc")) {
+    waiting.push_back(Queued([&, name] {
+      const auto lane = lanes_.Acquire(never_, {.connection = &connections[name - 'a']});
+      order += name;
+    }));
+  }
+  held.reset();
+  for (const auto& future : waiting) future.wait();
+  EXPECT_EQ(order, "abcaba");
+}
+
+TEST_F(QueueTest, AConnectionThatFillsTheQueueGivesWayToAnother) {
+  AddLanes(1);
+  lanes_.queue().Limit({.requests = 2});
+  const std::array<char, 3> connections = {};
+  const auto acquire = [&](int connection) {
+    return lanes_.Acquire(never_, {.connection = &connections[connection]}).status();
+  };
+  Lease held = *lanes_.Acquire(never_);
+  auto first = Queued([&] { return acquire(0); });
+  auto second = Queued([&] { return acquire(0); });
+  auto other = std::async(std::launch::async, acquire, 1);
+  EXPECT_TRUE(Fails(second.get(), StatusCode::kResourceExhausted, "queue is full"));
+  // Each now has one waiting, so none has to give way.
+  EXPECT_TRUE(Fails(acquire(2), StatusCode::kResourceExhausted, "queue is full"));
+  auto large = QueuedWith({.large = true});
+  held.reset();
+  for (auto* waiting : {&first, &other, &large}) ASSERT_OK(waiting->get());
+}
+
+TEST_F(QueueTest, OneConnectionLeavesALaneToTheLargeRequestsOfOthers) {
+  AddLanes(5);
+  const std::array<char, 2> connections = {};
+  const Demand greedy = {.large = true, .connection = connections.data()};
+  const Lease held[] = {lanes_.TryAcquire(never_, greedy), lanes_.TryAcquire(never_, greedy)};
+  EXPECT_TRUE(held[0] != nullptr && held[1] != nullptr);
+  EXPECT_EQ(lanes_.TryAcquire(never_, greedy), nullptr);
+  EXPECT_NE(lanes_.TryAcquire(never_, {.large = true, .connection = &connections[1]}), nullptr);
+}
+
+TEST_F(QueueTest, ARequestIsLargeByItsWorkAndNotOnlyByItsBytes) {
+  const auto is_large = [&](const std::string& op, const std::vector<Shape>& shapes) {
+    const auto held = Parse<v1::Op>(op);
+    server::Scope scope;
+    for (char name = 'a'; const Shape& shape : shapes) {
+      scope[std::string(1, name++)].resident = std::make_shared<server::StoredTensor>(
+          server::StoredTensor{*TensorSpec::Make(DType::kF32, shape)});
+    }
+    const server::Step step = {.op = *server::OpRef::HeldBy(held),
+                               .all = server::Destination{.fetch = true}};
+    server::Program program;
+    const absl::Status planned = PlanProgram(store_, scope, {}, {&step, 1}, program);
+    EXPECT_TRUE(planned.ok()) << planned;
+    return DemandOf(program, kernels::Backend::kCpu).large;
+  };
+  const std::string detect = "detect {head: HEAD_YOLOV8 predictions {name: 'a'} ";
+  const std::string nms = "nms {boxes {name: 'a'} scores {name: 'b'} ";
+  const std::string pair = " {a {name: 'a'} b {name: 'b'}}";
+  const Shape head = {1, 84, 8400};
+  EXPECT_FALSE(is_large(detect + "}", {head}));
+  EXPECT_FALSE(is_large(detect + "multi_label: true max_candidates {value: 30000}}", {head}));
+  EXPECT_TRUE(is_large(detect + "multi_label: true max_candidates {}}", {head}));
+  EXPECT_TRUE(is_large(detect + "suppression: SUPPRESSION_SOFT_GAUSSIAN}", {head}));
+  EXPECT_TRUE(is_large(detect + "suppression: SUPPRESSION_FAST}", {head}));
+  EXPECT_FALSE(is_large(nms + "}", {{3000, 4}, {3000}}));
+  EXPECT_TRUE(is_large(nms + "suppression: SUPPRESSION_SOFT_LINEAR}", {{3000, 4}, {3000}}));
+  EXPECT_FALSE(is_large("all_close" + pair, {{1 << 16}, {1 << 16}}));
+  EXPECT_TRUE(is_large("all_close" + pair, {{1 << 16, 1}, {1 << 16}}));
+  EXPECT_FALSE(is_large("add" + pair, {{700, 700}, {700, 700}}));
+  EXPECT_TRUE(is_large("matmul" + pair, {{700, 700}, {700, 700}}));
+  EXPECT_TRUE(is_large("linear_transform {images {name: 'a'} matrix {name: 'b'}}",
+                       {{500, 500}, {500, 500}}));
+}
+
+TEST_F(QueueTest, OnlyTheRequestsThatRanWhenTheGpuWasLostAreNotToBeRepeated) {
+  AddLanes(1);
+  for (const int together : {1, 2}) {
+    Lease held = *lanes_.Acquire(never_);
+    std::vector<std::future<absl::StatusOr<Outcome>>> running;
+    running.reserve(together);
+    for (int i = 0; i < together; ++i) running.push_back(QueuedDetect(1));
+    auto waiting = QueuedDetect(1, {}, "iou_threshold: 0.1");
+    last_lane_->before_wait = [&] {
+      kernels::device_loss = "a planted fault";
+      last_lane_->FailAt(1);
+    };
+    held.reset();
+    for (auto& future : running)
+      EXPECT_TRUE(Fails(future.get(), StatusCode::kAborted, "may be the cause"));
+    EXPECT_TRUE(Fails(waiting.get(), StatusCode::kUnavailable, "a planted fault"));
+    kernels::device_loss = nullptr;
+  }
 }
 
 TEST_F(QueueTest, MergesOnlyThoseThatMatchAndOnlyUpToTheLimit) {

@@ -38,7 +38,8 @@ class StoreTest : public testing::Test {
 
   static std::map<std::string, std::string> Lasting(const Store& store) {
     std::map<std::string, std::string> contents;
-    for (const auto& [name, binding] : store.List("")) {
+    const Bindings listed = store.List("").value();
+    for (const auto& [name, binding] : listed) {
       if (!binding.persistent || binding.expiry != absl::InfiniteFuture()) continue;
       contents[name].assign(static_cast<const char*>(binding.tensor->buffer.get()), kBytes);
     }

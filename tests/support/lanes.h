@@ -10,7 +10,7 @@ namespace tensord::test {
 inline std::vector<server::Lease> HoldEveryLane(server::Device& device) {
   static const server::Interrupt kNever;
   std::vector<server::Lease> held;
-  while (server::Lease lane = device.lanes().TryAcquire(kNever, false)) {
+  while (server::Lease lane = device.lanes().TryAcquire(kNever)) {
     held.push_back(std::move(lane));
   }
   return held;

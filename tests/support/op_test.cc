@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "tensord/proto/op_text.h"
 #include "tensord/server/runtime/transfer.h"
 #include "tensord/tests/support/guarded_lane.h"
 
@@ -42,9 +43,8 @@ absl::StatusOr<Tensors> OpTest::Run(const std::string& op, const std::string& at
   google::protobuf::Message& message =
       *v1::Op::GetReflection()->MutableMessage(&holder, v1::Op::descriptor()->FindFieldByName(op));
   for (const auto& [name, tensor] : inputs) {
-    auto* operand = message.GetReflection()->MutableMessage(
-        &message, message.GetDescriptor()->FindFieldByName(name));
-    *dynamic_cast<v1::Operand&>(*operand).mutable_tensor() = ToProto(tensor);
+    auto& operand = NextMessage(message.GetDescriptor()->FindFieldByName(name), message);
+    *dynamic_cast<v1::Operand&>(operand).mutable_tensor() = ToProto(tensor);
   }
   server::Store store;
   const server::Step step = {.op = &message, .all = server::Destination{.store = true}};

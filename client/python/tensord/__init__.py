@@ -4,6 +4,7 @@ from ._async_client import AsyncClient, AsyncTensor
 from ._channel import Tls
 from ._client import Client, Tensor
 from ._errors import (
+    AbortedError,
     DeadlineExceededError,
     Error,
     InvalidArgumentError,
@@ -19,6 +20,7 @@ from ._program import Program, Value
 from ._results import Detections, Kept, ServerInfo
 
 __all__ = [
+    "AbortedError",
     "AsyncClient",
     "AsyncTensor",
     "Client",

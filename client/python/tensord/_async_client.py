@@ -8,7 +8,7 @@ import grpc
 from ._arrays import Array
 from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
-from ._errors import Error, NotFoundError
+from ._errors import Error
 from ._fields import DType, Named, Operand, name_of
 from ._ops import DetectOptions, Head, NmsOptions
 from ._program import Program, fetched, registration
@@ -71,11 +71,12 @@ class AsyncClient(Connection[_One, _Many]):
         *,
         persist: bool = False,
         ttl: float | None = None,
+        if_version: int | None = None,
     ) -> AsyncTensor:
-        if is_on_cuda(values) and not persist and ttl is None:
+        if is_on_cuda(values) and not persist and ttl is None and if_version is None:
             return await self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name, persist)
-        response = await self._call(upload(claim.name, values, persist, ttl), "Put")
+        response = await self._call(upload(claim.name, values, persist, ttl, if_version), "Put")
         return AsyncTensor(self, response.info, claim)
 
     async def get(self, tensor: Named | str) -> Array:
@@ -97,11 +98,18 @@ class AsyncClient(Connection[_One, _Many]):
             for info in (await self._call(request("List", prefix=prefix))).tensors
         ]
 
-    async def delete(self, tensor: Named | str) -> None:
-        await self._call(request("Delete", name=name_of(tensor)))
+    async def delete(self, tensor: Named | str, *, if_version: int | None = None) -> None:
+        await self._call(request("Delete", name=name_of(tensor), if_version=if_version))
 
-    async def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
-        return fetched(await self._compute(self._session.run_job(program, inputs)))
+    async def run(
+        self,
+        program: Program | str,
+        /,
+        *,
+        if_versions: Mapping[str, int] | None = None,
+        **inputs: Operand,
+    ) -> dict[str, Array]:
+        return fetched(await self._compute(self._session.run_job(program, inputs, if_versions)))
 
     async def register(self, name: str, program: Program) -> None:
         await self._call(registration(name, program))
@@ -138,8 +146,8 @@ class AsyncClient(Connection[_One, _Many]):
                 return response
 
     async def _delete_unwanted(self) -> None:
-        for deletion in self._session.deletions():
-            with suppress(NotFoundError):
+        for name in self._session.unwanted():
+            with self._session.deleting(name) as deletion:
                 await self._send(deletion)
 
     async def _call(self, sent: Message, method: str | None = None) -> Message:

@@ -11,13 +11,14 @@ from ._session import Claim, Session
 
 
 class Handle(Methods[One, Many]):
-    """A stored tensor. `dtype` and `shape` are what the name held when the handle was made."""
+    """A stored tensor. `dtype`, `shape` and `version` are those of when the handle was made."""
 
     def __init__(self, owner: Applier[One, Many], info: Message, claim: Claim | None = None):
         super().__init__(owner, info.name)
         self._claim = claim
         self.dtype: str = dtype_name(info.dtype)
         self.shape: tuple[int, ...] = tuple(info.shape)
+        self.version: int = info.version
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} {self.dtype} {list(self.shape)}>"

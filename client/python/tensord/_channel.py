@@ -19,9 +19,19 @@ _REPLICAS = "replicas:"
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # By default a name is looked up at most every 30 s, and a restart can move every server sooner.
+    ("grpc.dns_min_time_between_resolutions_ms", 250),
+    # A client in a forked process must not be given the connection of one in its parent.
+    ("grpc.use_local_subchannel_pool", 1),
     # These close a socket whose writes are stuck, where no deadline would end the call.
     ("grpc.keepalive_time_ms", 600_000),
     ("grpc.keepalive_timeout_ms", 10_000),
+)
+# gRPC would send these to the proxy that `https_proxy` names, which can neither reach this host's
+# loopback nor take a list of addresses.
+_DIRECT = re.compile(
+    r"ipv[46]:.*,.*|(ipv[46]:|dns:(///)?)?(localhost|127\.[0-9.]+|0\.0\.0\.0|\[::1?\]):\w+",
+    re.IGNORECASE,
 )
 _RETRIES = {
     "maxAttempts": 5,
@@ -105,6 +115,8 @@ class Endpoint:
             target = _target_of_replicas(target.removeprefix(_REPLICAS))
             options.append(("grpc.service_config", json.dumps(_REPLICAS_CONFIG)))
             options.append(("grpc.per_rpc_retry_buffer_size", 2**31 - 1))
+        if _DIRECT.fullmatch(target):
+            options.append(("grpc.enable_http_proxy", 0))
         if (tls := self._tls) is None:
             return module.insecure_channel(target, options)
         if (tls.certificate_file is None) != (tls.key_file is None):

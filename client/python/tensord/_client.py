@@ -7,7 +7,7 @@ import grpc
 from ._arrays import Array
 from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
-from ._errors import Error, NotFoundError
+from ._errors import Error
 from ._fields import DType, Named, Operand, name_of
 from ._ops import DetectOptions, Head, NmsOptions
 from ._program import Program, fetched, registration
@@ -75,16 +75,18 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         *,
         persist: bool = False,
         ttl: float | None = None,
+        if_version: int | None = None,
     ) -> Tensor:
         """Stores an array of any size. Without a name, it lasts as long as its handle.
 
-        With `persist` it outlasts a restart of the server. After `ttl` seconds it expires.
-        Both need an array in host memory.
+        With `persist` it outlasts a restart of the server. After `ttl` seconds it expires. With
+        `if_version` it raises AbortedError unless the name has that version, where 0 is no tensor.
+        All three need an array in host memory.
         """
-        if is_on_cuda(values) and not persist and ttl is None:
+        if is_on_cuda(values) and not persist and ttl is None and if_version is None:
             return self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name, persist)
-        response = self._call(upload(claim.name, values, persist, ttl), "Put")
+        response = self._call(upload(claim.name, values, persist, ttl, if_version), "Put")
         return Tensor(self, response.info, claim)
 
     def get(self, tensor: Named | str) -> Array:
@@ -103,12 +105,22 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
     def tensors(self, prefix: str = "") -> list[Tensor]:
         return [Tensor(self, info) for info in self._call(request("List", prefix=prefix)).tensors]
 
-    def delete(self, tensor: Named | str) -> None:
-        self._call(request("Delete", name=name_of(tensor)))
+    def delete(self, tensor: Named | str, *, if_version: int | None = None) -> None:
+        self._call(request("Delete", name=name_of(tensor), if_version=if_version))
 
-    def run(self, program: Program | str, /, **inputs: Operand) -> dict[str, Array]:
-        """Runs a program, or a registered one by name, and returns what it fetches."""
-        return fetched(self._compute(self._session.run_job(program, inputs)))
+    def run(
+        self,
+        program: Program | str,
+        /,
+        *,
+        if_versions: Mapping[str, int] | None = None,
+        **inputs: Operand,
+    ) -> dict[str, Array]:
+        """Runs a program, or a registered one by name, and returns what it fetches.
+
+        It raises AbortedError, and stores nothing, unless the names in `if_versions` have those.
+        """
+        return fetched(self._compute(self._session.run_job(program, inputs, if_versions)))
 
     def register(self, name: str, program: Program) -> None:
         self._call(registration(name, program))
@@ -147,8 +159,8 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
                 return response
 
     def _delete_unwanted(self) -> None:
-        for deletion in self._session.deletions():
-            with suppress(NotFoundError):
+        for name in self._session.unwanted():
+            with self._session.deleting(name) as deletion:
                 self._send(deletion)
 
     def _call(self, sent: Message, method: str | None = None) -> Message:

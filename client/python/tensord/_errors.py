@@ -26,6 +26,12 @@ class ResourceExhaustedError(Error):
     code = "RESOURCE_EXHAUSTED"
 
 
+class AbortedError(Error):
+    """A name has another version than a change asked for, or a replica lost its GPU mid-request."""
+
+    code = "ABORTED"
+
+
 class DeadlineExceededError(Error):
     code = "DEADLINE_EXCEEDED"
 

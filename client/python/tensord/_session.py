@@ -87,10 +87,21 @@ class Session:
             finalize()
         self.regions.release_allocations()
 
-    def deletions(self) -> Iterator[Message]:
+    def unwanted(self) -> Iterator[str]:
         with suppress(IndexError):
             while True:
-                yield request("Delete", name=self._unwanted.popleft())
+                yield self._unwanted.popleft()
+
+    @contextmanager
+    def deleting(self, name: str) -> Iterator[Message]:
+        """Gives the request. If that fails or is cancelled, the next call tries again."""
+        try:
+            yield request("Delete", name=name)
+        except NotFoundError:
+            pass
+        except BaseException:
+            self._unwanted.append(name)
+            raise
 
     def op_job(self, method: str, fields: Mapping[str, Any]) -> Job:
         sent, sharing = request(method), Sharing(self.regions)
@@ -103,8 +114,13 @@ class Session:
         set_fields(getattr(step.op, op), fields, sharing)
         return Job(sent, sharing)
 
-    def run_job(self, program: Program | str, inputs: Mapping[str, Any]) -> Job:
-        sent, sharing = request("Run"), Sharing(self.regions)
+    def run_job(
+        self,
+        program: Program | str,
+        inputs: Mapping[str, Any],
+        if_versions: Mapping[str, int] | None,
+    ) -> Job:
+        sent, sharing = request("Run", if_versions=if_versions), Sharing(self.regions)
         if isinstance(program, str):
             sent.program_name = program
         else:

@@ -13,13 +13,16 @@ from ._protocol import Message, request
 _CHUNK_BYTES = 1 << 20
 
 
-def upload(name: str, values: Any, persist: bool, ttl: float | None) -> Iterator[Message]:
+def upload(
+    name: str, values: Any, persist: bool, ttl: float | None, if_version: int | None
+) -> Iterator[Message]:
     # gRPC would hide an error that came from the iterator, so the checks are made before it starts.
     array = as_array(values)
     if ttl is not None and not 0 < ttl < 1e9:
         raise InvalidArgumentError(f"ttl: expected seconds above 0 and under 1e9, got {ttl}")
     ttl_ns = math.ceil((ttl or 0) * 1e9)
-    first = request("Put", info={"name": name, "persistent": persist, "ttl_ns": ttl_ns})
+    info = {"name": name, "persistent": persist, "ttl_ns": ttl_ns}
+    first = request("Put", info=info, if_version=if_version)
     describe(first.info, array)
     data = bytes_of(array)
 

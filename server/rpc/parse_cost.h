@@ -1,0 +1,36 @@
+// Two bytes on the wire can become hundreds in a parsed message. So a request is measured first, by
+// a walk over its bytes that allocates nothing.
+#pragma once
+
+#include <optional>
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/io/coded_stream.h>
+
+#include "tensord/core/status.h"
+
+namespace tensord::server {
+
+// A field of at least this length is looked into for tensor data.
+inline constexpr int kLeastToLeave = 64 << 10;
+
+// Whether this field of a `type` is data that stays in the received message. `in_operand` tells
+// whether that message is an Operand's.
+bool StaysInMessage(const google::protobuf::Descriptor& type, int field, int length,
+                    bool in_operand);
+
+// Whether any data of such a request does. A registered program outlives its request.
+bool MayLeaveData(const google::protobuf::Descriptor& request);
+
+struct ParseCost {
+  // An upper estimate for the parsed message, and for the copies that handlers make of its fields.
+  int64_t bytes = 0;
+  // The error for the first list that is longer than the protocol allows.
+  absl::Status too_long;
+};
+
+// Reads up to the input's limit. None if the bytes are no such message.
+std::optional<ParseCost> MeasureRequest(google::protobuf::io::CodedInputStream& input,
+                                        const google::protobuf::Descriptor& type);
+
+}  // namespace tensord::server
