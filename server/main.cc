@@ -1,5 +1,6 @@
 #include <semaphore.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sysexits.h>
 
 #include <csignal>
@@ -80,6 +81,15 @@ void AwaitStopSignal(absl::Time until) {
   }
 }
 
+// Some work cannot be interrupted, such as a write to a stuck disk, and a client can be slow to
+// close. No acknowledged change depends on either, so the process need not wait for them. This uses
+// a signal because a thread may not be available.
+void ExitAfter(absl::Duration delay) {
+  std::signal(SIGALRM, [](int /*signal*/) { std::_Exit(kernels::device_loss ? EX_SOFTWARE : 0); });
+  const itimerval timer = {.it_value = absl::ToTimeval(delay)};
+  setitimer(ITIMER_REAL, &timer, nullptr);
+}
+
 absl::Status Serve(const Flags& flags) {
   const std::terminate_handler usual = std::set_terminate(ExitAfterException);
   CatchSignals();
@@ -102,6 +112,7 @@ absl::Status Serve(const Flags& flags) {
   server->FailReadiness();
   Log(Severity::kInfo, "stopping");
   AwaitStopSignal(absl::Now() + flags.drain_delay);
+  ExitAfter(flags.server.drain_timeout + absl::Milliseconds(400));
   server.reset();
   return kernels::DeviceHealth();
 }

@@ -25,15 +25,18 @@ absl::StatusOr<void*> CpuLane::AllocateRaw(int64_t bytes) {
   // Large scratch is touched at random, once: huge pages spare it most faults and TLB misses.
   constexpr int64_t kHugePage = 2 << 20;
   const bool huge = bytes >= 2 * kHugePage;
-  void* data = nullptr;
-  if (posix_memalign(&data, huge ? kHugePage : kAlignment, bytes) != 0) {
-    return absl::ResourceExhaustedError("the host is out of memory");
-  }
+  // Not posix_memalign. Before glibc 2.38 it cannot reuse a block that it gave out, once a small
+  // allocation has taken the gap before that, and so the heap grows with each request.
+  const int64_t alignment = huge ? kHugePage : kAlignment;
+  char* const block = static_cast<char*>(std::malloc(bytes + alignment));
+  if (block == nullptr) return absl::ResourceExhaustedError("the host is out of memory");
+  char* const data = block + alignment - reinterpret_cast<uintptr_t>(block) % alignment;
+  reinterpret_cast<void**>(data)[-1] = block;
   if (huge) madvise(data, bytes, MADV_HUGEPAGE);
   return data;
 }
 
-void CpuLane::FreeRaw(void* data, int64_t /*bytes*/) { std::free(data); }
+void CpuLane::FreeRaw(void* data, int64_t /*bytes*/) { std::free(static_cast<void**>(data)[-1]); }
 
 std::unique_ptr<Device> OpenCpuDevice(std::optional<int64_t> memory_limit) {
   const size_t threads =

@@ -81,7 +81,7 @@ def capped(device, tmp_path_factory):
         yield running
 
 
-@pytest.mark.parametrize("kind", FIELDS, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", list(FIELDS), ids=lambda kind: kind.name)
 def test_any_arguments(capped, device, kind):
     choose = random.Random(kind.name)
     results = 0

@@ -105,6 +105,7 @@ def test_only_classes_beyond_the_first_part_of_a_long_table(rpc):
     classes = 70_000
     predictions = np.full((1, 4 + classes, 1), 0.5, np.float32)
     request = message("DetectRequest", "op {head: HEAD_YOLOV8 multi_label: true}")
+    request.op.num_classes = classes
     request.op.only_classes.extend([69_999, 3, 65_536, 3, 65_535])
     set_operand(request.op.predictions, predictions)
     assert rpc.call("Detect", request).images[0].classes == [3, 65_535, 65_536, 69_999]

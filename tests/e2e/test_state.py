@@ -119,6 +119,7 @@ def test_the_file_is_safetensors_with_the_documented_checksum(start, state):
         metadata = file.metadata()
         assert np.array_equal(file.get_tensor("tensor"), VALUES)
     checksum = metadata.pop("tensord.sha256")
+    assert int(metadata.pop("tensord.tensor_version")) > 1
     assert metadata == {"tensord.name": "x", "tensord.version": "1"}
     blank = file_of(state, "x").read_bytes().replace(checksum.encode(), b"0" * 64)
     assert hashlib.sha256(blank).hexdigest() == checksum

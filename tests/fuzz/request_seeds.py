@@ -48,9 +48,8 @@ def requests():
             yield "Run", request
     # A few bytes that claim the most classes, and the most images.
     for shape in ([1, 2**24, 0], [65535, 5, 0]):
-        op = (
-            f"head: HEAD_YOLOV8 only_classes: 0 predictions {{tensor {{dtype: 10 shape: {shape}}}}}"
-        )
+        op = f"head: HEAD_YOLOV8 num_classes: {shape[1] - 4} only_classes: 0"
+        op += f" predictions {{tensor {{dtype: 10 shape: {shape}}}}}"
         yield "Batch", message("BatchRequest", f"jobs {{detect {{op {{{op}}}}}}}" * 40)
     yield "Put", message("PutRequest", "info {name: 'a' dtype: 2 shape: 2 ttl_ns: 9} chunk: 'ab'")
     yield "Get", message("GetRequest", "name: 'a' ranges {length: 1}")
