@@ -39,7 +39,7 @@ def long_work(client: tensord.Client, scale: int) -> Iterator[tuple[str, Work]]:
             "a",
             "yolov8",
             multi_label=True,
-            suppression="soft_gaussian",
+            suppression="soft-gaussian",
             class_agnostic=True,
             score_threshold="none",
             max_detections=30000,

@@ -356,7 +356,7 @@ Demand DemandOf(const Program& program, kernels::Backend backend) {
 absl::Status HoldAnswer(const Program& program, const TensorSpec& spec) {
   // A short tensor is copied into the response's bytes, where a long one is only pointed to.
   constexpr int64_t kLongestCopied = 32 << 10;
-  const absl::Status held = program.origin.Hold(
+  absl::Status held = program.origin.Hold(
       program.answer_copies * spec.bytes() + std::min(spec.bytes(), kLongestCopied), "the answer");
   if (held.ok()) return held;
   return {held.code(), absl::StrCat(held.message(), "; store the result, then get it")};

@@ -58,7 +58,7 @@ void Store::Attach(std::unique_ptr<Shelf> shelf, Bindings saved) {
     if (binding.version == 0) binding.version = 1;
     last_version_ = std::max(last_version_, binding.version);
   }
-  Bind(saved);
+  Bind(std::exchange(saved, {}));
 }
 
 absl::Status Store::CheckCanPersist() const {
