@@ -7,8 +7,8 @@
 #include <grpcpp/grpcpp.h>
 
 #include "tensord/core/process.h"
+#include "tensord/engine/device/device.h"
 #include "tensord/kernels/create/create.h"
-#include "tensord/server/device/device.h"
 #include "tensord/v1/service.grpc.pb.h"
 
 namespace tensord::bench {
@@ -16,7 +16,7 @@ namespace {
 
 class FloorService final : public v1::TensorService::Service {
  public:
-  explicit FloorService(server::Device& device) : device_(device) {}
+  explicit FloorService(engine::Device& device) : device_(device) {}
 
   grpc::Status Detect(grpc::ServerContext* /*context*/, const v1::DetectRequest* request,
                       v1::DetectResponse* /*response*/) override {
@@ -36,22 +36,24 @@ class FloorService final : public v1::TensorService::Service {
 
  private:
   absl::Status Touch(const std::string& head) {
-    const server::Interrupt never;
-    TD_ASSIGN_OR_RETURN(const server::Lease lane, device_.lanes().Acquire(never));
+    const engine::Interrupt never;
+    TD_ASSIGN_OR_RETURN(const engine::Lease lane, device_.lanes().Acquire(never));
     TD_ASSIGN_OR_RETURN(const kernels::Buffer buffer, lane->Allocate(std::ssize(head)));
     if (!head.empty())
       TD_RETURN_IF_ERROR(lane->Upload(buffer.get(), head.data(), std::ssize(head)));
     TD_ASSIGN_OR_RETURN(const TensorSpec one, TensorSpec::Make(DType::kF32, {1}));
-    TD_RETURN_IF_ERROR(kernels::FillLinear(*lane, 0, {1}, {one, buffer.get()}));
+    TD_RETURN_IF_ERROR(lane->Launch([&](kernels::Context& context) {
+      return kernels::FillLinear(context, 0, {1}, {one, buffer.get()});
+    }));
     return lane->Wait();
   }
 
-  server::Device& device_;
+  engine::Device& device_;
 };
 
 absl::Status Serve(const std::string& choice) {
   TuneProcess();
-  TD_ASSIGN_OR_RETURN(const auto device, server::OpenDevice(choice));
+  TD_ASSIGN_OR_RETURN(const auto device, engine::OpenDevice(choice));
   FloorService service(*device);
   int port = 0;
   const auto server = grpc::ServerBuilder()

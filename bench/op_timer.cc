@@ -9,7 +9,8 @@
 //   setup          programs that run once
 //   programs       programs that run in turn, and are timed
 //   seconds        for about this long
-//   graphs         false keeps them from being replayed
+//   graphs         false launches every kernel by itself
+//   replay         false keeps several steps from being replayed as one graph
 //   report         programs that run once after that
 //   output_folder  gets NAME.npy for each output of the last program that ran
 #include <algorithm>
@@ -21,9 +22,9 @@
 
 #include "tensord/core/process.h"
 #include "tensord/formats/npy.h"
-#include "tensord/server/runtime/executor.h"
-#include "tensord/server/runtime/registry.h"
-#include "tensord/server/runtime/transfer.h"
+#include "tensord/server/state/registry.h"
+#include "tensord/server/state/stored_programs.h"
+#include "tensord/server/state/transfer.h"
 
 namespace tensord::server {
 namespace {
@@ -33,13 +34,13 @@ using Json = nlohmann::json;
 
 class Job {
  public:
-  explicit Job(Device& device) : device_(device), registry_(device) {}
+  explicit Job(engine::Device& device) : device_(device), registry_(device) {}
 
   absl::StatusOr<Json> Run(const Json& job) {
     TD_RETURN_IF_ERROR(StoreInputs(job["inputs"]));
     TD_RETURN_IF_ERROR(RunOnce(job["setup"]).status());
     device_.budget().ResetPeak();
-    TD_ASSIGN_OR_RETURN(const std::vector<Call> calls, RunOnce(job["programs"]));
+    TD_ASSIGN_OR_RETURN(const std::vector<engine::Invocation> calls, RunOnce(job["programs"]));
     const int64_t scratch_bytes = device_.budget().peak() - device_.budget().used();
 
     std::vector<double> micros;
@@ -65,19 +66,19 @@ class Job {
       TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadNpy(input.value()));
       TD_ASSIGN_OR_RETURN(Upload upload, Upload::Start(device_, tensor.spec, {}));
       TD_RETURN_IF_ERROR(upload.Append(tensor.bytes));
-      TD_ASSIGN_OR_RETURN(const TensorRef stored, std::move(upload).Finish());
+      TD_ASSIGN_OR_RETURN(const engine::TensorRef stored, std::move(upload).Finish());
       TD_RETURN_IF_ERROR(store_.Publish({{input.key(), stored}}).status());
     }
     return absl::OkStatus();
   }
 
-  absl::Status RunCall(const Call& call) {
+  absl::Status RunCall(const engine::Invocation& call) {
     TD_ASSIGN_OR_RETURN(outcome_, Execute(device_, store_, call.steps, {}, call.scope));
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<Call>> RunOnce(const Json& programs) {
-    std::vector<Call> calls;
+  absl::StatusOr<std::vector<engine::Invocation>> RunOnce(const Json& programs) {
+    std::vector<engine::Invocation> calls;
     for (const Json& text : programs) {
       if (!google::protobuf::TextFormat::ParseFromString(text, &requests_.emplace_back())) {
         return Invalid("expected a RunRequest as text");
@@ -91,7 +92,7 @@ class Job {
   absl::Status SaveOutputs(const std::string& folder) {
     for (const auto& [name, spec] : outcome_.stored) {
       HostTensor tensor = {spec, std::string(spec.bytes(), '\0')};
-      TD_ASSIGN_OR_RETURN(const TensorRef stored, store_.Find(name));
+      TD_ASSIGN_OR_RETURN(const engine::TensorRef stored, store_.Find(name));
       TD_RETURN_IF_ERROR(ReadStored(device_, *stored, 0, tensor.bytes, {}));
       outcome_.fetched.push_back({name, std::move(tensor)});
     }
@@ -101,25 +102,26 @@ class Job {
     return absl::OkStatus();
   }
 
-  Device& device_;
+  engine::Device& device_;
   Store store_;
   Registry registry_;
   std::list<v1::RunRequest> requests_;
-  Outcome outcome_;
+  engine::Outcome outcome_;
 };
 
 absl::Status Serve(const std::string& choice, int threads) {
   TuneProcess();
   const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, threads);
-  TD_ASSIGN_OR_RETURN(const auto device, OpenDevice(choice));
-  std::unique_ptr<Device> plain;
+  std::map<std::pair<bool, bool>, std::unique_ptr<engine::Device>> devices;
   for (std::string line; std::getline(std::cin, line);) {
     const Json job = Json::parse(line);
-    const bool graphs = job.value("graphs", true);
-    if (!graphs && plain == nullptr) {
-      TD_ASSIGN_OR_RETURN(plain, OpenDevice(choice, {.graphs = false}));
+    const engine::DeviceOptions options = {.graphs = job.value("graphs", true),
+                                           .replay = job.value("replay", true)};
+    std::unique_ptr<engine::Device>& device = devices[{options.graphs, options.replay}];
+    if (device == nullptr) {
+      TD_ASSIGN_OR_RETURN(device, engine::OpenDevice(choice, options));
     }
-    TD_ASSIGN_OR_RETURN(const Json answer, Job(graphs ? *device : *plain).Run(job));
+    TD_ASSIGN_OR_RETURN(const Json answer, Job(*device).Run(job));
     std::cout << answer << std::endl;
   }
   return absl::OkStatus();

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+import heads
 import numpy as np
 import torch
 from program_text import request, step
@@ -11,7 +12,14 @@ from tensor_ops import Input, Inputs, close
 from timing import Array, Row, Timer
 
 QUANTIZED_COLUMNS = ["Weights", "tensord", "PyTorch on f16", "Against the faster on f16", "Answers"]
-GRAPH_COLUMNS = ["Program", "Launched", "With graphs", "Steps replayed", "Answers"]
+GRAPH_COLUMNS = [
+    "Work",
+    "No graphs",
+    "A graph for each op",
+    "And replay",
+    "Steps replayed",
+    "Answers",
+]
 
 WEIGHTS = Input([14_336, 4096], "f16", 0.02)
 ROW = Input([1, 4096], "f16")
@@ -73,25 +81,25 @@ def graph_rows(timer: Timer, head: Array, anchors: Array) -> Iterator[Row]:
         name: random.standard_normal((rows, 128), np.float32)
         for name, rows in [("gallery", 10_000), ("queries", 1)]
     }
+    detect = f"steps {{op {{detect {{head: HEAD_YOLOV8 predictions {{name: 'head'}}}}}} {heads.OUTPUTS}}}"
+    examples = Path(__file__).parents[1] / "examples" / "programs"
     for name, inputs in [
+        ("yolov8", {"head": heads.generated_yolo(0)}),
         ("squeezedet", {"head": head, "anchors": anchors}),
         ("nearest_neighbours", search),
     ]:
-        text = (Path(__file__).parents[1] / "examples" / "programs" / f"{name}.txtpb").read_text()
+        text = detect if name == "yolov8" else (examples / f"{name}.txtpb").read_text()
         given = " ".join(
             f"inputs {{key: '{key}' value {{name: '{key}'}}}}" for key in inputs if key != "gallery"
         )
-        plain, replayed = (
-            timer.job(inputs, [f"program {{{text}}} {given}"], graphs=graphs)
-            for graphs in (False, True)
-        )
-        agrees = all(
-            np.array_equal(plain.outputs[key], out) for key, out in replayed.outputs.items()
-        )
-        cells = [
-            name,
-            f"{plain.median_us:.0f}",
-            f"{replayed.median_us:.0f}",
-            str(replayed.replayed_steps),
+        plain, *others = timed = [
+            timer.job(inputs, [f"program {{{text}}} {given}"], graphs=graphs, replay=replay)
+            for graphs, replay in ((False, False), (True, False), (True, True))
         ]
+        agrees = all(
+            np.array_equal(plain.outputs[key], out)
+            for one in others
+            for key, out in one.outputs.items()
+        )
+        cells = [name, *(f"{one.median_us:.0f}" for one in timed), str(timed[-1].replayed_steps)]
         yield Row([*cells, "agree" if agrees else "DIFFER"], agrees)

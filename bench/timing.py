@@ -70,6 +70,7 @@ class Timer:
         setup: Sequence[str] = (),
         report: Sequence[str] = (),
         graphs: bool = True,
+        replay: bool = True,
     ) -> Timed:
         """op_timer.cc describes the arguments."""
         assert self._process.stdin
@@ -84,6 +85,7 @@ class Timer:
                 "programs": programs,
                 "report": report,
                 "graphs": graphs,
+                "replay": replay,
                 "seconds": self.seconds,
                 "output_folder": results,
             }

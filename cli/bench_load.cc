@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <latch>
-#include <mutex>
 #include <thread>
+
+#include "tensord/core/mutex.h"
 
 namespace tensord::cli {
 namespace {
@@ -26,7 +27,7 @@ class Tally {
  public:
   void Add(const Answer& answer, Clock::time_point due) {
     const std::chrono::duration<float, std::micro> latency = answer.received - due;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ++sums_.requests;
     if (!answer.status.ok()) {
       ++sums_.errors[answer.status.code()];
@@ -59,10 +60,10 @@ class Tally {
   }
 
  private:
-  std::mutex mutex_;
-  LoadResult sums_;
-  std::vector<float> latencies_;
-  std::vector<float> error_latencies_;
+  Mutex mutex_;
+  LoadResult sums_ ABSL_GUARDED_BY(mutex_);
+  std::vector<float> latencies_ ABSL_GUARDED_BY(mutex_);
+  std::vector<float> error_latencies_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

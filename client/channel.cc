@@ -4,11 +4,12 @@
 #include <fstream>
 #include <sstream>
 
-#include <absl/base/internal/sysinfo.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 #include <grpcpp/grpcpp.h>
+
+#include "tensord/proto/private_api/grpc_client.h"
 
 namespace tensord::internal {
 namespace {
@@ -73,9 +74,7 @@ absl::Status CheckAddress(const std::string& address) {
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address,
                                                            const std::optional<TlsOptions>& tls) {
-  // Abseil's first contended mutex looks up the CPU's frequency, which can set errno. Inside gRPC
-  // 1.51's connect, that fails the call with "No such file or directory".
-  absl::base_internal::NominalCPUFrequency();
+  private_api::PrepareMutexes();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);

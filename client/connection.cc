@@ -11,7 +11,7 @@
 namespace tensord::internal {
 
 using google::protobuf::MessageLite;
-using grpc::internal::RpcMethod;
+using private_api::RpcMethod;
 
 // What is left of a call's time and attempts.
 class Connection::Attempts {
@@ -67,8 +67,8 @@ Connection::Connection(std::string address, std::shared_ptr<grpc::Channel> chann
 }
 
 Connection::~Connection() {
-  std::unique_lock lock(mutex_);
-  idle_.wait(lock, [this] { return in_flight_ == 0; });
+  MutexLock lock(mutex_);
+  while (in_flight_ != 0) idle_.wait(lock);
 }
 
 absl::Status Connection::Call(const Message& request, Message& response,
@@ -92,8 +92,7 @@ absl::Status Connection::CallOnce(const RpcMethod& method, const grpc::ByteBuffe
   Waiter waiter(spin_);
   grpc::ClientContext context;
   Prepare(options, context);
-  auto* call = grpc::internal::ClientAsyncResponseReaderHelper::Create<grpc::ByteBuffer>(
-      channel_.get(), waiter.queue(), method, &context, request);
+  auto* call = private_api::PrepareUnary(*channel_, waiter.queue(), method, context, request);
   call->StartCall();
   grpc::ByteBuffer answer;
   grpc::Status status;
@@ -116,16 +115,16 @@ void Connection::Start(const MessageRef& request, Message& response, const CallO
 
 void Connection::Attempt(Pending* pending) {
   Prepare(pending->attempts.options(), pending->context.emplace());
-  grpc::internal::CallbackUnaryCall<grpc::ByteBuffer, MessageLite>(
-      channel_.get(), pending->method, &*pending->context, &pending->bytes, &pending->response,
-      [this, pending](const grpc::Status& status) {
-        absl::Status result = Convert(status, *pending->context);
-        if (pending->attempts.ShouldRepeat(result)) return Attempt(pending);
-        pending->done(std::move(result));
-        // The context holds the channel, which must not end on one of its own threads.
-        delete pending;
-        CountInFlight(-1);
-      });
+  private_api::StartUnary(*channel_, pending->method, *pending->context, pending->bytes,
+                          pending->response, [this, pending](const grpc::Status& status) {
+                            absl::Status result = Convert(status, *pending->context);
+                            if (pending->attempts.ShouldRepeat(result)) return Attempt(pending);
+                            pending->done(std::move(result));
+                            // The context holds the channel, which must not end on one of its own
+                            // threads.
+                            delete pending;
+                            CountInFlight(-1);
+                          });
 }
 
 absl::Status Connection::CheckHealth(const CallOptions& options) const {
@@ -167,7 +166,7 @@ bool Connection::IsNewBoot(const grpc::ClientContext& context) const {
 }
 
 void Connection::CountInFlight(int change) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   in_flight_ += change;
   if (in_flight_ == 0) idle_.notify_all();
 }

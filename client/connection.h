@@ -3,12 +3,13 @@
 
 #include <condition_variable>
 #include <map>
-#include <mutex>
 
 #include <grpcpp/channel.h>
 
 #include "tensord/client/client.h"
 #include "tensord/client/serialize.h"
+#include "tensord/core/mutex.h"
+#include "tensord/proto/private_api/grpc_client.h"
 #include "tensord/v1/service.grpc.pb.h"
 
 namespace tensord::internal {
@@ -34,7 +35,7 @@ class Connection {
   v1::TensorService::Stub& stub() const { return *stub_; }
   std::chrono::nanoseconds spin() const { return spin_; }
   grpc::Channel& channel() const { return *channel_; }
-  const grpc::internal::RpcMethod& MethodFor(const google::protobuf::Descriptor* request) const {
+  const private_api::RpcMethod& MethodFor(const google::protobuf::Descriptor* request) const {
     return methods_.at(request);
   }
 
@@ -48,7 +49,7 @@ class Connection {
   class Attempts;
   struct Pending;
 
-  absl::Status CallOnce(const grpc::internal::RpcMethod& method, const grpc::ByteBuffer& request,
+  absl::Status CallOnce(const private_api::RpcMethod& method, const grpc::ByteBuffer& request,
                         Message& response, const CallOptions& options) const;
   void Attempt(Pending* pending);
   void CountInFlight(int change);
@@ -63,10 +64,10 @@ class Connection {
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::TensorService::Stub> stub_;
   std::vector<std::string> paths_;  // The methods point into them.
-  std::map<const google::protobuf::Descriptor*, grpc::internal::RpcMethod> methods_;
-  std::mutex mutex_;
+  std::map<const google::protobuf::Descriptor*, private_api::RpcMethod> methods_;
+  Mutex mutex_;
   std::condition_variable idle_;
-  int in_flight_ = 0;
+  int in_flight_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensord::internal

@@ -5,6 +5,7 @@
 #include "tensord/client/anchor_filter.h"
 #include "tensord/client/connection.h"
 #include "tensord/client/waiter.h"
+#include "tensord/core/mutex.h"
 
 namespace tensord {
 
@@ -37,14 +38,13 @@ struct Stream::State {
   absl::Status ending;
   std::atomic<bool> ended = false;
   bool closed = false;
-  std::mutex mutex;
-  std::deque<AnchorFilter> unanswered;
+  Mutex mutex;
+  std::deque<AnchorFilter> unanswered ABSL_GUARDED_BY(mutex);
 };
 
 Stream::Stream(const Client& client, const CallOptions& options)
     : state_(new State{client.connection_, options.filter_anchors}) {
-  using Factory =
-      grpc::internal::ClientAsyncReaderWriterFactory<grpc::ByteBuffer, v1::StreamResponse>;
+  using Factory = private_api::StreamFactory<v1::StreamResponse>;
   const internal::Connection& connection = *state_->connection;
   connection.Prepare(options, state_->context);
   state_->call.reset(Factory::Create(&connection.channel(), state_->waiter.queue(),
@@ -75,7 +75,7 @@ absl::Status Stream::Send(std::shared_ptr<const v1::StreamRequest> request) {
   TD_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, internal::Serialize(request));
   if (!state_->ended) {
     {
-      const std::lock_guard lock(state_->mutex);
+      const MutexLock lock(state_->mutex);
       state_->unanswered.push_back(std::move(filter));
     }
     if (state_->waiter.Await([&](void* tag) { state_->call->Write(bytes, tag); }))
@@ -97,7 +97,7 @@ absl::StatusOr<v1::StreamResponse> Stream::Receive() {
     state_->ending.Update(absl::OutOfRangeError("the stream has no more responses"));
   }
   TD_RETURN_IF_ERROR(state_->ending);
-  const std::lock_guard lock(state_->mutex);
+  const MutexLock lock(state_->mutex);
   if (state_->unanswered.empty()) return absl::InternalError("the server answered no request");
   state_->unanswered.front().Restore(*response.mutable_result());
   state_->unanswered.pop_front();

@@ -4,9 +4,9 @@ namespace tensord::internal {
 
 // One thread polls, and may get another's operation.
 bool Waiter::AwaitOutcome(const Outcome& wanted) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (true) {
-    polled_.wait(lock, [&] { return wanted.has_value() || !polling_; });
+    while (!wanted.has_value() && polling_) polled_.wait(lock);
     if (wanted.has_value()) return *wanted;
     polling_ = true;
     lock.unlock();

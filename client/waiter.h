@@ -3,10 +3,11 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 
 #include <grpcpp/completion_queue.h>
+
+#include "tensord/core/mutex.h"
 
 namespace tensord::internal {
 
@@ -33,9 +34,9 @@ class Waiter {
 
   const std::chrono::nanoseconds spin_;
   grpc::CompletionQueue queue_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable polled_;
-  bool polling_ = false;
+  bool polling_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tensord::internal

@@ -1,9 +1,9 @@
-# Sets TENSORD_WITH_CUDA, and enables the language if it is true.
-set(TENSORD_WITH_CUDA OFF)
+# Sets TENSORD_WITH_CUDA to 0 or 1, and enables the language if it is 1.
+set(TENSORD_WITH_CUDA 0)
 if(NOT TENSORD_CUDA STREQUAL "OFF")
   find_package(CUDAToolkit 13 QUIET)
   if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
-    set(TENSORD_WITH_CUDA ON)
+    set(TENSORD_WITH_CUDA 1)
   elseif(TENSORD_CUDA STREQUAL "ON")
     message(FATAL_ERROR "TENSORD_CUDA is ON, but no CUDA toolkit of version 13 or later was found")
   endif()

@@ -4,13 +4,16 @@ find_package(PkgConfig REQUIRED)
 find_package(absl REQUIRED)
 find_package(TBB REQUIRED)
 find_package(Protobuf REQUIRED)
+pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy libhwy-contrib)
+pkg_check_modules(OpenBlas REQUIRED IMPORTED_TARGET openblas)
+if(SKBUILD)
+  return() # The rest are for the server and its clients.
+endif()
+
 find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
-
-pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy libhwy-contrib)
-pkg_check_modules(OpenBlas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(OpenSsl REQUIRED IMPORTED_TARGET openssl)
 pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 # Not the exposer of prometheus-cpp: its threads' stacks cannot hold the BLAS libraries' thread-local data.

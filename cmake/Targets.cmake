@@ -8,14 +8,15 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER "${CCACHE}")
+  # With paths relative to this folder, the builds of the wheel and of the server share their work.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 # Headers are included as "tensord/core/tensor.h", the way they are installed.
 set(TENSORD_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${TENSORD_INCLUDE_DIR}/tensord")
-foreach(folder core kernels proto server formats client cli tests)
+foreach(folder core kernels proto engine server formats client cli tests)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${TENSORD_INCLUDE_DIR}/tensord/${folder}" SYMBOLIC)
 endforeach()
 
@@ -43,15 +44,49 @@ function(tensord_library name)
   target_link_libraries(tensord_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# Compiles, and lints, a target's C++ files as one, since parsing the headers of protobuf, gRPC and
-# CLI11 takes most of each file's time. So names in unnamed namespaces must differ within a target.
-# Clang's analyzer follows the includes only of a file with this word in its name.
+# A release build optimises the kernels fully. Code that runs once for each request or file gains
+# nothing from that, and takes twice as long to compile, so its targets ask for less.
+function(tensord_optimize level)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TENSORD_SANITIZE}>>>:${level}>)
+  endforeach()
+endfunction()
+
+# Compiles these sources of a target as one file, since parsing the headers that they share takes
+# most of each one's time. So the names in their unnamed namespaces must differ, or be
+# listed after RENAME. They must be all C++ or all CUDA.
+# Clang's analyzer follows the includes only of a file with UnifiedSource in its name.
+function(tensord_unit target name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;RENAME")
+  list(GET arg_SOURCES 0 first)
+  cmake_path(GET first EXTENSION LAST_ONLY extension)
+  set(unit "${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource_${name}${extension}")
+  set(includes "")
+  set(generated ${arg_SOURCES})
+  list(FILTER generated INCLUDE REGEX "\\.pb\\.cc$")
+  foreach(source IN LISTS arg_SOURCES)
+    cmake_path(ABSOLUTE_PATH source NORMALIZE)
+    cmake_path(GET source STEM stem)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+    foreach(clash IN LISTS arg_RENAME)
+      string(APPEND includes "#undef ${clash}\n#define ${clash} ${clash}_of_${stem}\n")
+    endforeach()
+    string(APPEND includes "#include \"${source}\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${unit}" CONTENT "${includes}" @ONLY)
+  set_source_files_properties("${unit}" PROPERTIES OBJECT_DEPENDS "${generated}")
+  target_sources(${target} PRIVATE "${unit}")
+endfunction()
+
+# Makes one such unit of all the C++ sources that each target has so far.
 function(tensord_unify)
   foreach(target IN LISTS ARGV)
-    get_target_property(sources ${target} SOURCES)
+    get_target_property(others ${target} SOURCES)
+    set(sources ${others})
     list(FILTER sources INCLUDE REGEX "\\.cc$")
-    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP UnifiedSource)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    list(FILTER others EXCLUDE REGEX "\\.cc$")
+    set_target_properties(${target} PROPERTIES SOURCES "${others}")
+    tensord_unit(${target} ${target} SOURCES ${sources})
   endforeach()
 endfunction()
 

@@ -15,3 +15,4 @@ tensord_library(formats
   PUBLIC tensord::proto
   PRIVATE absl::time PkgConfig::OpenSsl PkgConfig::Stb PkgConfig::Zip nlohmann_json::nlohmann_json)
 tensord_unify(tensord_formats)
+tensord_optimize(-O1 tensord_formats)

@@ -1,4 +1,5 @@
-// What a kernel gets from its caller: a stream, memory, and the boundary between steps.
+// What a kernel gets from its caller: a stream and memory. Work whose length depends on the data is
+// done in phases. After each phase the host waits for the device, and decides whether to go on.
 #pragma once
 
 #include <array>
@@ -35,12 +36,13 @@ struct DataFault {
   bool raised;
 };
 
+// Of a program.
 inline constexpr int kMaxSteps = 1024;
 
-// What a step tells the host. The device writes it; read it after Context::FinishStep.
-struct StepReport {
+// What a phase tells the host. The device writes it; read it after Context::FinishPhase.
+struct PhaseReport {
   uint32_t fault;       // Nonzero if the data held a bad value; each kernel has its own codes.
-  uint32_t unfinished;  // Nonzero if another step is needed.
+  uint32_t unfinished;  // Nonzero if another phase is needed.
   uint32_t candidates[kMaxImages];
   DataFault data_faults[kMaxSteps];  // The executor gives one to each op that asks.
 };
@@ -101,11 +103,13 @@ class Context {
   // kZeroedBytes of device memory that hold zeros, and that a kernel must leave so. They save
   // short kernels a launch to clear their counters. Null on the CPU.
   virtual void* zeroed() = 0;
-  virtual StepReport& report() = 0;
+  virtual PhaseReport& report() = 0;
 
   // An error once the caller has cancelled or its deadline has passed. Thread-safe.
   virtual absl::Status CheckInterrupt() const = 0;
   // Waits for the queued work, then checks for an interrupt.
+  absl::Status FinishPhase() { return FinishStep(); }
+  // What a context implements for that. It keeps the name that it has in the first release.
   virtual absl::Status FinishStep() = 0;
 };
 
@@ -152,5 +156,8 @@ absl::StatusOr<Lookup<T>> MakeLookup(Context& context, const std::vector<T>& val
   TD_RETURN_IF_ERROR(context.Upload(storage.get(), values.data(), bytes));
   return Lookup<T>{.table = static_cast<const T*>(storage.get())};
 }
+
+// Names from the first release.
+using StepReport = PhaseReport;
 
 }  // namespace tensord::kernels

@@ -13,7 +13,7 @@ class CpuContext final : public Context, private Allocator {
   Backend backend() const override { return Backend::kCpu; }
   CUstream_st* stream() override { return nullptr; }
   void* zeroed() override { return nullptr; }
-  StepReport& report() override { return *report_; }
+  PhaseReport& report() override { return *report_; }
   absl::Status CheckInterrupt() const override { return absl::OkStatus(); }
   absl::Status FinishStep() override { return absl::OkStatus(); }
 
@@ -31,7 +31,7 @@ class CpuContext final : public Context, private Allocator {
  private:
   void Free(void* data, int64_t /*bytes*/) override { std::free(data); }
 
-  const std::unique_ptr<StepReport> report_ = std::make_unique<StepReport>();
+  const std::unique_ptr<PhaseReport> report_ = std::make_unique<PhaseReport>();
 };
 
 }  // namespace tensord::kernels

@@ -9,7 +9,7 @@ absl::Status ParallelPieces(Context& context, int64_t count, int64_t cost,
   cost = Max<int64_t>(cost, 1);
   // Waking another thread costs more than this much work.
   const int64_t grain = CeilDiv(1 << 16, cost);
-  const int64_t step = CeilDiv(kCostOfCpuStep, cost);
+  const int64_t step = CeilDiv(kCostOfCpuPhase, cost);
   std::atomic<bool> stopped = false;
   absl::Status first_error;
   ParallelRanges(count, grain, [&](int64_t begin, int64_t end) {
@@ -22,7 +22,7 @@ absl::Status ParallelPieces(Context& context, int64_t count, int64_t cost,
   return first_error;
 }
 
-absl::Status ParallelSteps(Context& context, int64_t count, int64_t cost,
+absl::Status ParallelTasks(Context& context, int64_t count, int64_t cost,
                            absl::FunctionRef<void(int64_t)> task) {
   return ForEachCpu(context, count, cost, task);
 }

@@ -17,9 +17,9 @@ __global__ void ForEachKernel(int64_t begin, int64_t end, const __grid_constant_
 template <typename Body>
 absl::Status ForEachCuda(Context& context, int64_t count, const Body& body, int64_t cost) {
   constexpr int kThreads = 256;
-  const int64_t step = CeilDiv(kCostOfGpuStep, Max<int64_t>(cost, 1));
+  const int64_t step = CeilDiv(kCostOfGpuPhase, Max<int64_t>(cost, 1));
   for (int64_t begin = 0; begin < count; begin += step) {
-    if (begin > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+    if (begin > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
     const int64_t end = Min(begin + step, count);
     const auto blocks =
         static_cast<unsigned>(Min<int64_t>(CeilDiv(end - begin, kThreads), 1 << 20));

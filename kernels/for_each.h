@@ -13,9 +13,9 @@ namespace tensord::kernels {
 // sets how work is shared among threads, and how often an interrupt is looked for.
 
 // A GPU is given this much work at a time, which takes it about a tenth of a second.
-inline constexpr int64_t kCostOfGpuStep = int64_t{1} << 35;
+inline constexpr int64_t kCostOfGpuPhase = int64_t{1} << 35;
 // A CPU thread looks for an interrupt after this much work.
-inline constexpr int64_t kCostOfCpuStep = int64_t{1} << 20;
+inline constexpr int64_t kCostOfCpuPhase = int64_t{1} << 20;
 
 // Defined in for_each.cuh. A family's .cu file instantiates it for its own function objects.
 template <typename Body>
@@ -36,7 +36,7 @@ absl::Status ParallelPieces(Context& context, int64_t count, int64_t cost,
                             absl::FunctionRef<absl::Status(int64_t, int64_t)> run);
 
 // The same, with a call of `task(index)` for each index.
-absl::Status ParallelSteps(Context& context, int64_t count, int64_t cost,
+absl::Status ParallelTasks(Context& context, int64_t count, int64_t cost,
                            absl::FunctionRef<void(int64_t)> task);
 
 // The same for a small `body`, which is inlined.
@@ -59,5 +59,8 @@ absl::Status ForEach(Context& context, int64_t count, const Body& body, int64_t 
   }
   return ForEachCpu(context, count, cost, body);
 }
+
+// Names from the first release.
+inline constexpr auto& ParallelSteps = ParallelTasks;
 
 }  // namespace tensord::kernels

@@ -3,9 +3,14 @@
 #pragma once
 
 #include "tensord/kernels/context.h"
+#include "tensord/kernels/cuda/modules.h"
 #include "tensord/kernels/cuda_status.h"
 
 namespace tensord::kernels {
+
+static __global__ void ModuleMarker() {}
+[[maybe_unused]] static const void* const kModuleMarker =
+    KernelOfEachModule().emplace_back(reinterpret_cast<const void*>(ModuleMarker));
 
 __device__ inline void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900

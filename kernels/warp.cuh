@@ -18,10 +18,10 @@ __device__ inline uint32_t LowBits(int count) { return __funnelshift_lc(~0U, 0, 
 
 #if __CUDA_ARCH__ >= 800
 template <typename T>
-constexpr bool kReducesInOneStep = std::is_integral_v<T> && sizeof(T) == 4;
+constexpr bool kReducesInOneInstruction = std::is_integral_v<T> && sizeof(T) == 4;
 #else
 template <typename T>
-constexpr bool kReducesInOneStep = false;
+constexpr bool kReducesInOneInstruction = false;
 #endif
 
 // Every lane gets the result.
@@ -41,7 +41,7 @@ template <typename T>
 __device__ T WarpMin(T value) {
   if constexpr (std::is_same_v<T, float>) {
     return __int_as_float(FlipIfNegative(WarpMin(FlipIfNegative(__float_as_int(value)))));
-  } else if constexpr (kReducesInOneStep<T>) {
+  } else if constexpr (kReducesInOneInstruction<T>) {
     return __reduce_min_sync(kAllLanes, value);
   } else {
     return WarpReduce(value, [](T a, T b) { return b < a ? b : a; });
@@ -52,7 +52,7 @@ template <typename T>
 __device__ T WarpMax(T value) {
   if constexpr (std::is_same_v<T, float>) {
     return -WarpMin(-value);
-  } else if constexpr (kReducesInOneStep<T>) {
+  } else if constexpr (kReducesInOneInstruction<T>) {
     return __reduce_max_sync(kAllLanes, value);
   } else {
     return WarpReduce(value, [](T a, T b) { return a < b ? b : a; });
@@ -61,7 +61,7 @@ __device__ T WarpMax(T value) {
 
 template <typename T>
 __device__ T WarpSum(T value) {
-  if constexpr (kReducesInOneStep<T>) {
+  if constexpr (kReducesInOneInstruction<T>) {
     return __reduce_add_sync(kAllLanes, value);
   } else {
     return WarpReduce(value, [](T a, T b) { return a + b; });

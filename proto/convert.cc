@@ -1,5 +1,7 @@
 #include "tensord/proto/convert.h"
 
+#include "tensord/proto/private_api/protobuf.h"
+
 namespace tensord {
 namespace {
 
@@ -48,9 +50,7 @@ absl::StatusOr<HostTensor> FromProto(v1::Tensor tensor) {
   return HostTensor{std::move(spec), std::move(*tensor.mutable_data())};
 }
 
-bool IsUtf8(const std::string& text) {
-  return google::protobuf::internal::IsStructurallyValidUTF8(text);
-}
+bool IsUtf8(const std::string& text) { return private_api::IsValidStringField(text); }
 
 absl::Status CheckUtf8(const std::string& name) {
   return IsUtf8(name) ? absl::OkStatus() : Invalid("name: expected UTF-8 text, got other bytes");

@@ -10,7 +10,7 @@ namespace tensord::server {
 struct Flags {
   ServerOptions server;
   std::string device = "auto";
-  DeviceOptions device_options;
+  engine::DeviceOptions device_options;
   LogOptions log;
   std::string repository;
   int threads = 0;

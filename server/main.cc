@@ -104,7 +104,7 @@ absl::Status Serve(const Flags& flags) {
   if (!flags.repository.empty()) {
     TD_ASSIGN_OR_RETURN(programs, formats::ReadProgramFolder(flags.repository));
   }
-  TD_ASSIGN_OR_RETURN(const auto device, OpenDevice(flags.device, flags.device_options));
+  TD_ASSIGN_OR_RETURN(const auto device, engine::OpenDevice(flags.device, flags.device_options));
   TD_ASSIGN_OR_RETURN(auto server, Server::Start(*device, flags.server, programs));
   std::set_terminate(usual);
   programs.clear();

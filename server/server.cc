@@ -5,21 +5,22 @@
 
 #include "tensord/core/host.h"
 #include "tensord/core/version.h"
-#include "tensord/server/inference/service.h"
+#include "tensord/server/api/inference/service.h"
+#include "tensord/server/api/service.h"
+#include "tensord/server/grpc/address.h"
+#include "tensord/server/grpc/credentials.h"
+#include "tensord/server/grpc/dispatcher.h"
+#include "tensord/server/grpc/health.h"
+#include "tensord/server/grpc/listener.h"
+#include "tensord/server/grpc/reflection.h"
 #include "tensord/server/monitor/log.h"
-#include "tensord/server/rpc/address.h"
-#include "tensord/server/rpc/dispatcher.h"
-#include "tensord/server/rpc/health.h"
-#include "tensord/server/rpc/listener.h"
-#include "tensord/server/rpc/reflection.h"
-#include "tensord/server/rpc/service.h"
-#include "tensord/server/runtime/state_dir.h"
-#include "tensord/server/runtime/trimmer.h"
+#include "tensord/server/state/state_dir.h"
+#include "tensord/server/state/trimmer.h"
 
 namespace tensord::server {
 namespace {
 
-bool OnGpu(Device& device) { return device.lanes().backend() == kernels::Backend::kCuda; }
+bool OnGpu(engine::Device& device) { return device.lanes().backend() == kernels::Backend::kCuda; }
 
 int64_t MessageMemoryLimit(const ServerOptions& options) {
   return options.message_memory_limit.value_or(HostMemoryBytes() / 4);
@@ -40,7 +41,7 @@ void TuneTransport(const ServerOptions& options, grpc::ServerBuilder& builder) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Device& device, const ServerOptions& options)
+  GrpcServer(engine::Device& device, const ServerOptions& options)
       : options_(options),
         runtime_(device, options.allow_shared_memory,
                  options.max_batch.value_or(OnGpu(device) ? 32 : 1),
@@ -72,14 +73,14 @@ class GrpcServer final : public Server {
                      "everyone who can reach it");
     }
     TD_ASSIGN_OR_RETURN(const auto credentials, InContext("TLS", ReadCredentials(options_.tls)));
-    TD_ASSIGN_OR_RETURN(Dispatcher::Options dispatch, DispatchOptions());
+    TD_RETURN_IF_ERROR(OpenAdmission());
     for (const auto& [name, program] : programs) {
       TD_RETURN_IF_ERROR(InContext(absl::StrCat("the program ", Quoted(name)),
                                    runtime_.registry.Register(name, program)));
     }
     TD_ASSIGN_OR_RETURN(const auto damage, InContext("state-dir", LoadState()));
     TD_RETURN_IF_ERROR(InContext("metrics-listen", ExposeMetrics()));
-    TD_RETURN_IF_ERROR(Listen(credentials, std::move(dispatch)));
+    TD_RETURN_IF_ERROR(Listen(credentials));
 
     Greet();
     if (const absl::Status& cause = runtime_.device.why_no_gpu; !cause.ok()) {
@@ -100,11 +101,10 @@ class GrpcServer final : public Server {
   void FailReadiness() override { runtime_.stopping = true; }
 
  private:
-  absl::StatusOr<Dispatcher::Options> DispatchOptions() {
+  Dispatcher::Options DispatchOptions() const {
     // On the CPU back end, or with few cores, spinning would take them from the work.
     const bool spins = OnGpu(runtime_.device) && HostCores() >= 4;
-    Dispatcher::Options dispatch = {
-        .only_health_in_the_clear = !options_.health_listen.empty(),
+    return {
         .boot_id = runtime_.boot_id,
         .spin =
             absl::ToChronoNanoseconds(options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
@@ -112,11 +112,15 @@ class GrpcServer final : public Server {
         // A request holds one while it waits for a lane or the disk, and these are all that can.
         .max_threads = static_cast<size_t>(2 * options_.max_queue + Store::kMaxWaitingChanges +
                                            Admission::kLimits[Admission::kTransfers].total +
-                                           4 * HostCores() + 64),
-        .recorder_for = [this](const std::string& method) { return metrics_.RecorderFor(method); }};
+                                           4 * HostCores() + 64)};
+  }
+
+  absl::Status OpenAdmission() {
+    Admission::Options rules = {
+        .only_health_in_the_clear = !options_.health_listen.empty(),
+        .counter_for = [this](const std::string& method) { return metrics_.RecorderFor(method); }};
     if (!options_.token_file.empty()) {
-      TD_ASSIGN_OR_RETURN(dispatch.token,
-                          InContext("token-file", Token::Read(options_.token_file)));
+      TD_ASSIGN_OR_RETURN(rules.token, InContext("token-file", Token::Read(options_.token_file)));
     }
     if (!options_.health_listen.empty()) {
       TD_RETURN_IF_ERROR(InContext("health-listen", CheckAddress(options_.health_listen).status()));
@@ -125,7 +129,8 @@ class GrpcServer final : public Server {
             "health-listen: expected --tls-cert too; without it, --listen serves probes");
       }
     }
-    return dispatch;
+    admission_.emplace(runtime_.request_memory, std::move(rules));
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<absl::Status>> LoadState() {
@@ -147,8 +152,7 @@ class GrpcServer final : public Server {
     return absl::OkStatus();
   }
 
-  absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials,
-                      Dispatcher::Options dispatch) {
+  absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials) {
     grpc::ServerBuilder builder;
     TuneTransport(options_, builder);
     TD_ASSIGN_OR_RETURN(listeners_.emplace_back(),
@@ -160,7 +164,7 @@ class GrpcServer final : public Server {
           Listener::Open(options_.health_listen, builder, grpc::InsecureServerCredentials()));
       health_address_ = listeners_.back()->address();
     }
-    dispatcher_.emplace(builder, services_, runtime_.request_memory, std::move(dispatch));
+    dispatcher_.emplace(builder, services_, *admission_, DispatchOptions());
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start; the log may say why");
     dispatcher_->Start();
@@ -171,13 +175,13 @@ class GrpcServer final : public Server {
 
   // What the limits allow beyond the tensors that are loaded already.
   int64_t HostMemoryAllowed() const {
-    const Budget& tensors = runtime_.device.budget();
+    const engine::Budget& tensors = runtime_.device.budget();
     return MessageMemoryLimit(options_) + runtime_.request_memory.limit() +
            (OnGpu(runtime_.device) ? 0 : tensors.limit() - tensors.used());
   }
 
   void Greet() const {
-    Device& device = runtime_.device;
+    engine::Device& device = runtime_.device;
     std::string text =
         absl::StrCat("tensord ", kVersion, " on ", device.backend(), " (", device.name(),
                      "), memory limit ", BytesText(device.budget().limit()));
@@ -198,6 +202,7 @@ class GrpcServer final : public Server {
   Runtime runtime_;
   Metrics metrics_{runtime_};
   std::vector<std::unique_ptr<Service>> services_;
+  std::optional<Admission> admission_;
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::unique_ptr<Listener>> listeners_;
@@ -210,7 +215,7 @@ class GrpcServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
-    Device& device, const ServerOptions& options,
+    engine::Device& device, const ServerOptions& options,
     const std::map<std::string, v1::Program>& programs) {
   auto server = std::make_unique<GrpcServer>(device, options);
   TD_RETURN_IF_ERROR(server->Open(programs));

@@ -4,8 +4,8 @@
 
 #include <absl/time/time.h>
 
-#include "tensord/server/device/device.h"
-#include "tensord/server/rpc/tls_files.h"
+#include "tensord/engine/device/device.h"
+#include "tensord/server/grpc/tls_files.h"
 #include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
@@ -16,7 +16,7 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:50051";
   bool allow_unauthenticated = false;
   bool allow_shared_memory = false;
-  int max_queue = QueueLimits().requests;
+  int max_queue = engine::QueueLimits().requests;
   std::optional<int> max_batch;
   std::optional<int64_t> message_memory_limit;
   std::optional<int64_t> request_memory_limit;
@@ -40,7 +40,7 @@ class Server {
  public:
   // `device` must outlive the server. The programs and the state are loaded before it listens.
   static absl::StatusOr<std::unique_ptr<Server>> Start(
-      Device& device, const ServerOptions& options,
+      engine::Device& device, const ServerOptions& options,
       const std::map<std::string, v1::Program>& programs = {});
 
   virtual ~Server() = default;

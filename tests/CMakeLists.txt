@@ -13,12 +13,13 @@ endfunction()
 
 tensord_library(test_support
   SOURCES support/op_test.cc support/random_heads.cc support/reference.cc support/scenes.cc
-  PUBLIC tensord::runtime GTest::gtest)
+  PUBLIC tensord::state GTest::gtest)
 tensord_unify(tensord_test_support)
 
 tensord_test(kernels
   SOURCES
     kernels/box_ops_test.cc
+    kernels/cuda_context_test.cc
     kernels/detect_random_test.cc
     kernels/detect_test.cc
     kernels/interrupt_test.cc
@@ -27,19 +28,20 @@ tensord_test(kernels
   LIBRARIES tensord::test_support)
 tensord_test(runtime
   SOURCES
+    runtime/batch_test.cc
     runtime/block_cache_test.cc
     runtime/executor_test.cc
     runtime/limits_test.cc
     runtime/no_pool_test.cc
     runtime/queue_test.cc
     runtime/region_test.cc
+    runtime/replay_test.cc
     runtime/staging_test.cc
     runtime/store_test.cc
-    runtime/stretch_test.cc
     runtime/version_test.cc
-  LIBRARIES tensord::runtime)
-tensord_test(client SOURCES client/client_test.cc client/replicas_test.cc client/transport_test.cc
-  LIBRARIES tensord::client tensord::rpc tensord::service tensord::test_support)
+  LIBRARIES tensord::state)
+tensord_test(client SOURCES client/client_test.cc client/private_api_test.cc client/replicas_test.cc client/transport_test.cc
+  LIBRARIES tensord::client tensord::grpc tensord::service tensord::test_support)
 
 # The dispatcher's sources are compiled again, so that every build runs them under sanitizers.
 tensord_test(dispatcher SOURCES dispatcher/dispatcher_test.cc ${TENSORD_DISPATCH_SOURCES}
@@ -53,7 +55,7 @@ endif()
 add_subdirectory(fuzz)
 
 add_executable(guarded_server support/guarded_server.cc)
-target_link_libraries(guarded_server PRIVATE tensord::rpc)
+target_link_libraries(guarded_server PRIVATE tensord::grpc)
 
 add_library(gpu_fault MODULE support/gpu_fault.cc ../client/cuda_driver.cc)
 target_link_libraries(gpu_fault PRIVATE tensord::core ${CMAKE_DL_LIBS})

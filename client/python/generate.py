@@ -1,4 +1,5 @@
-"""Writes the parts of the package that follow from the protocol: descriptors.pb and _ops.py.
+"""Writes the parts of the package that follow from the protocol: descriptors.pb, _ops.py and
+local/ops.py.
 
 Usage: generate.py DESCRIPTORS FOLDER, where DESCRIPTORS is build/proto/generated/descriptors.pb.
 """
@@ -22,6 +23,27 @@ from typing import Generic, Literal, TypedDict, Unpack
 from ._fields import DType, Operand, Point, Size, as_list
 from ._operators import Applier, Many, One, Operators
 '''
+LOCAL_PREAMBLE = '''\
+"""Every op as a function. generate.py writes this file from the protocol.
+
+An op runs where its operands are. If none is on a GPU, `like` may be a tensor whose kind and device
+to use.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
+
+from .. import _ops
+from .._fields import DType, Point, Size, as_list
+from .._fields import Operand as Plain
+from .._program import Outputs
+from ._kinds import Packed
+from ._run import apply, apply_many
+
+Operand = Plain | Packed
+'''
+# tensord.local has functions of its own under these names.
+REPLACED_LOCALLY = {"box_iou", "detect", "nms"}
 MESSAGE_TYPES = {
     "Operand": "Operand",
     "Size": "Size",
@@ -75,9 +97,11 @@ def is_positional(field: Any) -> bool:
     return type_name(field) == "Operand" and not field.proto3_optional
 
 
-def annotation(field: Any) -> str:
+def annotation(field: Any, enum_prefix: str = "") -> str:
     name = type_name(field)
-    one = MESSAGE_TYPES.get(name, name) or NUMBER_TYPES.get(field.type, "int")
+    one = MESSAGE_TYPES.get(name, name and enum_prefix + name) or NUMBER_TYPES.get(
+        field.type, "int"
+    )
     return f"{one} | Sequence[{one}]" if is_list(field) else one
 
 
@@ -92,17 +116,21 @@ class Op:
         self.options = [field for field in message.field if not is_positional(field)]
         self.listed = next((field.name for field in self.operands if is_list(field)), None)
 
+    def output_names(self) -> list[str]:
+        """Those that it always has, if there are several."""
+        listed = re.search(r"Outputs: ([^;.]*)", self.summary)
+        return [name.partition("(")[0].strip() for name in listed[1].split(",")] if listed else []
+
     def output_count(self) -> str | None:
         """Python's expression for it, or None if there is always one."""
-        listed = re.search(r"Outputs: ([^;.]*)", self.summary)
-        if not listed:
-            return None
-        return OUTPUT_COUNTS.get(self.name, str(listed[1].count(",") + 1))
+        names = self.output_names()
+        return OUTPUT_COUNTS.get(self.name, str(len(names))) if names else None
 
-    def source(self, name: str, count: str | None, *, lists: bool) -> tuple[bool, str]:
-        """Whether it is a method of its first operand, and its definition."""
-        bound = bool(self.operands) and not (lists and is_list(self.operands[0]))
-        parameters, arguments = ["self"], []
+    def source(self, name: str, count: str | None, *, lists: bool, local: bool) -> tuple[bool, str]:
+        """Whether it is a method of its first operand, and its definition. A local one is a function."""
+        bound = not local and bool(self.operands) and not (lists and is_list(self.operands[0]))
+        prefix = "_ops." if local else ""
+        parameters, arguments = [] if local else ["self"], []
         for field in self.operands:
             is_self = bound and field is self.operands[0]
             value = "self" if is_self else field.name
@@ -113,35 +141,56 @@ class Op:
         spelt_out = self.options
         if self.name in WITH_OPTIONS:
             spelt_out = [field for field in self.options if field.name == "head"]
-            parameters += [*(f"{field.name}: Head" for field in spelt_out), "*"]
+            parameters += [*(f"{field.name}: {prefix}Head" for field in spelt_out), "*"]
         else:
-            parameters += ["*", *(f"{f.name}: {annotation(f)} | None = None" for f in spelt_out)]
+            typed = (f"{f.name}: {annotation(f, prefix)} | None = None" for f in spelt_out)
+            parameters += ["*", *typed]
         arguments += [f"{field.name}={field.name}" for field in spelt_out]
-        parameters.append(f"out: {'Sequence[str]' if count else 'str'} | None = None")
+        if local:
+            parameters.append("like: Any = None")
+            call = (
+                f'apply_many("{self.name}", {count}, like'
+                if count
+                else f'apply("{self.name}", like'
+            )
+            returned = "Outputs[Any]" if count else "Any"
+        else:
+            parameters.append(f"out: {'Sequence[str]' if count else 'str'} | None = None")
+            call = (
+                f'self._many("{self.name}", {count}, out'
+                if count
+                else f'self._one("{self.name}", out'
+            )
+            returned = "Many" if count else "One"
         if self.name in WITH_OPTIONS:
-            parameters.append(f"**options: Unpack[{WITH_OPTIONS[self.name]}]")
+            parameters.append(f"**options: Unpack[{prefix}{WITH_OPTIONS[self.name]}]")
             arguments.append("**options")
-        head = f'_many("{self.name}", {count}, out' if count else f'_one("{self.name}", out'
         notes = [f"{name}: {text}" for name, text in self.help.items() if text]
         paragraphs = [self.summary, *([""] if notes else []), *notes]
         documentation = "\n".join(textwrap.fill(paragraph, 88) for paragraph in paragraphs)
         body = (
-            f'"""{documentation}\n"""\nreturn self.{head},\n    '
+            f'"""{documentation}\n"""\nreturn {call},\n    '
             + textwrap.fill(", ".join(arguments), 86, subsequent_indent="    ")
             + ")"
         )
         signature = "".join(f"    {parameter},\n" for parameter in parameters)
-        returned = "Many" if count else "One"
         definition = f"def {name}(\n{signature}) -> {returned}:\n{textwrap.indent(body, '    ')}"
-        return bound, textwrap.indent(definition, "    ")
+        return bound, definition if local else textwrap.indent(definition, "    ")
 
-    def definitions(self) -> list[tuple[bool, str]]:
-        if self.listed and self.output_count():
-            return [
-                self.source(self.name, None, lists=False),
-                self.source(f"{self.name}_each", f"len({self.listed})", lists=True),
-            ]
-        return [self.source(self.name, self.output_count(), lists=True)]
+    def names(self) -> list[str]:
+        """An op that has an output for each of a list of operands has two forms."""
+        return (
+            [self.name, f"{self.name}_each"] if self.listed and self.output_count() else [self.name]
+        )
+
+    def definitions(self, *, local: bool = False) -> list[tuple[bool, str]]:
+        if len(self.names()) == 1:
+            return [self.source(self.name, self.output_count(), lists=True, local=local)]
+        one, each = self.names()
+        return [
+            self.source(one, None, lists=False, local=local),
+            self.source(each, f"len({self.listed})", lists=True, local=local),
+        ]
 
     def options_class(self) -> str:
         fields = (f"    {f.name}: {annotation(f)}\n" for f in self.options if f.name != "head")
@@ -152,10 +201,18 @@ def module(protocol: Protocol) -> str:
     ops = [Op(protocol, kind) for kind in protocol.messages["Op"].field]
     enums = {type_name(f) for op in ops for f in op.options if f.type == Field.TYPE_ENUM}
     definitions = [definition for op in ops for definition in op.definitions()]
+    named = [
+        op
+        for op in ops
+        if len(op.output_names()) > 1 and all(map(str.isidentifier, op.output_names()))
+    ]
     parts = [
         PREAMBLE.rstrip(),
         *(protocol.enum_alias(name) for name in sorted(enums - {"DType"})),
         *(op.options_class() for op in ops if op.name in WITH_OPTIONS),
+        "OUTPUT_NAMES = {\n"
+        + "".join(f"    {op.name!r}: {op.output_names()},\n" for op in named)
+        + "}",
         "class Functions(Applier[One, Many], Generic[One, Many]):\n"
         '    """The ops that start from no tensor, or from a list of them."""',
         *(source for bound, source in definitions if not bound),
@@ -166,10 +223,23 @@ def module(protocol: Protocol) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def local_module(protocol: Protocol) -> str:
+    ops = [Op(protocol, kind) for kind in protocol.messages["Op"].field]
+    exported = sorted({name for op in ops for name in op.names()} - REPLACED_LOCALLY)
+    parts = [
+        LOCAL_PREAMBLE.rstrip(),
+        "__all__ = [\n" + "".join(f'    "{name}",\n' for name in exported) + "]",
+        *(source for op in ops for _, source in op.definitions(local=True)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
 def main() -> None:
     descriptors, folder = map(Path, sys.argv[1:])
     protocol = descriptor_pb2.FileDescriptorSet.FromString(descriptors.read_bytes())
     (folder / "_ops.py").write_text(module(Protocol(protocol.file)))
+    (folder / "local").mkdir(exist_ok=True)
+    (folder / "local" / "ops.py").write_text(local_module(Protocol(protocol.file)))
     for file in protocol.file:
         file.ClearField("source_code_info")
     (folder / "descriptors.pb").write_bytes(protocol.SerializeToString(deterministic=True))

@@ -15,3 +15,9 @@ target_link_libraries(remote_detect PRIVATE tensord::client)
 
 add_executable(in_process_nms in_process_nms.cc)
 target_link_libraries(in_process_nms PRIVATE tensord::kernels)
+
+get_target_property(definitions tensord::kernels INTERFACE_COMPILE_DEFINITIONS)
+if("TENSORD_WITH_CUDA=1" IN_LIST definitions)
+  add_executable(cuda_stream_nms cuda_stream_nms.cc)
+  target_link_libraries(cuda_stream_nms PRIVATE tensord::kernels)
+endif()

@@ -39,18 +39,18 @@ absl::Status FillRandom(Context& context, const RandomRule& rule, const TensorVi
   const bool normal = rule.distribution == Distribution::kNormal;
   const bool coin = rule.distribution == Distribution::kBernoulli && !IsFloat(dtype);
   return VisitFloatCompute(coin ? DType::kF32 : dtype, [&]<typename C>(C /*type*/) {
-    return Map(
-        context, out, {},
-        RandomRun<C>{.distribution = rule.distribution,
-                     .seed = rule.seed,
-                     .offset = static_cast<C>(normal ? rule.mean : rule.low),
-                     .scale = static_cast<C>(normal ? rule.stddev : rule.high - rule.low),
-                     .ceiling = static_cast<C>(HighestBelow(dtype, rule.high)),
-                     .integers = !IsFloat(dtype),
-                     .threshold = static_cast<uint64_t>(rule.probability * 0x1p32),
-                     .hit = static_cast<C>(rule.hit),
-                     .miss = static_cast<C>(rule.miss),
-                     .grid = rule.fractional_bits ? std::ldexp(C{1}, *rule.fractional_bits) : 0});
+    return Map(context, out, {},
+               RandomFunction<C>{
+                   .distribution = rule.distribution,
+                   .seed = rule.seed,
+                   .offset = static_cast<C>(normal ? rule.mean : rule.low),
+                   .scale = static_cast<C>(normal ? rule.stddev : rule.high - rule.low),
+                   .ceiling = static_cast<C>(HighestBelow(dtype, rule.high)),
+                   .integers = !IsFloat(dtype),
+                   .threshold = static_cast<uint64_t>(rule.probability * 0x1p32),
+                   .hit = static_cast<C>(rule.hit),
+                   .miss = static_cast<C>(rule.miss),
+                   .grid = rule.fractional_bits ? std::ldexp(C{1}, *rule.fractional_bits) : 0});
   });
 }
 

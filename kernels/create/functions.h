@@ -27,9 +27,9 @@ struct LinearElement {
 };
 
 // Philox4x32-10 (Salmon et al., 2011), on the counter {low half, high half, stream, 0}.
-TD_PORTABLE Run<uint32_t> Philox(uint64_t seed, uint64_t counter, uint32_t stream) {
-  Run<uint32_t> state = {static_cast<uint32_t>(counter), static_cast<uint32_t>(counter >> 32),
-                         stream, 0};
+TD_PORTABLE Vec4<uint32_t> Philox(uint64_t seed, uint64_t counter, uint32_t stream) {
+  Vec4<uint32_t> state = {static_cast<uint32_t>(counter), static_cast<uint32_t>(counter >> 32),
+                          stream, 0};
   auto key_low = static_cast<uint32_t>(seed);
   auto key_high = static_cast<uint32_t>(seed >> 32);
   for (int round = 0; round < 10; ++round) {
@@ -44,46 +44,46 @@ TD_PORTABLE Run<uint32_t> Philox(uint64_t seed, uint64_t counter, uint32_t strea
   return state;
 }
 
-// Run r takes the counter r. A double takes its low bits from a second stream.
+// Vector r takes the counter r. A double takes its low bits from a second stream.
 template <typename C>
-struct RandomRun {
+struct RandomFunction {
   using Compute = C;
   static constexpr int kInputs = 0;
 
-  TD_PORTABLE Run<C> operator()(int64_t first, const Run<C>* /*inputs*/) const {
-    const Run<C> values = Draw(static_cast<uint64_t>(first) / kRun);
+  TD_PORTABLE Vec4<C> operator()(int64_t first, const Vec4<C>* /*inputs*/) const {
+    const Vec4<C> values = Draw(static_cast<uint64_t>(first) / kVecSize);
     if (grid == 0) return values;
-    return MakeRun([&](int i) {
+    return MakeVec4([&](int i) {
       const C scaled = values[i] * grid;
       return IsInfinite(scaled) ? values[i] : std::trunc(scaled) / grid;
     });
   }
 
-  TD_PORTABLE Run<C> Draw(uint64_t counter) const {
-    const Run<uint32_t> bits = Philox(seed, counter, 0);
+  TD_PORTABLE Vec4<C> Draw(uint64_t counter) const {
+    const Vec4<uint32_t> bits = Philox(seed, counter, 0);
     if (distribution == Distribution::kBernoulli) {
-      return MakeRun([&](int i) { return bits[i] < threshold ? hit : miss; });
+      return MakeVec4([&](int i) { return bits[i] < threshold ? hit : miss; });
     }
     // `unit` is in [0, 1), and `positive` in (0, 1] with finer steps near 0.
-    Run<C> unit;
-    Run<C> positive;
+    Vec4<C> unit;
+    Vec4<C> positive;
     if constexpr (std::is_same_v<C, float>) {
-      unit = MakeRun([&](int i) { return static_cast<float>(bits[i] >> 8) * 0x1p-24F; });
-      positive = MakeRun([&](int i) { return static_cast<float>(bits[i]) * 0x1p-32F + 0x1p-33F; });
+      unit = MakeVec4([&](int i) { return static_cast<float>(bits[i] >> 8) * 0x1p-24F; });
+      positive = MakeVec4([&](int i) { return static_cast<float>(bits[i]) * 0x1p-32F + 0x1p-33F; });
     } else {
-      const Run<uint32_t> more = Philox(seed, counter, 1);
-      unit = MakeRun([&](int i) {
+      const Vec4<uint32_t> more = Philox(seed, counter, 1);
+      unit = MakeVec4([&](int i) {
         return static_cast<double>(uint64_t{bits[i]} << 21 | more[i] >> 11) * 0x1p-53;
       });
-      positive = MakeRun([&](int i) { return unit[i] + 0x1p-53; });
+      positive = MakeVec4([&](int i) { return unit[i] + 0x1p-53; });
     }
     if (distribution == Distribution::kUniform) {
-      return MakeRun([&](int i) {
+      return MakeVec4([&](int i) {
         const C value = Min(offset + scale * unit[i], ceiling);
         return integers ? std::floor(value) : value;
       });
     }
-    Run<C> normal;
+    Vec4<C> normal;
     BoxMuller(positive[0], unit[1], normal[0], normal[1]);
     BoxMuller(positive[2], unit[3], normal[2], normal[3]);
     return normal;
@@ -146,5 +146,9 @@ struct CheckLength {
   int64_t longest;
   DataFault* fault;
 };
+
+// Names from the first release.
+template <typename C>
+using RandomRun = RandomFunction<C>;
 
 }  // namespace tensord::kernels

@@ -5,7 +5,7 @@
 namespace tensord::kernels {
 namespace {
 
-// The block first reads its anchors' rows as one contiguous run, and marks those worth a thread.
+// The block first reads its anchors' rows as one contiguous range, and marks those worth a thread.
 __global__ void __launch_bounds__(kScanThreads)
     ScanRowsKernel(const __grid_constant__ Candidates candidates,
                    const __grid_constant__ HeadScanner<SsdDecoder> scanner) {

@@ -6,7 +6,7 @@
 namespace tensord::kernels {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kSoftmaxWarps = 8;
 
 // The same as decoder.Open(), to the bit: the terms are added in the same order.
 template <typename Decoder>
@@ -26,13 +26,13 @@ __device__ Row OpenTogether(const Decoder& decoder, int image, int32_t anchor) {
 }
 
 template <typename Decoder>
-__global__ void __launch_bounds__(kWarps* kWarp)
+__global__ void __launch_bounds__(kSoftmaxWarps* kWarp)
     SoftmaxKernel(const __grid_constant__ Candidates candidates,
                   const __grid_constant__ HeadScanner<Decoder> scanner) {
   LetNextKernelStart();
   const Decoder& decoder = scanner.decoder;
   const int image = blockIdx.y;
-  const int32_t anchor = blockIdx.x * kWarps + WarpIndex();
+  const int32_t anchor = blockIdx.x * kSoftmaxWarps + WarpIndex();
   if (anchor >= candidates.anchors) return;
   const Row row = OpenTogether(decoder, image, anchor);
   CudaSink sink = {candidates, image};
@@ -60,8 +60,9 @@ template <typename Decoder>
 absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
                              const HeadScanner<Decoder>& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
-  const dim3 blocks(CeilDiv(candidates.anchors, kWarps), candidates.images);
-  return Launch(context, SoftmaxKernel<Decoder>, {blocks, kWarps * kWarp}, candidates, scanner);
+  const dim3 blocks(CeilDiv(candidates.anchors, kSoftmaxWarps), candidates.images);
+  return Launch(context, SoftmaxKernel<Decoder>, {blocks, kSoftmaxWarps * kWarp}, candidates,
+                scanner);
 }
 
 template absl::Status ScanSoftmaxCuda(Context&, const Candidates&, const HeadScanner<RcnnDecoder>&);

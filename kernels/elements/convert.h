@@ -185,20 +185,20 @@ struct Elements {
 
 // Four consecutive elements: what a GPU thread moves with one instruction, and a CPU with one SSE
 // register.
-inline constexpr int kRun = 4;
+inline constexpr int kVecSize = 4;
 
 template <typename T>
-struct alignas(sizeof(T) * kRun > 16 ? 16 : sizeof(T) * kRun) Run {
+struct alignas(sizeof(T) * kVecSize > 16 ? 16 : sizeof(T) * kVecSize) Vec4 {
   TD_PORTABLE T& operator[](int i) { return values[i]; }
   TD_PORTABLE const T& operator[](int i) const { return values[i]; }
 
-  T values[kRun];
+  T values[kVecSize];
 };
 
-// Makes a run of `element(0)` to `element(3)`.
+// Makes a vector of `element(0)` to `element(3)`.
 template <typename Element>
-TD_PORTABLE auto MakeRun(const Element& element) {
-  return Run<decltype(element(0))>{element(0), element(1), element(2), element(3)};
+TD_PORTABLE auto MakeVec4(const Element& element) {
+  return Vec4<decltype(element(0))>{element(0), element(1), element(2), element(3)};
 }
 
 // For the CPU, which converts a chunk at a time. They exist for the compute types.
@@ -206,5 +206,14 @@ template <typename C>
 void LoadChunk(Elements from, int64_t first, int64_t stride, int64_t count, C* to);
 template <typename C>
 void StoreChunk(const C* from, int64_t count, Elements to, int64_t first);
+
+// Names from the first release.
+template <typename T>
+using Run = Vec4<T>;
+inline constexpr int kRun = kVecSize;
+template <typename Element>
+TD_PORTABLE auto MakeRun(const Element& element) {
+  return MakeVec4(element);
+}
 
 }  // namespace tensord::kernels

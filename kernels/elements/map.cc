@@ -39,7 +39,7 @@ void LoadMapInput(const MapPlan<C>& plan, int input, int64_t first, int64_t coun
       done += size;
     }
   }
-  std::fill(to + count, to + RoundUp(count, kRun), to[count - 1]);
+  std::fill(to + count, to + RoundUp(count, kVecSize), to[count - 1]);
 }
 
 template MapPlan<float> PlanMap(const TensorView&, const Sources&);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tensord/kernels/elements/runs.cuh"
 #include "tensord/kernels/elements/stage.cuh"
+#include "tensord/kernels/elements/vectors.cuh"
 #include "tensord/kernels/launch.cuh"
 
 namespace tensord::kernels {
@@ -9,13 +9,13 @@ namespace tensord::kernels {
 inline constexpr int kMapThreads = 256;
 inline constexpr int kMapWarps = kMapThreads / kWarp;
 
-// For the end of a tensor. Inlined for every run, it would multiply the size of each kernel.
+// For the end of a tensor. Inlined for every vector, it would multiply the size of each kernel.
 template <typename C>
-__device__ __noinline__ void StorePart(Run<C> run, Elements out, int64_t first, int64_t end) {
+__device__ __noinline__ void StorePart(Vec4<C> vector, Elements out, int64_t first, int64_t end) {
   VisitStorage(out.dtype, [&]<typename T>(T) {
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-      if (first + i < end) static_cast<T*>(out.data)[first + i] = Narrow<T>(run[i]);
+    for (int i = 0; i < kVecSize; ++i) {
+      if (first + i < end) static_cast<T*>(out.data)[first + i] = Narrow<T>(vector[i]);
     }
   });
 }
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 :
     MapKernel(const __grid_constant__ MapPlan<C> plan, const __grid_constant__ F function, int tile,
               int64_t first) {
   extern __shared__ CopyUnit stages[];
-  constexpr int kRuns = std::is_same_v<C, int64_t> && F::kInputs > 2 ? 1 : 2;
+  constexpr int kVectors = std::is_same_v<C, int64_t> && F::kInputs > 2 ? 1 : 2;
   const int64_t count = plan.walk.count;
   const int64_t start = first + (int64_t{blockIdx.x} * kMapWarps + WarpIndex()) * tile;
   if (start >= count) return;
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 :
     return stages + (input * kMapWarps + WarpIndex()) * kTileUnits;
   };
   if constexpr (F::kInputs > 0) {
-    const int padded = (size + kRuns * kWarpRun - 1) & -(kRuns * kWarpRun);
+    const int padded = (size + kVectors * kWarpElements - 1) & -(kVectors * kWarpElements);
 #pragma unroll 1
     for (int input = 0; input < F::kInputs; ++input)
       Stage(plan, input, start, padded, stage_of(input));
@@ -46,35 +46,35 @@ __global__ void __launch_bounds__(kMapThreads, sizeof(C) * F::kInputs > 12 ? 3 :
   }
 
 #pragma unroll 1
-  for (int own = Lane() * kRun; own < size; own += kRuns * kWarpRun) {
-    const auto within = [&](int r) { return own + r * kWarpRun; };
-    const auto place = [&](int r) { return start + own + r * kWarpRun; };
-    Run<C> runs[F::kInputs > 0 ? F::kInputs : 1][kRuns];
+  for (int own = Lane() * kVecSize; own < size; own += kVectors * kWarpElements) {
+    const auto within = [&](int r) { return own + r * kWarpElements; };
+    const auto place = [&](int r) { return start + own + r * kWarpElements; };
+    Vec4<C> vectors[F::kInputs > 0 ? F::kInputs : 1][kVectors];
 #pragma unroll
     for (int input = 0; input < F::kInputs; ++input) {
       const auto& from = plan.inputs[input];
       if (from.elements.data == nullptr) {
 #pragma unroll
-        for (Run<C>& run : runs[input]) run = MakeRun([&](int) { return from.number; });
+        for (Vec4<C>& vector : vectors[input]) vector = MakeVec4([&](int) { return from.number; });
       } else {
-        LoadRuns({stage_of(input), from.elements.dtype}, within, runs[input]);
+        LoadVectors({stage_of(input), from.elements.dtype}, within, vectors[input]);
       }
     }
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
-      Run<C> inputs[Walk::kMaxTensors];
+    for (int r = 0; r < kVectors; ++r) {
+      Vec4<C> inputs[Walk::kMaxTensors];
 #pragma unroll
-      for (int input = 0; input < F::kInputs; ++input) inputs[input] = runs[input][r];
-      if (within(r) < size) runs[0][r] = function(place(r), inputs);
+      for (int input = 0; input < F::kInputs; ++input) inputs[input] = vectors[input][r];
+      if (within(r) < size) vectors[0][r] = function(place(r), inputs);
     }
     if (plan.out.data == nullptr) continue;
-    if (within(kRuns - 1) + kRun <= size) {
-      StoreRuns(runs[0], plan.out, place);
+    if (within(kVectors - 1) + kVecSize <= size) {
+      StoreVectors<F>(vectors[0], plan.out, place);
       continue;
     }
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
-      if (within(r) < size) StorePart(runs[0][r], plan.out, place(r), count);
+    for (int r = 0; r < kVectors; ++r) {
+      if (within(r) < size) StorePart(vectors[0][r], plan.out, place(r), count);
     }
   }
 }
@@ -90,11 +90,11 @@ absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
     stages = input + 1;
   }
   // A small tensor is spread over more warps.
-  const int tile = plan.walk.count < 1 << 20 ? 2 * kWarpRun : kTileBytes / widest;
+  const int tile = plan.walk.count < 1 << 20 ? 2 * kWarpElements : kTileBytes / widest;
   const int64_t per_block = kMapWarps * tile;
-  const int64_t step = RoundUp(CeilDiv(kCostOfGpuStep, Max<int64_t>(cost, 1)), per_block);
+  const int64_t step = RoundUp(CeilDiv(kCostOfGpuPhase, Max<int64_t>(cost, 1)), per_block);
   for (int64_t first = 0; first < plan.walk.count; first += step) {
-    if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+    if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
     const int64_t blocks = CeilDiv(Min(step, plan.walk.count - first), per_block);
     TD_RETURN_IF_ERROR(Launch(context, MapKernel<F>,
                               {blocks, kMapThreads, stages * kMapWarps * kTileBytes}, plan,

@@ -1,14 +1,17 @@
-// Computes a dense tensor a run at a time, on either back end. The storage types are chosen at run
-// time, so a function object costs one kernel per compute type. It looks like this:
+// Computes a dense tensor a vector at a time, on either back end. The storage types are chosen at
+// vector time, so a function object costs one kernel per compute type. It looks like this:
 //
 //   struct Twice {
 //     using Compute = float;
 //     static constexpr int kInputs = 1;  // Up to 3.
-//     TD_PORTABLE Run<float> operator()(int64_t first, const Run<float>* inputs) const;
+//     TD_PORTABLE Vec4<float> operator()(int64_t first, const Vec4<float>* inputs) const;
 //   };
 //
-// `first` is the flat index of the run. In a last run that is cut short, the inputs repeat their
-// last element. Tensors are aligned as Context::Allocate aligns them.
+// It may also have `template <typename T> static constexpr bool kWrites`, which is true for the
+// storage types that its output can have. That makes its kernel smaller and quicker to compile.
+//
+// `first` is the flat index of the vector. In a last vector that is cut short, the inputs repeat
+// their last element. Tensors are aligned as Context::Allocate aligns them.
 #pragma once
 
 #include "tensord/kernels/elements/arithmetic.h"
@@ -33,7 +36,7 @@ struct MapPlan {
 template <typename C>
 MapPlan<C> PlanMap(const TensorView& out, const Sources& sources);
 
-// For the CPU: fills `to`, and then the rest of its last run.
+// For the CPU: fills `to`, and then the rest of its last vector.
 template <typename C>
 void LoadMapInput(const MapPlan<C>& plan, int input, int64_t first, int64_t count, C* to);
 
@@ -53,22 +56,22 @@ absl::Status Map(Context& context, const TensorView& out, const Sources& sources
   if constexpr (kCudaBuilt) {
     if (context.backend() == Backend::kCuda) return MapCuda(context, plan, function, cost);
   }
-  constexpr int kRuns = 128;
-  constexpr int64_t kChunk = int64_t{kRuns} * kRun;
-  return ParallelSteps(context, CeilDiv(count, kChunk), kChunk * cost, [&](int64_t chunk) {
+  constexpr int kVectors = 128;
+  constexpr int64_t kChunk = int64_t{kVectors} * kVecSize;
+  return ParallelTasks(context, CeilDiv(count, kChunk), kChunk * cost, [&](int64_t chunk) {
     const F local = function;  // No store can change it, so its fields stay in registers.
     const int64_t first = chunk * kChunk;
     const int64_t size = Min(kChunk, count - first);
-    Run<C> runs[Walk::kMaxTensors][kRuns];
+    Vec4<C> vectors[Walk::kMaxTensors][kVectors];
     for (int i = 0; i < F::kInputs; ++i)
-      LoadMapInput(plan, i, first, size, reinterpret_cast<C*>(runs[i]));
-    for (int64_t run = 0; run * kRun < size; ++run) {
-      Run<C> inputs[Walk::kMaxTensors] = {};
-      for (int i = 0; i < F::kInputs; ++i) inputs[i] = runs[i][run];
-      runs[0][run] = local(first + run * kRun, inputs);
+      LoadMapInput(plan, i, first, size, reinterpret_cast<C*>(vectors[i]));
+    for (int64_t vector = 0; vector * kVecSize < size; ++vector) {
+      Vec4<C> inputs[Walk::kMaxTensors] = {};
+      for (int i = 0; i < F::kInputs; ++i) inputs[i] = vectors[i][vector];
+      vectors[0][vector] = local(first + vector * kVecSize, inputs);
     }
     if (plan.out.data != nullptr)
-      StoreChunk(reinterpret_cast<const C*>(runs[0]), size, plan.out, first);
+      StoreChunk(reinterpret_cast<const C*>(vectors[0]), size, plan.out, first);
   });
 }
 
@@ -78,8 +81,8 @@ struct ByIndex {
   using Compute = typename Element::Compute;
   static constexpr int kInputs = 0;
 
-  TD_PORTABLE Run<Compute> operator()(int64_t first, const Run<Compute>* /*inputs*/) const {
-    return MakeRun([&](int i) { return element(Min(first + i, last)); });
+  TD_PORTABLE Vec4<Compute> operator()(int64_t first, const Vec4<Compute>* /*inputs*/) const {
+    return MakeVec4([&](int i) { return element(Min(first + i, last)); });
   }
 
   Element element;

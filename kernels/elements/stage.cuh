@@ -8,25 +8,25 @@
 
 namespace tensord::kernels {
 
-using CopyUnit = Run<uint32_t>;
+using CopyUnit = Vec4<uint32_t>;
 
-inline constexpr int kWarpRun = kWarp * kRun;
+inline constexpr int kWarpElements = kWarp * kVecSize;
 inline constexpr int kTileBytes = 2048;  // Of a warp's widest input.
 inline constexpr int kTileUnits = kTileBytes / sizeof(CopyUnit);
 
 // Of the elements `first`, `first + kWarp` and so on. Past the end it repeats the last.
 template <typename Index>
-__device__ Run<int64_t> PlacesOf(const Walk& walk, int input, Index first) {
+__device__ Vec4<int64_t> PlacesOf(const Walk& walk, int input, Index first) {
   const auto last = static_cast<Index>(walk.count - 1);
-  Run<Index> rest = MakeRun([&](int i) { return Min<Index>(first + i * kWarp, last); });
-  Run<int64_t> places = {};
+  Vec4<Index> rest = MakeVec4([&](int i) { return Min<Index>(first + i * kWarp, last); });
+  Vec4<int64_t> places = {};
 #pragma unroll 1
   for (int axis = 0; axis < walk.rank - 1; ++axis) {
 #pragma unroll
-    for (int i = 0; i < kRun; ++i)
+    for (int i = 0; i < kVecSize; ++i)
       places[i] += walk.dims[axis].Peel(rest[i]) * walk.strides[input][axis];
   }
-  return MakeRun([&](int i) { return places[i] + rest[i] * walk.strides[input][walk.rank - 1]; });
+  return MakeVec4([&](int i) { return places[i] + rest[i] * walk.strides[input][walk.rank - 1]; });
 }
 
 template <typename Bits>
@@ -50,16 +50,17 @@ __device__ void StageScattered(const Walk& walk, int input, const Bits* from, in
   }
   const bool narrow = walk.count < std::numeric_limits<int32_t>::max() - kTileBytes;
 #pragma unroll 1
-  for (int first = Lane(); first < size; first += kWarpRun) {
-    const Run<int64_t> places = narrow ? PlacesOf<int32_t>(walk, input, start + first)
-                                       : PlacesOf<int64_t>(walk, input, start + first);
-    const Run<Bits> values = MakeRun([&](int i) { return from[places[i]]; });
+  for (int first = Lane(); first < size; first += kWarpElements) {
+    const Vec4<int64_t> places = narrow ? PlacesOf<int32_t>(walk, input, start + first)
+                                        : PlacesOf<int64_t>(walk, input, start + first);
+    const Vec4<Bits> values = MakeVec4([&](int i) { return from[places[i]]; });
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) stage[first + i * kWarp] = values[i];
+    for (int i = 0; i < kVecSize; ++i) stage[first + i * kWarp] = values[i];
   }
 }
 
-// `size` is a multiple of kWarpRun, and may reach past the end. The caller waits for the pipeline.
+// `size` is a multiple of kWarpElements, and may reach past the end. The caller waits for the
+// pipeline.
 template <typename C>
 __device__ void Stage(const MapPlan<C>& plan, int input, int64_t start, int size, CopyUnit* stage) {
   const auto& [elements, number, dense] = plan.inputs[input];

@@ -3,9 +3,9 @@
 
 namespace tensord::kernels {
 
-TD_INSTANTIATE_MAP_FOR_ALL(ArithmeticRun);
-TD_INSTANTIATE_MAP(ArithmeticRun<int32_t>);
-TD_INSTANTIATE_MAP_FOR_ALL(PowerRun);
-TD_INSTANTIATE_MAP_FOR_ALL(FunctionRun);
+TD_INSTANTIATE_MAP_FOR_ALL(ArithmeticFunction);
+TD_INSTANTIATE_MAP(ArithmeticFunction<int32_t>);
+TD_INSTANTIATE_MAP_FOR_ALL(PowerFunction);
+TD_INSTANTIATE_MAP_FOR_ALL(UnaryFunction);
 
 }  // namespace tensord::kernels

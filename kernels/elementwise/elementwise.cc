@@ -6,8 +6,8 @@ namespace tensord::kernels {
 namespace {
 
 template <typename C>
-SaturateRun<C> SaturationFor(DType dtype) {
-  SaturateRun<C> bounds = {std::numeric_limits<C>::lowest(), std::numeric_limits<C>::max()};
+SaturateFunction<C> SaturationFor(DType dtype) {
+  SaturateFunction<C> bounds = {std::numeric_limits<C>::lowest(), std::numeric_limits<C>::max()};
   if (IsFloat(dtype) && HighestFloat(dtype) < static_cast<double>(bounds.high)) {
     bounds.high = static_cast<C>(HighestFloat(dtype));
     bounds.low = -bounds.high;
@@ -24,7 +24,7 @@ DType FloatIfNarrow(DType dtype) { return BlockBytes(dtype) <= 2 ? DType::kF32 :
 
 absl::Status Choose(Context& context, bool clips, const Sources& sources, const TensorView& out) {
   return VisitCompute(FloatIfNarrow(out.spec.dtype()), [&]<typename C>(C /*type*/) {
-    return Map(context, out, sources, ChooseRun<C>{clips});
+    return Map(context, out, sources, ChooseFunction<C>{clips});
   });
 }
 
@@ -48,7 +48,7 @@ absl::Status Cast(Context& context, const Source& source, const TensorView& out)
 
 absl::Status Round(Context& context, const Source& source, const TensorView& out) {
   return VisitFloatCompute(source.elements.dtype, [&]<typename C>(C /*type*/) {
-    return Map(context, out, {source}, SaturateRun<C>{kBottom<C>, -kBottom<C>});
+    return Map(context, out, {source}, SaturateFunction<C>{kBottom<C>, -kBottom<C>});
   });
 }
 
@@ -56,8 +56,8 @@ absl::Status Calculate(Context& context, const Arithmetic& arithmetic, const Sou
                        const TensorView& out) {
   const auto calculate = [&]<typename C>(C /*type*/) {
     return Map(context, out, sources,
-               ArithmeticRun<C>{arithmetic.operation, arithmetic.alpha.as<C>(),
-                                arithmetic.beta.as<C>(), arithmetic.zero_divisor});
+               ArithmeticFunction<C>{arithmetic.operation, arithmetic.alpha.as<C>(),
+                                     arithmetic.beta.as<C>(), arithmetic.zero_divisor});
   };
   const DType dtype = out.spec.dtype();
   // Sums and products wrap alike in any type that is wide enough.
@@ -68,14 +68,14 @@ absl::Status Calculate(Context& context, const Arithmetic& arithmetic, const Sou
 absl::Status Power(Context& context, const Sources& sources, DataFault* negative_exponent,
                    const TensorView& out) {
   return VisitCompute(out.spec.dtype(), [&]<typename C>(C /*type*/) {
-    return Map(context, out, sources, PowerRun<C>{negative_exponent});
+    return Map(context, out, sources, PowerFunction<C>{negative_exponent});
   });
 }
 
 absl::Status Apply(Context& context, Function function, double alpha, const TensorView& input,
                    const TensorView& out) {
   return VisitCompute(out.spec.dtype(), [&]<typename C>(C /*type*/) {
-    return Map(context, out, {Source(input)}, FunctionRun<C>{function, Scalar(alpha).as<C>()});
+    return Map(context, out, {Source(input)}, UnaryFunction<C>{function, Scalar(alpha).as<C>()});
   });
 }
 
@@ -85,10 +85,10 @@ absl::Status Compare(Context& context, Relation relation, DType dtype, const Sou
   return VisitCompute(FloatIfNarrow(dtype), [&]<typename C>(C /*type*/) {
     const auto if_one_of = [&](auto... relations) -> C { return ((relation == relations) || ...); };
     return Map(context, out, sources,
-               CompareRun<C>{.less = if_one_of(kLess, kLessEqual, kNotEqual),
-                             .equal = if_one_of(kEqual, kLessEqual, kGreaterEqual),
-                             .greater = if_one_of(kGreater, kGreaterEqual, kNotEqual),
-                             .unordered = if_one_of(kNotEqual)});
+               CompareFunction<C>{.less = if_one_of(kLess, kLessEqual, kNotEqual),
+                                  .equal = if_one_of(kEqual, kLessEqual, kGreaterEqual),
+                                  .greater = if_one_of(kGreater, kGreaterEqual, kNotEqual),
+                                  .unordered = if_one_of(kNotEqual)});
   });
 }
 
@@ -104,9 +104,10 @@ absl::Status AllClose(Context& context, const Closeness& closeness, const Tensor
                       const Sources& sources, const TensorView& out) {
   return CheckAll(context, out, [&](SharedFlag flag) {
     return VisitFloatCompute(domain.dtype(), [&]<typename C>(C /*type*/) {
-      return Map(context, {domain}, sources,
-                 AllCloseRun<C>{static_cast<C>(closeness.relative),
-                                static_cast<C>(closeness.absolute), closeness.equal_nan, flag});
+      return Map(
+          context, {domain}, sources,
+          AllCloseFunction<C>{static_cast<C>(closeness.relative),
+                              static_cast<C>(closeness.absolute), closeness.equal_nan, flag});
     });
   });
 }
@@ -115,7 +116,7 @@ absl::Status AllFinite(Context& context, const TensorView& input, const TensorVi
   if (!IsFloat(input.spec.dtype())) return Cast(context, Scalar(1), out);
   return CheckAll(context, out, [&](SharedFlag flag) {
     return VisitFloatCompute(input.spec.dtype(), [&]<typename C>(C /*type*/) {
-      return Map(context, {input.spec}, {Source(input)}, AllFiniteRun<C>{flag});
+      return Map(context, {input.spec}, {Source(input)}, AllFiniteFunction<C>{flag});
     });
   });
 }

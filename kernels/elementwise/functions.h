@@ -1,4 +1,4 @@
-// The function objects behind elementwise.h. Each chooses its operation once per run.
+// The function objects behind elementwise.h. Each chooses its operation once per vector.
 #pragma once
 
 #include "tensord/kernels/elements/map.h"
@@ -7,13 +7,22 @@
 
 namespace tensord::kernels {
 
+// Whether an op whose result has the storage type `T` can compute in `C`.
+template <typename C, typename T>
+inline constexpr bool kComputes = std::is_same_v<C, T> ||
+                                  (std::is_same_v<C, float> &&
+                                   (std::is_same_v<T, F16> || std::is_same_v<T, BF16>)) ||
+                                  (std::is_integral_v<C> &&
+                                   (std::is_integral_v<T> || std::is_same_v<T, Bool>)&&sizeof(T) <=
+                                       sizeof(C));
+
 template <typename C>
-struct SaturateRun {
+struct SaturateFunction {
   using Compute = C;
   static constexpr int kInputs = 1;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
-    return MakeRun(
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
+    return MakeVec4(
         [&](int i) { return IsInfinite(in[0][i]) ? in[0][i] : Clamp(in[0][i], low, high); });
   }
 
@@ -22,24 +31,26 @@ struct SaturateRun {
 };
 
 template <typename C>
-struct ArithmeticRun {
+struct ArithmeticFunction {
   using Compute = C;
   static constexpr int kInputs = 3;
+  template <typename T>
+  static constexpr bool kWrites = kComputes<C, T>;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
-    const Run<C> result = Combine(in[0], in[1]);
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
+    const Vec4<C> result = Combine(in[0], in[1]);
     if (beta == 0) return result;
-    return MakeRun([&](int i) { return Plus(result[i], Times(beta, in[2][i])); });
+    return MakeVec4([&](int i) { return Plus(result[i], Times(beta, in[2][i])); });
   }
 
-  TD_PORTABLE Run<C> Combine(const Run<C>& a, const Run<C>& b) const {
+  TD_PORTABLE Vec4<C> Combine(const Vec4<C>& a, const Vec4<C>& b) const {
     if (operation == Operation::kMultiply) {
-      return MakeRun([&](int i) { return Times(alpha, Times(a[i], b[i])); });
+      return MakeVec4([&](int i) { return Times(alpha, Times(a[i], b[i])); });
     }
     if (operation == Operation::kDivide)
-      return MakeRun([&](int i) { return Quotient(a[i], b[i]); });
+      return MakeVec4([&](int i) { return Quotient(a[i], b[i]); });
     const C factor = operation == Operation::kAdd ? alpha : Times<C>(alpha, -1);
-    return MakeRun([&](int i) { return Plus(a[i], Times(factor, b[i])); });
+    return MakeVec4([&](int i) { return Plus(a[i], Times(factor, b[i])); });
   }
 
   TD_PORTABLE C Quotient(C a, C b) const {
@@ -61,25 +72,27 @@ struct ArithmeticRun {
 };
 
 template <typename C>
-struct PowerRun {
+struct PowerFunction {
   using Compute = C;
   static constexpr int kInputs = 2;
+  template <typename T>
+  static constexpr bool kWrites = kComputes<C, T>;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
-    const Run<C>& exponents = in[1];
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
+    const Vec4<C>& exponents = in[1];
     if (exponents[0] == 2 && exponents[1] == 2 && exponents[2] == 2 && exponents[3] == 2) {
-      return MakeRun([&](int i) { return Times(in[0][i], in[0][i]); });
+      return MakeVec4([&](int i) { return Times(in[0][i], in[0][i]); });
     }
 #ifdef __CUDA_ARCH__
     if constexpr (std::is_same_v<C, float>) {
       bool all_usual = true;
-      const Run<C> powers =
-          MakeRun([&](int i) { return UsualPower(in[0][i], in[1][i], all_usual); });
+      const Vec4<C> powers =
+          MakeVec4([&](int i) { return UsualPower(in[0][i], in[1][i], all_usual); });
       if (all_usual)
-        return MakeRun([&](int i) { return in[1][i] == 2 ? in[0][i] * in[0][i] : powers[i]; });
+        return MakeVec4([&](int i) { return in[1][i] == 2 ? in[0][i] * in[0][i] : powers[i]; });
     }
 #endif
-    return MakeRun([&](int i) { return Raised(in[0][i], in[1][i]); });
+    return MakeVec4([&](int i) { return Raised(in[0][i], in[1][i]); });
   }
 
   TD_PORTABLE C Raised(C base, C exponent) const {
@@ -108,38 +121,40 @@ struct PowerRun {
 };
 
 template <typename C>
-struct FunctionRun {
+struct UnaryFunction {
   using Compute = C;
   static constexpr int kInputs = 1;
+  template <typename T>
+  static constexpr bool kWrites = kComputes<C, T>;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
-    const Run<C>& x = in[0];
-    if (function == Function::kAbs) return MakeRun([&](int i) { return Magnitude(x[i]); });
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
+    const Vec4<C>& x = in[0];
+    if (function == Function::kAbs) return MakeVec4([&](int i) { return Magnitude(x[i]); });
     if constexpr (!std::is_integral_v<C>) {
       switch (function) {
         case Function::kSqrt:
-          return MakeRun([&](int i) { return std::sqrt(x[i]); });
+          return MakeVec4([&](int i) { return std::sqrt(x[i]); });
         case Function::kRsqrt:
-          return MakeRun([&](int i) { return 1 / std::sqrt(x[i]); });
+          return MakeVec4([&](int i) { return 1 / std::sqrt(x[i]); });
         case Function::kExp:
-          return MakeRun([&](int i) { return Exp(x[i]); });
+          return MakeVec4([&](int i) { return Exp(x[i]); });
         case Function::kLog:
-          return MakeRun([&](int i) { return std::log(x[i]); });
+          return MakeVec4([&](int i) { return std::log(x[i]); });
         case Function::kErf:
-          return MakeRun([&](int i) { return std::erf(x[i]); });
+          return MakeVec4([&](int i) { return std::erf(x[i]); });
         case Function::kSigmoid:
-          return MakeRun([&](int i) { return 1 / (1 + Exp(-x[i])); });
+          return MakeVec4([&](int i) { return 1 / (1 + Exp(-x[i])); });
         case Function::kSin:
-          return MakeRun([&](int i) { return std::sin(alpha * x[i]); });
+          return MakeVec4([&](int i) { return std::sin(alpha * x[i]); });
         case Function::kCos:
-          return MakeRun([&](int i) { return std::cos(alpha * x[i]); });
+          return MakeVec4([&](int i) { return std::cos(alpha * x[i]); });
         case Function::kTan:
-          return MakeRun([&](int i) { return std::tan(alpha * x[i]); });
+          return MakeVec4([&](int i) { return std::tan(alpha * x[i]); });
         default:
           break;
       }
     }
-    return MakeRun([&](int i) { return Max<C>(x[i], 0); });
+    return MakeVec4([&](int i) { return Max<C>(x[i], 0); });
   }
 
   Function function;
@@ -148,12 +163,14 @@ struct FunctionRun {
 
 // The result for each way in which two values can relate.
 template <typename C>
-struct CompareRun {
+struct CompareFunction {
   using Compute = C;
   static constexpr int kInputs = 2;
+  template <typename T>
+  static constexpr bool kWrites = std::is_same_v<T, Bool>;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
-    return MakeRun([&](int i) {
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
+    return MakeVec4([&](int i) {
       const C a = in[0][i];
       const C b = in[1][i];
       return a < b ? less : (a > b ? greater : (a == b ? equal : unordered));
@@ -167,13 +184,15 @@ struct CompareRun {
 };
 
 template <typename C>
-struct ChooseRun {
+struct ChooseFunction {
   using Compute = C;
   static constexpr int kInputs = 3;
+  template <typename T>
+  static constexpr bool kWrites = kComputes<C, T> || (std::is_same_v<C, float> && sizeof(T) <= 2);
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
-    if (!clips) return MakeRun([&](int i) { return in[0][i] != 0 ? in[1][i] : in[2][i]; });
-    return MakeRun([&](int i) {
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
+    if (!clips) return MakeVec4([&](int i) { return in[0][i] != 0 ? in[1][i] : in[2][i]; });
+    return MakeVec4([&](int i) {
       const C raised = MaxOrNan(in[0][i], in[1][i]);
       return IsNan(in[2][i]) ? in[2][i] : Min(raised, in[2][i]);
     });
@@ -183,13 +202,15 @@ struct ChooseRun {
 };
 
 template <typename C>
-struct AllCloseRun {
+struct AllCloseFunction {
   using Compute = C;
   static constexpr int kInputs = 2;
+  template <typename T>
+  static constexpr bool kWrites = false;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
     bool all = true;
-    for (int i = 0; i < kRun; ++i) {
+    for (int i = 0; i < kVecSize; ++i) {
       const C a = in[0][i];
       const C b = in[1][i];
       const bool near = Magnitude(a - b) <= absolute + relative * Magnitude(b) && !IsInfinite(b);
@@ -206,16 +227,36 @@ struct AllCloseRun {
 };
 
 template <typename C>
-struct AllFiniteRun {
+struct AllFiniteFunction {
   using Compute = C;
   static constexpr int kInputs = 1;
+  template <typename T>
+  static constexpr bool kWrites = false;
 
-  TD_PORTABLE Run<C> operator()(int64_t /*first*/, const Run<C>* in) const {
+  TD_PORTABLE Vec4<C> operator()(int64_t /*first*/, const Vec4<C>* in) const {
     if (IsNan(in[0][0] * 0 + in[0][1] * 0 + in[0][2] * 0 + in[0][3] * 0)) flag.Clear();
     return {};
   }
 
   SharedFlag flag;
 };
+
+// Names from the first release.
+template <typename C>
+using SaturateRun = SaturateFunction<C>;
+template <typename C>
+using ArithmeticRun = ArithmeticFunction<C>;
+template <typename C>
+using PowerRun = PowerFunction<C>;
+template <typename C>
+using CompareRun = CompareFunction<C>;
+template <typename C>
+using ChooseRun = ChooseFunction<C>;
+template <typename C>
+using AllCloseRun = AllCloseFunction<C>;
+template <typename C>
+using AllFiniteRun = AllFiniteFunction<C>;
+template <typename C>
+using FunctionRun = UnaryFunction<C>;
 
 }  // namespace tensord::kernels

@@ -3,10 +3,10 @@
 
 namespace tensord::kernels {
 
-TD_INSTANTIATE_MAP_FOR_ALL(SaturateRun);
-TD_INSTANTIATE_MAP_FOR_ALL(CompareRun);
-TD_INSTANTIATE_MAP_FOR_ALL(ChooseRun);
-TD_INSTANTIATE_MAP_FOR_FLOATS(AllCloseRun);
-TD_INSTANTIATE_MAP_FOR_FLOATS(AllFiniteRun);
+TD_INSTANTIATE_MAP_FOR_ALL(SaturateFunction);
+TD_INSTANTIATE_MAP_FOR_ALL(CompareFunction);
+TD_INSTANTIATE_MAP_FOR_ALL(ChooseFunction);
+TD_INSTANTIATE_MAP_FOR_FLOATS(AllCloseFunction);
+TD_INSTANTIATE_MAP_FOR_FLOATS(AllFiniteFunction);
 
 }  // namespace tensord::kernels

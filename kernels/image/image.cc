@@ -14,7 +14,7 @@ absl::Status TransformChunks(Context& context, const TransformedElement& element
   const int64_t out_channels = element.out_channels.value();
   const int64_t alike = Min(element.per_matrix.value(), element.per_offset.value());
   const int64_t chunks = CeilDiv(alike, kChunk);
-  return ParallelSteps(context, element.pixels / alike * chunks,
+  return ParallelTasks(context, element.pixels / alike * chunks,
                        kChunk * Max(in_channels, out_channels), [&](int64_t task) {
                          const int64_t first = task / chunks * alike + task % chunks * kChunk;
                          const int64_t size = Min(kChunk, alike - task % chunks * kChunk);
@@ -52,7 +52,7 @@ absl::Status TransformWide(Context& context, const TransformedElement& element, 
       const int64_t row = (element.per_matrix.Divide(pixel) * out_channels + channel) * in_channels;
       float sum = 0;
       for (int64_t from = 0; from < in_channels; from += kChunk) {
-        if (from > 0 && from % kCostOfCpuStep == 0) TD_RETURN_IF_ERROR(context.CheckInterrupt());
+        if (from > 0 && from % kCostOfCpuPhase == 0) TD_RETURN_IF_ERROR(context.CheckInterrupt());
         const int64_t size = Min(kChunk, in_channels - from);
         LoadChunk(element.image, pixel * in_channels + from, 1, size, values);
         for (int64_t i = 0; i < size; ++i) sum += matrices[row + from + i] * values[i];

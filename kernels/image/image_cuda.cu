@@ -5,16 +5,16 @@
 namespace tensord::kernels {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kPixelThreads = 128;
 constexpr int kChannels = 3;
 constexpr int kWarpPixels = kWarp * kPixelGroup;
 
 // A thread transforms a group of pixels. The warp then trades its results through shared memory, so
 // that each store covers adjacent bytes.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kPixelThreads)
     TransformRgb(const __grid_constant__ TransformedElement element, uint8_t* out) {
-  __shared__ Run<uint32_t> traded[kThreads / kWarp][kWarp * kChannels];
-  const int64_t group = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  __shared__ Vec4<uint32_t> traded[kPixelThreads / kWarp][kWarp * kChannels];
+  const int64_t group = int64_t{blockIdx.x} * kPixelThreads + threadIdx.x;
   const int64_t warp_pixel = (group - Lane()) * kPixelGroup;
   if (warp_pixel + kWarpPixels > element.pixels) {
     for (int64_t i = warp_pixel * kChannels + Lane(); i < element.pixels * kChannels; i += kWarp) {
@@ -22,10 +22,10 @@ __global__ void __launch_bounds__(kThreads)
     }
     return;
   }
-  Run<uint32_t> words[kChannels];
+  Vec4<uint32_t> words[kChannels];
 #pragma unroll
   for (int i = 0; i < kChannels; ++i)
-    words[i] = static_cast<const Run<uint32_t>*>(element.image.data)[group * kChannels + i];
+    words[i] = static_cast<const Vec4<uint32_t>*>(element.image.data)[group * kChannels + i];
   float weights[kChannels][kChannels];
   float offsets[kChannels];
 #pragma unroll
@@ -51,14 +51,14 @@ __global__ void __launch_bounds__(kThreads)
   };
 #pragma unroll
   for (int i = 0; i < kChannels; ++i) {
-    traded[WarpIndex()][Lane() * kChannels + i] = MakeRun([&](int word) {
+    traded[WarpIndex()][Lane() * kChannels + i] = MakeVec4([&](int word) {
       const int byte = i * 16 + word * 4;
       return __byte_perm(__byte_perm(output(byte), output(byte + 1), 0x40),
                          __byte_perm(output(byte + 2), output(byte + 3), 0x40), 0x5410);
     });
   }
   __syncwarp();
-  auto* results = reinterpret_cast<Run<uint32_t>*>(out + warp_pixel * kChannels);
+  auto* results = reinterpret_cast<Vec4<uint32_t>*>(out + warp_pixel * kChannels);
 #pragma unroll
   for (int i = 0; i < kChannels; ++i)
     results[i * kWarp + Lane()] = traded[WarpIndex()][i * kWarp + Lane()];
@@ -67,8 +67,9 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 absl::Status TransformRgbCuda(Context& context, const TransformedElement& element, uint8_t* out) {
-  return Launch(context, TransformRgb, {CeilDiv(element.pixels, kThreads * kPixelGroup), kThreads},
-                element, out);
+  return Launch(context, TransformRgb,
+                {CeilDiv(element.pixels, kPixelThreads * kPixelGroup), kPixelThreads}, element,
+                out);
 }
 
 TD_INSTANTIATE_MAP(ByIndex<TransformedElement>);

@@ -37,7 +37,7 @@ struct Axes {
   Shape to;
 };
 
-StridedMove PlanMove(const Source& from, const Region& to) {
+StridedMove PlanMove(const Source& from, const StridedView& to) {
   const int64_t width = BlockBytes(to.first.dtype);
   const Walk elements(to.shape, {from.strides, to.strides});
   const bool adjacent = elements.strides[0][0] == 1 && elements.strides[1][0] == 1;
@@ -80,7 +80,8 @@ std::optional<TransposingMove> AsTransposing(const StridedMove& move) {
 
 }  // namespace
 
-Region::Region(const TensorView& tensor) : first(ElementsOf(tensor)), shape(tensor.spec.shape()) {
+StridedView::StridedView(const TensorView& tensor)
+    : first(ElementsOf(tensor)), shape(tensor.spec.shape()) {
   if (IsPacked(first.dtype)) {
     shape = {tensor.spec.bytes()};
     first.dtype = DType::kU8;
@@ -88,21 +89,21 @@ Region::Region(const TensorView& tensor) : first(ElementsOf(tensor)), shape(tens
   strides = DenseStrides(shape);
 }
 
-Region& Region::Reshape(Shape sizes) {
+StridedView& StridedView::Reshape(Shape sizes) {
   shape = std::move(sizes);
   strides = DenseStrides(shape);
   return *this;
 }
 
-Region& Region::Slice(int axis, int64_t start, int64_t length, int64_t step) {
+StridedView& StridedView::Slice(int axis, int64_t start, int64_t length, int64_t step) {
   if (length > 0 && first.data != nullptr) first = first.From(start * strides[axis]);
   shape[axis] = length;
   if (length > 1) strides[axis] *= step;
   return *this;
 }
 
-Region& Region::Permute(const std::vector<int>& order) {
-  const Region before = *this;
+StridedView& StridedView::Permute(const std::vector<int>& order) {
+  const StridedView before = *this;
   for (size_t axis = 0; axis < order.size(); ++axis) {
     shape[axis] = before.shape[order[axis]];
     strides[axis] = before.strides[order[axis]];
@@ -110,7 +111,7 @@ Region& Region::Permute(const std::vector<int>& order) {
   return *this;
 }
 
-Region& Region::Diagonal(int row_axis, int column_axis, int64_t offset) {
+StridedView& StridedView::Diagonal(int row_axis, int column_axis, int64_t offset) {
   offset = Clamp(offset, -shape[row_axis], shape[column_axis]);
   const int shifted = offset < 0 ? row_axis : column_axis;
   Slice(shifted, std::abs(offset), shape[shifted] - std::abs(offset));
@@ -123,7 +124,7 @@ Region& Region::Diagonal(int row_axis, int column_axis, int64_t offset) {
   return *this;
 }
 
-absl::Status Copy(Context& context, const Source& from, const Region& to) {
+absl::Status Copy(Context& context, const Source& from, const StridedView& to) {
   if (std::find(to.shape.begin(), to.shape.end(), 0) != to.shape.end()) return absl::OkStatus();
   if (from.is_number()) {
     TD_ASSIGN_OR_RETURN(const Temporary value, MakeTemporary(context, to.first.dtype, {}));

@@ -11,7 +11,7 @@ constexpr int64_t kPiece = 16384;
 // Calls `line(first, size)` for pieces of [0, count) that each lie within one line.
 absl::Status ForLines(Context& context, int64_t count, const Divisor& length,
                       absl::FunctionRef<void(int64_t, int64_t)> line) {
-  return ParallelSteps(context, CeilDiv(count, kPiece), kPiece, [&](int64_t piece) {
+  return ParallelTasks(context, CeilDiv(count, kPiece), kPiece, [&](int64_t piece) {
     const int64_t end = Min((piece + 1) * kPiece, count);
     int64_t first = piece * kPiece;
     int64_t rest = length.value() - first % length.value();
@@ -45,7 +45,7 @@ absl::Status MoveCpu(Context& context, const TransposingMove& move) {
   const int64_t down = CeilDiv(move.rows, tile_rows);
   const int64_t across = CeilDiv(move.columns, tile_columns);
   return VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit /*type*/) {
-    return ParallelSteps(context, move.matrices.count * down * across, kTile, [&](int64_t tile) {
+    return ParallelTasks(context, move.matrices.count * down * across, kTile, [&](int64_t tile) {
       const int64_t matrix = tile / down / across;
       const int64_t top = tile % down * tile_rows;
       const int64_t left = tile / down % across * tile_columns;

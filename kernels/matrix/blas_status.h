@@ -1,3 +1,4 @@
+// For a Context of your own that calls cuBLAS itself.
 #pragma once
 
 #include <cublas_v2.h>

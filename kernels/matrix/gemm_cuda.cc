@@ -1,4 +1,4 @@
-#include "tensord/kernels/matrix/blas_status.h"
+#include "tensord/kernels/cuda/blas_library.h"
 #include "tensord/kernels/matrix/gemm.h"
 
 namespace tensord::kernels {
@@ -11,7 +11,8 @@ cudaDataType CudaType(DType dtype) {
 }
 
 // cuBLAS is column-major, so it is asked for the transpose: c' = b' a'.
-absl::Status CallBlas(Context& context, const Gemm& gemm) {
+absl::Status CallCublas(Context& context, const Gemm& gemm) {
+  TD_ASSIGN_OR_RETURN(const BlasLibrary* library, BlasLibrary::Load());
   TD_ASSIGN_OR_RETURN(cublasContext * handle, context.Blas());
   const auto& [a, b, c, count, rows, depth, columns, alpha, beta, tf32] = gemm;
   const cudaDataType type = CudaType(c.first.dtype);
@@ -27,12 +28,12 @@ absl::Status CallBlas(Context& context, const Gemm& gemm) {
     return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   };
   if (count == 1) {
-    return BlasStatus(cublasGemmEx_64(handle, flag(b), flag(a), columns, rows, depth, own_alpha,
-                                      b.first.data, type, b.pitch, a.first.data, type, a.pitch,
-                                      own_beta, c.first.data, type, c.pitch, compute,
-                                      CUBLAS_GEMM_DEFAULT));
+    return library->Status(library->gemm(handle, flag(b), flag(a), columns, rows, depth, own_alpha,
+                                         b.first.data, type, b.pitch, a.first.data, type, a.pitch,
+                                         own_beta, c.first.data, type, c.pitch, compute,
+                                         CUBLAS_GEMM_DEFAULT));
   }
-  return BlasStatus(cublasGemmStridedBatchedEx_64(
+  return library->Status(library->gemm_batch(
       handle, flag(b), flag(a), columns, rows, depth, own_alpha, b.first.data, type, b.pitch,
       b.stride, a.first.data, type, a.pitch, a.stride, own_beta, c.first.data, type, c.pitch,
       c.stride, count, compute, CUBLAS_GEMM_DEFAULT));
@@ -41,20 +42,20 @@ absl::Status CallBlas(Context& context, const Gemm& gemm) {
 }  // namespace
 
 absl::Status GemmCuda(Context& context, const Gemm& gemm) {
-  constexpr int64_t kProductsPerStep = int64_t{1} << 42;
-  const int64_t rows_per_step =
-      Max<int64_t>(kProductsPerStep / (gemm.depth * gemm.columns) / 256, 1) * 256;
-  const int64_t count_per_step = Max<int64_t>(rows_per_step / gemm.rows, 1);
-  for (int64_t first = 0; first < gemm.count; first += count_per_step) {
-    for (int64_t top = 0; top < gemm.rows; top += rows_per_step) {
-      if (first + top > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+  constexpr int64_t kProductsPerPhase = int64_t{1} << 42;
+  const int64_t rows_per_phase =
+      Max<int64_t>(kProductsPerPhase / (gemm.depth * gemm.columns) / 256, 1) * 256;
+  const int64_t count_per_phase = Max<int64_t>(rows_per_phase / gemm.rows, 1);
+  for (int64_t first = 0; first < gemm.count; first += count_per_phase) {
+    for (int64_t top = 0; top < gemm.rows; top += rows_per_phase) {
+      if (first + top > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
       Gemm part = gemm;
       part.a = gemm.a.From(top, 0);
       part.c = gemm.c.From(top, 0);
       part.SkipMatrices(first);
-      part.count = Min(count_per_step, gemm.count - first);
-      part.rows = Min(rows_per_step, gemm.rows - top);
-      TD_RETURN_IF_ERROR(CallBlas(context, part));
+      part.count = Min(count_per_phase, gemm.count - first);
+      part.rows = Min(rows_per_phase, gemm.rows - top);
+      TD_RETURN_IF_ERROR(CallCublas(context, part));
     }
   }
   return absl::OkStatus();

@@ -115,7 +115,7 @@ absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,
   const BoxScanner scanner = ScannerFor(context, plan, inputs);
   const auto scan = [&](const Candidates& found) { return RunScanner(context, found, scanner); };
   context.report().fault = 0;
-  // Suppress finishes a step after every scan, so the report is up to date when it returns.
+  // Suppress finishes a phase after every scan, so the report is up to date when it returns.
   TD_RETURN_IF_ERROR(Suppress(context, ProblemOf(plan, outputs), scan));
   return FaultStatus(context.report().fault, plan);
 }

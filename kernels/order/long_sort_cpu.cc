@@ -32,7 +32,7 @@ absl::StatusOr<size_t> Split(Context& context, std::span<Item> items) {
 
   size_t front = 0;
   for (size_t i = 0; i < items.size(); ++i) {
-    if (i % kCostOfCpuStep == 0) TD_RETURN_IF_ERROR(context.CheckInterrupt());
+    if (i % kCostOfCpuPhase == 0) TD_RETURN_IF_ERROR(context.CheckInterrupt());
     const Item item = items[i];
     items[i] = items[front];
     items[front] = item;
@@ -49,7 +49,7 @@ absl::Status SortIn(Context& context, std::span<Item> items) {
     return absl::OkStatus();
   }
   TD_ASSIGN_OR_RETURN(const size_t front, Split<Order>(context, items));
-  return ParallelPieces(context, 2, kCostOfCpuStep, [&](int64_t half, int64_t /*end*/) {
+  return ParallelPieces(context, 2, kCostOfCpuPhase, [&](int64_t half, int64_t /*end*/) {
     return SortIn<Order>(context, half == 0 ? items.first(front) : items.subspan(front));
   });
 }

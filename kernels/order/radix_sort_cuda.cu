@@ -110,7 +110,7 @@ absl::Status RadixSortRowsCuda(Context& context, const RowSort& whole) {
   const int64_t batch = Max<int64_t>((1 << 26) / whole.length, 1);  // This bounds the scratch.
   return VisitBits(whole.element_bytes, [&]<typename Bits>(Bits) -> absl::Status {
     for (int64_t first = 0; first < whole.rows; first += batch) {
-      if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+      if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
       RowSort sort = whole;
       sort.rows = Min(batch, whole.rows - first);
       sort.input = static_cast<const Bits*>(whole.input) + first * whole.length;

@@ -19,8 +19,8 @@ absl::Status SortRows(Context& context, const RowSort& sort) {
 // From [outer, rows, columns] to [outer, columns, rows].
 absl::Status SwapAxes(Context& context, const TensorView& from, const Shape& shape,
                       const TensorView& to) {
-  const Region source = Region(from).Reshape(shape).Permute({0, 2, 1});
-  return Copy(context, source, Region(to).Reshape(source.shape));
+  const StridedView source = StridedView(from).Reshape(shape).Permute({0, 2, 1});
+  return Copy(context, source, StridedView(to).Reshape(source.shape));
 }
 
 }  // namespace

@@ -29,11 +29,11 @@ absl::Status SortRow(Context& context, const RowSort& sort, int64_t row, Item* i
     const Item worst = items[sort.kept - 1];
     int64_t count = sort.kept;
     while (index < sort.length && count < room) {
-      if (index - unchecked >= kCostOfCpuStep) {
+      if (index - unchecked >= kCostOfCpuPhase) {
         TD_RETURN_IF_ERROR(context.CheckInterrupt());
         unchecked = index;
       }
-      for (const int64_t end = Min(index + kCostOfCpuStep, sort.length);
+      for (const int64_t end = Min(index + kCostOfCpuPhase, sort.length);
            index < end && count < room; ++index) {
         if (const Item item = item_at(index); item < worst) items[count++] = item;
       }
@@ -57,7 +57,7 @@ absl::Status SortRowsCpu(Context& context, const RowSort& sort) {
     Scratch scratch;
     TD_RETURN_IF_ERROR(scratch.Add(items, batch * room).Allocate(context));
     for (int64_t first = 0; first < sort.rows; first += batch) {
-      if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
+      if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
       const auto sort_rows = [&](int64_t begin, int64_t end) -> absl::Status {
         for (int64_t i = begin; i < end; ++i) {
           TD_RETURN_IF_ERROR(SortRow<Bits>(context, sort, first + i, items + i * room, room));

@@ -27,13 +27,13 @@ struct DigitSlice {
     int sums[kDigits] = {kZero, kZero, kZero};
   };
 
-  __device__ explicit DigitSlice(const Run<float> (&x)[kSliceRuns]) {
+  __device__ explicit DigitSlice(const Vec4<float> (&x)[kSliceVectors]) {
     const FloatSlice<kType> floats(x);
     float largest = 0x1p-100F;
 #pragma unroll
-    for (const Run<float>& run : floats.runs) {
+    for (const Vec4<float>& vector : floats.vectors) {
 #pragma unroll
-      for (const float value : run.values) largest = fmaxf(largest, fabsf(value));
+      for (const float value : vector.values) largest = fmaxf(largest, fabsf(value));
     }
     // Powers of two, with which the largest is from 2^21 to 2^22.
     const int exponent = (__float_as_int(largest) >> 23) - 21;
@@ -41,21 +41,21 @@ struct DigitSlice {
     sum = floats.sum;
     unit = __int_as_float(exponent << 23) + sum * 0;  // NaN if a value is not finite.
 #pragma unroll
-    for (int run = 0; run < kSliceRuns; ++run) {
+    for (int vector = 0; vector < kSliceVectors; ++vector) {
       // With 128 added to each digit, they are the bytes of a positive number.
-      const Run<int> biased =
-          MakeRun([&](int i) { return __float2int_rn(floats.runs[run][i] * scale) + 0x808080; });
+      const Vec4<int> biased = MakeVec4(
+          [&](int i) { return __float2int_rn(floats.vectors[vector][i] * scale) + 0x808080; });
 #pragma unroll
       for (int d = 0; d < kDigits; ++d) {
         const int pair = 0x40 + 0x11 * d;
-        runs[run][d] = __byte_perm(__byte_perm(biased[0], biased[1], pair),
-                                   __byte_perm(biased[2], biased[3], pair), 0x5410) ^
-                       0x80808080;
+        vectors[vector][d] = __byte_perm(__byte_perm(biased[0], biased[1], pair),
+                                         __byte_perm(biased[2], biased[3], pair), 0x5410) ^
+                             0x80808080;
       }
     }
   }
 
-  Digits runs[kSliceRuns];
+  Digits vectors[kSliceVectors];
   float sum;
   float unit;
 };

@@ -12,11 +12,11 @@ absl::Status MultiplyCpu(Context& context, const PackedProduct& product) {
   Scratch scratch;
   TD_RETURN_IF_ERROR(scratch.Add(inputs, product.row_count * slices).Allocate(context));
   for (int64_t i = 0; i < product.row_count * slices; ++i) {
-    Run<float> x[kSliceRuns];
+    Vec4<float> x[kSliceVectors];
     LoadChunk(product.rows, i * kSlice, 1, kSlice, reinterpret_cast<float*>(x));
     std::construct_at(inputs + i, x);
   }
-  return ParallelSteps(
+  return ParallelTasks(
       context, product.columns, product.row_count * product.depth, [&](int64_t column) {
         const int64_t first = column * product.depth;
         const uint8_t* bytes = weights.data + BytesOf(kType, first);

@@ -3,7 +3,7 @@
 // memory, in wide asynchronous copies that run a few stages ahead.
 #include <cuda_pipeline.h>
 
-#include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/elements/vectors.cuh"
 #include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/quantized/digit_slice.cuh"
 #include "tensord/kernels/warp.cuh"
@@ -11,9 +11,9 @@
 namespace tensord::kernels {
 namespace {
 
-constexpr int kThreads = 128;
-constexpr int kWarps = kThreads / kWarp;
-constexpr int kSpan = kThreads * kSlice;  // Of the depth, at a time.
+constexpr int kProductThreads = 128;
+constexpr int kProductWarps = kProductThreads / kWarp;
+constexpr int kSpan = kProductThreads * kSlice;  // Of the depth, at a time.
 constexpr int kStages = 3;
 // Requested before the row, which would otherwise wait behind them all.
 constexpr int kEarlyStages = 1;
@@ -40,7 +40,7 @@ __device__ float WarpSums(const float (&values)[kCount], int distance = kWarp / 
   }
 }
 
-using ScaleTable = float[kMostColumns][kThreads];
+using ScaleTable = float[kMostColumns][kProductThreads];
 
 // Fetches `count` scales of each column, `step` apart, as part of the pipeline's next batch. Loaded
 // one stage at a time, they would each wait behind all the weights requested so far.
@@ -49,7 +49,7 @@ __device__ void RequestScales(Floats scales, int step, int columns, int count, S
 #pragma unroll 1
     for (int group = Lane(); group < count; group += kWarp) {
 #pragma unroll
-      for (int first = 0; first < kMostColumns; first += kWarps) {
+      for (int first = 0; first < kMostColumns; first += kProductWarps) {
         const int column = first + WarpIndex();
         fetch(table[column][group], int64_t{Min(column, columns - 1)} * step + group);
       }
@@ -67,14 +67,14 @@ __device__ void RequestScales(Floats scales, int step, int columns, int count, S
 }
 
 template <DType kType>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kProductThreads, 4)
     Multiply(const __grid_constant__ PackedProduct product, int columns_per_block) {
   constexpr int kSpanBytes = BytesOf(kType, kSpan);
   constexpr int kColumns = kSpanBytes < 3000 ? 4 : (kSpanBytes < 6000 ? 2 : 1);  // In a stage.
   constexpr int kPitch = kSpanBytes + 2 * kCopyBytes;
   __shared__ alignas(kCopyBytes) uint8_t stages[kStages][kColumns][kPitch];
   __shared__ ScaleTable scales;
-  __shared__ float of_warps[kWarps][kMostColumns];
+  __shared__ float of_warps[kProductWarps][kMostColumns];
 
   const Quantized& weights = product.weights;
   const int64_t first_column = int64_t{blockIdx.x} * columns_per_block;
@@ -100,7 +100,8 @@ __global__ void __launch_bounds__(kThreads, 4)
         uint8_t* to = &stages[step % kStages][i][first];
         const uint8_t* from = bytes - skew + first;
 #pragma unroll
-        for (int at = 0; at < kSpanBytes + kCopyBytes; at += kThreads / kColumns * kCopyBytes) {
+        for (int at = 0; at < kSpanBytes + kCopyBytes;
+             at += kProductThreads / kColumns * kCopyBytes) {
           if (at < skew + span_bytes - first)
             __pipeline_memcpy_async(to + at, from + at, kCopyBytes);
         }
@@ -122,9 +123,9 @@ __global__ void __launch_bounds__(kThreads, 4)
 #pragma unroll 1
     for (int step = 0; step < kEarlyStages; ++step) request(step);
 
-    Run<float> x[kSliceRuns];
-    LoadRuns(
-        product.rows, [&](int r) { return blockIdx.y * product.depth + own + r * kRun; }, x);
+    Vec4<float> x[kSliceVectors];
+    LoadVectors(
+        product.rows, [&](int r) { return blockIdx.y * product.depth + own + r * kVecSize; }, x);
 #pragma unroll 1
     for (int step = kEarlyStages; step < kStages - 1; ++step) request(step);
     const std::conditional_t<kType == DType::kI16, FloatSlice<kType>, DigitSlice<kType>> input(x);
@@ -148,7 +149,7 @@ __global__ void __launch_bounds__(kThreads, 4)
         of_warps[WarpIndex()][step * kColumns + Lane() / (kWarp / kColumns)] = sum;
     }
     __syncthreads();
-    for (int warp = 0; warp < kWarps && threadIdx.x < columns; ++warp)
+    for (int warp = 0; warp < kProductWarps && threadIdx.x < columns; ++warp)
       dot += of_warps[warp][threadIdx.x];
   }
   if (threadIdx.x < columns)
@@ -164,7 +165,7 @@ absl::Status MultiplyPackedCuda(Context& context, const PackedProduct& product) 
       Min<int64_t>(RoundUp(CeilDiv(product.columns, kBlocks), 4), kMostColumns);
   const dim3 blocks(CeilDiv(product.columns, columns_per_block), product.row_count);
   return VisitQuantized(product.weights.dtype, [&](auto type) {
-    return Launch(context, Multiply<decltype(type)::value>, {blocks, kThreads}, product,
+    return Launch(context, Multiply<decltype(type)::value>, {blocks, kProductThreads}, product,
                   columns_per_block);
   });
 }

@@ -9,7 +9,7 @@
 namespace tensord::kernels {
 
 inline constexpr int kSlice = 32;
-inline constexpr int kSliceRuns = kSlice / kRun;
+inline constexpr int kSliceVectors = kSlice / kVecSize;
 
 // `bytes` is a multiple of `kAlignment`, which is 2 or 16.
 template <int kAlignment, int kCount>
@@ -18,7 +18,8 @@ TD_PORTABLE void LoadWords(const uint8_t* bytes, uint32_t (&words)[kCount]) {
   if constexpr (kAlignment == 16) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      words[i] = Run<uint32_t>(reinterpret_cast<const Run<uint32_t>*>(bytes)[i / kRun])[i % kRun];
+      words[i] = Vec4<uint32_t>(
+          reinterpret_cast<const Vec4<uint32_t>*>(bytes)[i / kVecSize])[i % kVecSize];
   } else {
     // The word after the last may be past the weights, but it is within the shared memory.
     const int odd = reinterpret_cast<uintptr_t>(bytes) & 2;
@@ -36,44 +37,44 @@ TD_PORTABLE float LoadScale(const uint8_t* bytes) {
   return Widen<float>(F16{*reinterpret_cast<const uint16_t*>(bytes)});
 }
 
-// The element of a slice that meets byte i of a type's word `run`.
+// The element of a slice that meets byte i of a type's word `vector`.
 template <DType kType>
-constexpr int ElementOf(int run, int i) {
-  return kType == DType::kI4 ? run / 2 * 8 + 2 * i + run % 2 : run * kRun + i;
+constexpr int ElementOf(int vector, int i) {
+  return kType == DType::kI4 ? vector / 2 * 8 + 2 * i + vector % 2 : vector * kVecSize + i;
 }
 
 // A slice of the floats, in the order of the weights' bytes.
 template <DType kType>
 struct FloatSlice {
   struct Sum {
-    TD_PORTABLE void Add(const Run<float>& weights, const Run<float>& x) {
-      for (int i = 0; i < kRun; ++i) sums[i] += weights[i] * x[i];
+    TD_PORTABLE void Add(const Vec4<float>& weights, const Vec4<float>& x) {
+      for (int i = 0; i < kVecSize; ++i) sums[i] += weights[i] * x[i];
     }
     // Of four signed bytes.
-    TD_PORTABLE void Add(uint32_t word, const Run<float>& x) {
-      Add(MakeRun([&](int i) {
+    TD_PORTABLE void Add(uint32_t word, const Vec4<float>& x) {
+      Add(MakeVec4([&](int i) {
             return static_cast<float>(static_cast<int32_t>(word << (24 - 8 * i)) >> 24);
           }),
           x);
     }
     TD_PORTABLE float Total() const { return (sums[0] + sums[1]) + (sums[2] + sums[3]); }
 
-    Run<float> sums = {};
+    Vec4<float> sums = {};
   };
 
-  TD_PORTABLE explicit FloatSlice(const Run<float> (&x)[kSliceRuns]) {
-    for (int run = 0; run < kSliceRuns; ++run) {
-      runs[run] = MakeRun([&](int i) {
-        const int element = ElementOf<kType>(run, i);
-        return x[element / kRun][element % kRun];
+  TD_PORTABLE explicit FloatSlice(const Vec4<float> (&x)[kSliceVectors]) {
+    for (int vector = 0; vector < kSliceVectors; ++vector) {
+      vectors[vector] = MakeVec4([&](int i) {
+        const int element = ElementOf<kType>(vector, i);
+        return x[element / kVecSize][element % kVecSize];
       });
-      sum += (x[run][0] + x[run][1]) + (x[run][2] + x[run][3]);
+      sum += (x[vector][0] + x[vector][1]) + (x[vector][2] + x[vector][3]);
     }
   }
 
-  Run<float> runs[kSliceRuns];
+  Vec4<float> vectors[kSliceVectors];
   float sum = 0;
-  float unit = 1;  // Of the runs.
+  float unit = 1;  // Of the vectors.
 };
 
 // `slice` counts from `row`, which is the start of a block. For the types that take scales, the
@@ -92,22 +93,22 @@ TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Slice& x) {
     uint32_t words[4];
     LoadWords<2>(block + 2, words);
     for (int i = 0; i < 4; ++i) {
-      sum.Add((words[i] << 4 & kHigh) ^ kSigns, x.runs[i]);
-      sum.Add((words[i] & kHigh) ^ kSigns, x.runs[4 + i]);
+      sum.Add((words[i] << 4 & kHigh) ^ kSigns, x.vectors[i]);
+      sum.Add((words[i] & kHigh) ^ kSigns, x.vectors[4 + i]);
     }
     return LoadScale(block) * sum.Total() * (x.unit / 16);
   } else if constexpr (kType == DType::kQ8_0 || kType == DType::kI8) {
     constexpr int kHeader = kStep - kSlice;
     uint32_t words[8];
     LoadWords<kHeader == 0 ? 16 : 2>(block + kHeader, words);
-    for (int i = 0; i < 8; ++i) sum.Add(words[i], x.runs[i]);
+    for (int i = 0; i < 8; ++i) sum.Add(words[i], x.vectors[i]);
     return (kHeader == 0 ? sum.Total() : LoadScale(block) * sum.Total()) * x.unit;
   } else if constexpr (kType == DType::kQ4_K) {
     uint32_t header[4];
     uint32_t words[8];
     LoadWords<16>(block, header);
     LoadWords<16>(block + (16 + part / 2 * 32), words);
-    for (int i = 0; i < 8; ++i) sum.Add(words[i] >> (part % 2 * 4) & kHigh >> 4, x.runs[i]);
+    for (int i = 0; i < 8; ++i) sum.Add(words[i] >> (part % 2 * 4) & kHigh >> 4, x.vectors[i]);
     // As Q4KFactorsOf has them, without a branch.
     const auto factor = [&](uint32_t own, unsigned half) {
       const unsigned shift = part % 4 * 8;
@@ -128,7 +129,7 @@ TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Slice& x) {
     for (int i = 0; i < 8; ++i) {
       const uint32_t top = (high[i] << (6 - part % 4 * 2) & 0xC0C0C0C0) ^ kSigns;
       const uint32_t rest = std::rotl(low[i], part % 4 < 2 ? 2 : 30) & 0x3C3C3C3C;
-      (i < 4 ? sum : later).Add(top | rest, x.runs[i]);
+      (i < 4 ? sum : later).Add(top | rest, x.vectors[i]);
     }
     const auto* factors = reinterpret_cast<const int8_t*>(block + (192 + part * 2));
     return LoadScale(block + 208) *
@@ -138,17 +139,17 @@ TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Slice& x) {
   } else if constexpr (kType == DType::kI4) {
     uint32_t words[4];
     LoadWords<16>(block, words);
-    for (int run = 0; run < kSliceRuns; ++run)
-      sum.Add(words[run / 2] << (run % 2 * 4) & kHigh, x.runs[run]);
+    for (int vector = 0; vector < kSliceVectors; ++vector)
+      sum.Add(words[vector / 2] << (vector % 2 * 4) & kHigh, x.vectors[vector]);
     return sum.Total() * (x.unit / 16);
   } else {
     uint32_t words[16];
     LoadWords<16>(block, words);
-    for (int run = 0; run < kSliceRuns; ++run) {
+    for (int vector = 0; vector < kSliceVectors; ++vector) {
       const auto weight = [&](int i) {
-        return static_cast<int16_t>(words[2 * run + i / 2] >> (i % 2 * 16));
+        return static_cast<int16_t>(words[2 * vector + i / 2] >> (i % 2 * 16));
       };
-      sum.Add(MakeRun([&](int i) { return static_cast<float>(weight(i)); }), x.runs[run]);
+      sum.Add(MakeVec4([&](int i) { return static_cast<float>(weight(i)); }), x.vectors[vector]);
     }
     return sum.Total();
   }
@@ -174,5 +175,8 @@ TD_PORTABLE void FinishProduct(const PackedProduct& product, int64_t place, floa
 }
 
 absl::Status MultiplyPackedCuda(Context& context, const PackedProduct& product);
+
+// Names from the first release.
+inline constexpr int kSliceRuns = kSliceVectors;
 
 }  // namespace tensord::kernels

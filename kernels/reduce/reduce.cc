@@ -39,9 +39,9 @@ absl::Status ScaleLines(Context& context, bool softmax, double epsilon, const Te
                            : RunReducer(context, input, axes,
                                         Summing<C>{true, 1, 1, {divisors, ComputeType(dtype)}}));
     return Map(context, out, {Source(input)},
-               ScaleLinesRun<C>{largest, divisors, static_cast<C>(epsilon),
-                                Divisor(lines.length * lines.inner), Divisor(lines.inner),
-                                out.spec.elements() - 1});
+               ScaleLinesFunction<C>{largest, divisors, static_cast<C>(epsilon),
+                                     Divisor(lines.length * lines.inner), Divisor(lines.inner),
+                                     out.spec.elements() - 1});
   });
 }
 

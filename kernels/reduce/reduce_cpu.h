@@ -70,9 +70,9 @@ absl::Status ReduceCpu(Context& context, const ReducePlan& plan, const Reducer& 
     }
   };
   const int64_t cost = Min(lines.length, abreast * kDepth) * Min(lines.inner, kWidth);
-  TD_RETURN_IF_ERROR(ParallelSteps(context, lines.outer * parts * strips, cost, first_pass));
+  TD_RETURN_IF_ERROR(ParallelTasks(context, lines.outer * parts * strips, cost, first_pass));
   if (one_pass) return absl::OkStatus();
-  return ParallelSteps(context, second.outputs.count, second.each.count, [&](int64_t index) {
+  return ParallelTasks(context, second.outputs.count, second.each.count, [&](int64_t index) {
     const Total* own = second.each.count > 0 ? totals + second.outputs.Offset(0, index) : nullptr;
     shared_reducer.Finish(index,
                           CombineParts(shared_reducer, own, second.each, 0, second.each.count));

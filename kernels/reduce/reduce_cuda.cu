@@ -1,4 +1,4 @@
-#include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/elements/vectors.cuh"
 #include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/reduce/group.cuh"
 #include "tensord/kernels/reduce/passes.h"
@@ -11,7 +11,7 @@ namespace {
 constexpr int kThreads = 256;
 
 // Each [length, inner] slab is seen as rows of `width` elements: `abreast` of its own rows side by
-// side. A thread sums one run of columns down those, so loads are adjacent whatever the shape.
+// side. A thread sums one vector of columns down those, so loads are adjacent whatever the shape.
 struct Sweep {
   explicit Sweep(const ReducePlan& plan);
 
@@ -38,16 +38,17 @@ Sweep::Sweep(const ReducePlan& plan)
   if (lines.inner == 1) {
     fold = static_cast<int>(std::bit_floor<uint64_t>(Min<int64_t>(most, kWarp)));
     parts = Max<int64_t>(Min(kEnoughThreads / slabs, most / 2) / kWarp, 1);
-    abreast = parts * fold * kRun;
+    abreast = parts * fold * kVecSize;
   } else {
     // Narrow rows go abreast to fill a cache line. Many parts would burden the second pass.
-    const int64_t wanted = Max(kEnoughThreads * kRun / lines.count(), CeilDiv(kWarp, lines.inner));
+    const int64_t wanted =
+        Max(kEnoughThreads * kVecSize / lines.count(), CeilDiv(kWarp, lines.inner));
     abreast = Min<int64_t>(Min(wanted, most), 1 << 16);
-    if (abreast > kRun) abreast -= abreast % kRun;
+    if (abreast > kVecSize) abreast -= abreast % kVecSize;
     parts = abreast;
   }
   width = abreast * lines.inner;
-  threads = Divisor(CeilDiv(width, kRun));
+  threads = Divisor(CeilDiv(width, kVecSize));
 }
 
 // What a thread keeps of one column, whose elements it meets in order.
@@ -89,49 +90,49 @@ __global__ void __launch_bounds__(kThreads, 4)
     FirstPass(const __grid_constant__ Sweep sweep, const __grid_constant__ Reducer reducer,
               Total* totals) {
   using C = typename Reducer::Compute;
-  constexpr int kRuns = 64 / sizeof(Run<C>);
+  constexpr int kVectors = 64 / sizeof(Vec4<C>);
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   int64_t slab = thread;
-  const int64_t column = sweep.threads.Peel(slab) * kRun;
-  const int columns = Min<int64_t>(sweep.width - column, kRun);
+  const int64_t column = sweep.threads.Peel(slab) * kVecSize;
+  const int columns = Min<int64_t>(sweep.width - column, kVecSize);
   const int64_t end = slab < sweep.slabs ? sweep.slab_size : 0;
   const int64_t base = slab * sweep.slab_size;
-  const bool aligned = (sweep.width | sweep.slab_size) % kRun == 0;
+  const bool aligned = (sweep.width | sweep.slab_size) % kVecSize == 0;
 
-  Run<Tally<Reducer>> tallies = MakeRun([&](int) { return Tally<Reducer>{reducer.Start()}; });
-  Run<C> runs[kRuns];
+  Vec4<Tally<Reducer>> tallies = MakeVec4([&](int) { return Tally<Reducer>{reducer.Start()}; });
+  Vec4<C> runs[kVectors];
   int64_t first = column;
   uint32_t step = 0;
-  for (; aligned && first + (kRuns - 1) * sweep.width < end; first += kRuns * sweep.width) {
-    LoadRuns(
+  for (; aligned && first + (kVectors - 1) * sweep.width < end; first += kVectors * sweep.width) {
+    LoadVectors(
         sweep.input, [&](int r) { return base + first + r * sweep.width; }, runs);
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r, ++step) {
+    for (int r = 0; r < kVectors; ++r, ++step) {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) tallies[i].Add(reducer, runs[r][i], step);
+      for (int i = 0; i < kVecSize; ++i) tallies[i].Add(reducer, runs[r][i], step);
     }
   }
-  for (; first < end; first += kRuns * sweep.width) {
-    int sizes[kRuns];
+  for (; first < end; first += kVectors * sweep.width) {
+    int sizes[kVectors];
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r)
+    for (int r = 0; r < kVectors; ++r)
       sizes[r] = Clamp<int64_t>(end - first - r * sweep.width, 0, columns);
     const auto start = [&](int r) { return base + first + (sizes[r] > 0 ? r * sweep.width : 0); };
     if (aligned) {
-      LoadRuns(sweep.input, start, runs);
+      LoadVectors(sweep.input, start, runs);
     } else {
       LoadScattered(
           sweep.input, [&](int r, int i) { return start(r) + (i < sizes[r] ? i : 0); }, runs);
     }
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r, ++step) {
+    for (int r = 0; r < kVectors; ++r, ++step) {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
+      for (int i = 0; i < kVecSize; ++i) {
         if (i < sizes[r]) tallies[i].Add(reducer, runs[r][i], step);
       }
     }
   }
-  Run<Total> own = MakeRun(
+  Vec4<Total> own = MakeVec4(
       [&](int i) { return tallies[i].Result(sweep.inner.Divide(column + i), sweep.abreast); });
 
   int64_t place = slab * sweep.width + column;
@@ -144,7 +145,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     results = Min(results, (thread & (sweep.fold - 1)) == 0 ? 1 : 0);
   }
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
+  for (int i = 0; i < kVecSize; ++i) {
     if (i >= results) break;
     if (totals == nullptr) {
       reducer.Finish(place + i, own[i]);
@@ -165,12 +166,12 @@ __global__ void __launch_bounds__(kFullBlock)
   const Total* own = totals + parts.outputs.Offset(0, active ? output : 0);
   const int64_t count = active ? parts.each.count : 0;
   Total total = reducer.Start();
-  for (int64_t first = member; first < count; first += kRun * group) {
-    const Run<int64_t> places =
-        MakeRun([&](int i) { return parts.each.Offset(0, Min(first + i * group, count - 1)); });
-    const Run<Total> loaded = MakeRun([&](int i) { return own[places[i]]; });
+  for (int64_t first = member; first < count; first += kVecSize * group) {
+    const Vec4<int64_t> places =
+        MakeVec4([&](int i) { return parts.each.Offset(0, Min(first + i * group, count - 1)); });
+    const Vec4<Total> loaded = MakeVec4([&](int i) { return own[places[i]]; });
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) {
+    for (int i = 0; i < kVecSize; ++i) {
       if (first + i * group < count) total = reducer.Combine(total, loaded[i]);
     }
   }
@@ -198,7 +199,8 @@ absl::Status ReduceCuda(Context& context, const ReducePlan& plan, const Reducer&
                               sweep, reducer, totals));
   }
   if (second.each.count != 1) {
-    const int64_t wanted = Min(CeilDiv(second.each.count, kRun), (1 << 17) / second.outputs.count);
+    const int64_t wanted =
+        Min(CeilDiv(second.each.count, kVecSize), (1 << 17) / second.outputs.count);
     const int group =
         static_cast<int>(std::bit_floor<uint64_t>(Clamp<int64_t>(wanted, 1, kFullBlock)));
     const int threads = Max(group, kThreads);

@@ -125,25 +125,25 @@ struct ExpSumming {
 
 // The second pass of softmax, or with no `largest`, of normalize.
 template <typename C>
-struct ScaleLinesRun {
+struct ScaleLinesFunction {
   using Compute = C;
   static constexpr int kInputs = 1;
 
-  TD_PORTABLE Run<C> operator()(int64_t first, const Run<C>* in) const {
+  TD_PORTABLE Vec4<C> operator()(int64_t first, const Vec4<C>* in) const {
     int64_t outer = first;
     const int64_t within = slab.Peel(outer);
-    Run<int64_t> lines = {outer, outer, outer, outer};
-    if (inner.value() != 1 || within + kRun > slab.value()) {
-      lines = MakeRun([&](int i) {
+    Vec4<int64_t> lines = {outer, outer, outer, outer};
+    if (inner.value() != 1 || within + kVecSize > slab.value()) {
+      lines = MakeVec4([&](int i) {
         int64_t index = Min(first + i, last);
         const int64_t start = slab.Divide(index) * inner.value();
         return start + inner.Peel(index);
       });
     }
     if (largest == nullptr) {
-      return MakeRun([&](int i) { return in[0][i] / Max(divisors[lines[i]], epsilon); });
+      return MakeVec4([&](int i) { return in[0][i] / Max(divisors[lines[i]], epsilon); });
     }
-    return MakeRun(
+    return MakeVec4(
         [&](int i) { return SoftmaxExp(in[0][i] - largest[lines[i]]) / divisors[lines[i]]; });
   }
 
@@ -154,5 +154,9 @@ struct ScaleLinesRun {
   Divisor inner;
   int64_t last;
 };
+
+// Names from the first release.
+template <typename C>
+using ScaleLinesRun = ScaleLinesFunction<C>;
 
 }  // namespace tensord::kernels

@@ -6,8 +6,8 @@
 namespace tensord::kernels {
 namespace {
 
-constexpr int kRuns = 4;
-static_assert(kLongestFusedLine == kFullBlock * kRuns * kRun);
+constexpr int kVectors = 4;
+static_assert(kLongestFusedLine == kFullBlock * kVectors * kVecSize);
 static_assert(kLongestFusedColumn * kWarp == kLongestFusedLine);
 
 struct FusedLines {
@@ -42,7 +42,7 @@ __device__ __forceinline__ void Scale(const FusedLines& lines, const ForAll& for
   for_all([&](float& value) { value /= divisor; });
 }
 
-// Aligned lines are moved in runs. Otherwise adjacent threads take adjacent elements.
+// Aligned lines are moved as vectors. Otherwise adjacent threads take adjacent elements.
 template <bool kAligned>
 __global__ void __launch_bounds__(kFullBlock) ScaleLines(const __grid_constant__ FusedLines lines) {
   const int group = lines.group;
@@ -51,23 +51,23 @@ __global__ void __launch_bounds__(kFullBlock) ScaleLines(const __grid_constant__
   const int length = line < lines.count ? lines.length : 0;
   const int64_t base = Min(line, lines.count - 1) * lines.length;
   const auto within = [&](int r, int i) {
-    return kAligned ? (r * group + member) * kRun + i : (r * kRun + i) * group + member;
+    return kAligned ? (r * group + member) * kVecSize + i : (r * kVecSize + i) * group + member;
   };
   const auto present = [&](int r, int i) { return within(r, kAligned ? 0 : i) < length; };
   const auto place = [&](int r, int i) { return base + (present(r, i) ? within(r, i) : 0); };
 
-  Run<float> runs[kRuns];
+  Vec4<float> runs[kVectors];
   const auto for_all = [&](const auto& visit) {
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
+    for (int r = 0; r < kVectors; ++r) {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
+      for (int i = 0; i < kVecSize; ++i) {
         if (present(r, i)) visit(runs[r][i]);
       }
     }
   };
   if constexpr (kAligned) {
-    LoadRuns(
+    LoadVectors(
         lines.input, [&](int r) { return place(r, 0); }, runs);
   } else {
     LoadScattered(lines.input, place, runs);
@@ -80,13 +80,13 @@ __global__ void __launch_bounds__(kFullBlock) ScaleLines(const __grid_constant__
     if constexpr (kIsResult<T>) {
       T* out = static_cast<T*>(lines.out.data) + base;
 #pragma unroll
-      for (int r = 0; r < kRuns; ++r) {
-        const Run<T> stored = MakeRun([&](int i) { return Narrow<T>(runs[r][i]); });
+      for (int r = 0; r < kVectors; ++r) {
+        const Vec4<T> stored = MakeVec4([&](int i) { return Narrow<T>(runs[r][i]); });
         if constexpr (kAligned) {
-          if (present(r, 0)) *reinterpret_cast<Run<T>*>(out + within(r, 0)) = stored;
+          if (present(r, 0)) *reinterpret_cast<Vec4<T>*>(out + within(r, 0)) = stored;
         } else {
 #pragma unroll
-          for (int i = 0; i < kRun; ++i) {
+          for (int i = 0; i < kVecSize; ++i) {
             if (present(r, i)) out[within(r, i)] = stored[i];
           }
         }
@@ -102,19 +102,22 @@ __global__ void __launch_bounds__(kFullBlock)
   const int64_t line = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   int64_t outer = Min(line, lines.count - 1);
   const int64_t column = inner.Peel(outer);
-  const int top = threadIdx.y * kRuns * kRun;
+  const int top = threadIdx.y * kVectors * kVecSize;
   const int held = line < lines.count ? lines.length - top : 0;
   const int64_t first = (outer * lines.length + top) * inner.value() + column;
-  Run<float> runs[kRuns];
+  Vec4<float> runs[kVectors];
   const auto each_held = [&](const auto& visit) {
 #pragma unroll
-    for (int k = 0; k < kRuns * kRun; ++k) {
-      if (k < held) visit(k, runs[k / kRun][k % kRun]);
+    for (int k = 0; k < kVectors * kVecSize; ++k) {
+      if (k < held) visit(k, runs[k / kVecSize][k % kVecSize]);
     }
   };
   LoadScattered(
       lines.input.From(first),
-      [&](int r, int i) { return r * kRun + i < held ? (r * kRun + i) * inner.value() : 0; }, runs);
+      [&](int r, int i) {
+        return r * kVecSize + i < held ? (r * kVecSize + i) * inner.value() : 0;
+      },
+      runs);
 
   const auto for_all = [&](const auto& visit) {
     each_held([&](int, float& value) { visit(value); });
@@ -143,20 +146,20 @@ absl::Status ScaleLinesCuda(Context& context, bool softmax, float epsilon, const
                             const Lines& lines, const TensorView& out) {
   const int length = static_cast<int>(lines.length);
   if (lines.inner > 1) {
-    const int down = CeilDiv(length, kRuns * kRun);
+    const int down = CeilDiv(length, kVectors * kVecSize);
     const dim3 threads(Max(8 / down, 1) * kWarp, down);
     return Launch(
         context, ScaleColumns, {CeilDiv(lines.count(), threads.x), threads},
         {ElementsOf(input), ElementsOf(out), lines.count(), length, down, softmax, epsilon},
         Divisor(lines.inner));
   }
-  const int group = 1 << BitsFor(CeilDiv(length, kRuns * kRun));
+  const int group = 1 << BitsFor(CeilDiv(length, kVectors * kVecSize));
   const int threads = Max(group, 128);
-  const auto kernel = length % kRun == 0 ? ScaleLines<true> : ScaleLines<false>;
+  const auto kernel = length % kVecSize == 0 ? ScaleLines<true> : ScaleLines<false>;
   return Launch(context, kernel, {CeilDiv(lines.outer * group, threads), threads},
                 {ElementsOf(input), ElementsOf(out), lines.outer, length, group, softmax, epsilon});
 }
 
-TD_INSTANTIATE_MAP_FOR_FLOATS(ScaleLinesRun);
+TD_INSTANTIATE_MAP_FOR_FLOATS(ScaleLinesFunction);
 
 }  // namespace tensord::kernels

@@ -4,7 +4,7 @@
 
 #include <cuda_pipeline.h>
 
-#include "tensord/kernels/elements/runs.cuh"
+#include "tensord/kernels/elements/vectors.cuh"
 #include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/reduce/passes.h"
 #include "tensord/kernels/warp.cuh"
@@ -17,8 +17,9 @@ inline constexpr int kMostStretch = 4;
 
 inline bool HasShortLines(const ReducePlan& plan) {
   const Lines& lines = plan.lines;
-  // The other kernel is slow on lines that are not whole runs, so fewer threads take longer ones.
-  const int stretch = lines.length % kRun != 0 && lines.outer >= 1 << 14 ? kMostStretch : 1;
+  // The other kernel is slow on lines that are not whole vectors, so fewer threads take longer
+  // ones.
+  const int stretch = lines.length % kVecSize != 0 && lines.outer >= 1 << 14 ? kMostStretch : 1;
   return lines.inner == 1 &&
          BytesOf(plan.input.dtype, lines.length) <= kLongestShortLineBytes * stretch;
 }
@@ -28,10 +29,10 @@ __global__ void __launch_bounds__(kShortLineThreads)
     ShortLines(Elements input, int64_t count, int length, int per_block,
                const __grid_constant__ Reducer reducer) {
   using C = typename Reducer::Compute;
-  extern __shared__ Run<uint32_t> staged[];
+  extern __shared__ Vec4<uint32_t> staged[];
   const int64_t first = int64_t{blockIdx.x} * per_block;
   const int lines = Min<int64_t>(count - first, per_block);
-  const auto* units = static_cast<const Run<uint32_t>*>(input.From(first * length).data);
+  const auto* units = static_cast<const Vec4<uint32_t>*>(input.From(first * length).data);
   // An aligned copy that holds one byte of the tensor lies within its allocation.
   const int bytes = lines * length * BlockBytes(input.dtype);
 #pragma unroll 1
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kShortLineThreads)
   for (int line = threadIdx.x; line < lines; line += blockDim.x) {
     typename Reducer::Total total = reducer.Start();
     VisitStorage(input.dtype, [&]<typename T>(T) {
-      if constexpr (kLoadsRuns<C, T>) {
+      if constexpr (kLoadsVectors<C, T>) {
         const T* values = reinterpret_cast<const T*>(staged) + line * length;
         int position = start;
 #pragma unroll 1

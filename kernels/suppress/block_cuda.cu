@@ -16,7 +16,7 @@ constexpr int kMaxRounds = 16;
 // Every round reads all of an image's keys. Past this many, the whole GPU is faster.
 constexpr uint32_t kMaxKeysRead = 1 << 22;
 
-struct Work {
+struct BlockWork {
   Candidates candidates;
   Rule rule;
   SelectionWriter writer;
@@ -38,7 +38,7 @@ struct Shared {
 template <bool kRotated>
 class Round {
  public:
-  __device__ Round(Shared<kRotated>& shared, const Work& work, Key key, int count)
+  __device__ Round(Shared<kRotated>& shared, const BlockWork& work, Key key, int count)
       : shared_(shared), work_(work), count_(count) {
     if (threadIdx.x >= count) return;
     const int32_t slot = work.candidates.SlotOf(blockIdx.x, key);
@@ -123,7 +123,7 @@ class Round {
   }
 
   Shared<kRotated>& shared_;
-  const Work& work_;
+  const BlockWork& work_;
   const int count_;
   Box box_ = {};
   Probe<kRotated> own_ = {};
@@ -132,7 +132,7 @@ class Round {
 
 // Returns the survivors, at most one chunk past the cap, or -1 if the image is too much.
 template <bool kRotated>
-__device__ int32_t SuppressImage(Shared<kRotated>& shared, const Work& work, uint32_t count) {
+__device__ int32_t SuppressImage(Shared<kRotated>& shared, const BlockWork& work, uint32_t count) {
   const auto& [candidates, rule, writer] = work;
   const int image = blockIdx.x;
   const bool fast = rule.method == Suppression::kFast;
@@ -193,7 +193,8 @@ __device__ int32_t SuppressImage(Shared<kRotated>& shared, const Work& work, uin
 
 template <bool kRotated>
 __global__ void __launch_bounds__(kFullBlock, 1)
-    BlockSuppressionKernel(const __grid_constant__ Work work, StepReport* report, bool only_count) {
+    BlockSuppressionKernel(const __grid_constant__ BlockWork work, PhaseReport* report,
+                           bool only_count) {
   __shared__ Shared<kRotated> shared;
   const auto& [candidates, rule, writer] = work;
   const int image = blockIdx.x;
@@ -219,7 +220,7 @@ __global__ void __launch_bounds__(kFullBlock, 1)
 }
 
 template <bool kRotated>
-absl::Status LaunchBlocks(Context& context, const Work& work, bool only_count) {
+absl::Status LaunchBlocks(Context& context, const BlockWork& work, bool only_count) {
   return LaunchEarly<BlockSuppressionKernel<kRotated>>(context, work.candidates.images, kFullBlock,
                                                        work, &context.report(), only_count);
 }

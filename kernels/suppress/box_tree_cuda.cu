@@ -1,4 +1,4 @@
-// Builds a BoxTree: sorts the boxes spatially, then summarises each run of 32, level by level.
+// Builds a BoxTree: sorts the boxes spatially, then summarises each group of 32, level by level.
 #include "tensord/kernels/for_each.cuh"
 #include "tensord/kernels/suppress/box_tree.cuh"
 

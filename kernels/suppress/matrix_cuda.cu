@@ -20,7 +20,7 @@ struct alignas(16) Rivals {
 };
 
 // A tile is a chunk of one image against itself or an earlier chunk.
-struct Work {
+struct MatrixWork {
   Ranking ranking;
   Rule rule;
   int chunks;            // In each image.
@@ -37,7 +37,7 @@ struct Work {
 
 // One block per tile. Its rows of threads share the words of the earlier chunk.
 template <bool kRotated>
-__global__ void __launch_bounds__(kFullBlock) FindRivals(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(kFullBlock) FindRivals(const __grid_constant__ MatrixWork work) {
   __shared__ NearBoxes<Chunk::kSize, kRotated> near;
   __shared__ uint32_t found[Chunk::kWords][Chunk::kSize];
   TakeTurn();
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kFullBlock) FindRivals(const __grid_constant__
 }
 
 // For whole warps: the chunks in which this thread's box has rivals.
-__device__ ChunkSet ChunksWithRivals(const Work& work, int first_tile, int chunk) {
+__device__ ChunkSet ChunksWithRivals(const MatrixWork& work, int first_tile, int chunk) {
   ChunkSet chunks = 0;
 #pragma unroll
   for (int first = 0; first < kMaxChunks; first += kWarp) {
@@ -118,7 +118,7 @@ __device__ bool Poll(const Rivals* own_rivals, const uint64_t* image_verdicts, C
 }
 
 // A block waits only on blocks that took an earlier chunk, which are running or done.
-__global__ void __launch_bounds__(Chunk::kSize) Decide(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(Chunk::kSize) Decide(const __grid_constant__ MatrixWork work) {
   __shared__ Chunk shared;
   __shared__ int taken;
   const int image = blockIdx.y;
@@ -164,7 +164,7 @@ bool FitsMatrix(const Rule& rule, int32_t images, int32_t candidates) {
 
 absl::Status SuppressWithMatrix(Context& context, const SuppressProblem& problem,
                                 const Candidates& candidates, const Ranking& ranking) {
-  Work work = {ranking, problem.rule, ranking.width / Chunk::kSize};
+  MatrixWork work = {ranking, problem.rule, ranking.width / Chunk::kSize};
   work.tallies = candidates.tallies;
   const int tiles = candidates.images * Triangle(work.chunks);
   Scratch scratch;

@@ -5,7 +5,7 @@
 namespace tensord::kernels {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kMergeThreads = 256;
 
 // Floats order as signed integers when positive, and in reverse as unsigned ones when negative.
 __device__ void AtomicExtend(float* edge, float value, bool upward) {
@@ -20,10 +20,10 @@ __device__ void AtomicExtend(float* edge, float value, bool upward) {
 }
 
 // One warp per dropped box finds its best kept rival.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kMergeThreads)
     MergeKernel(const __grid_constant__ BoxTree tree, const __grid_constant__ Rule rule,
                 int32_t first_position, Box* merged) {
-  const int32_t position = first_position + blockIdx.x * (kThreads / kWarp) + WarpIndex();
+  const int32_t position = first_position + blockIdx.x * (kMergeThreads / kWarp) + WarpIndex();
   const LeafEntry own = tree.entries[position];
   if (own.rank == kNoRank || (tree.State(0, position / kWarp) >> position % kWarp & 1) != 0) return;
   const Box box = tree.boxes[position];
@@ -50,12 +50,13 @@ absl::Status MergeDropped(Context& context, const Rule& rule, const BoxTree& tre
   const int32_t total = tree.ranking.total;
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(merged, tree.ranking.boxes, total * sizeof(Box),
                                                 cudaMemcpyDeviceToDevice, context.stream())));
-  // A step stays short even if each of its boxes has to look at all the others.
+  // A phase stays short even if each of its boxes has to look at all the others.
   const int64_t step = RoundUp((int64_t{1} << 36) / total, Ranking::kAlignment);
   for (int64_t first = 0; first < total; first += step) {
-    if (first > 0) TD_RETURN_IF_ERROR(context.FinishStep());
-    const int64_t blocks = Min(step, total - first) / (kThreads / kWarp);
-    TD_RETURN_IF_ERROR(Launch(context, MergeKernel, {blocks, kThreads}, tree, rule, first, merged));
+    if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
+    const int64_t blocks = Min(step, total - first) / (kMergeThreads / kWarp);
+    TD_RETURN_IF_ERROR(
+        Launch(context, MergeKernel, {blocks, kMergeThreads}, tree, rule, first, merged));
   }
   return absl::OkStatus();
 }

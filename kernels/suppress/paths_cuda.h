@@ -62,6 +62,6 @@ absl::Status SortKeys(Context& context, uint64_t* keys, uint64_t* sorted, int32_
 
 // A kernel whose work depends on the data stops after about this many clock cycles, some 20 ms,
 // so that the host can check the deadline.
-inline constexpr int64_t kStepCycles = int64_t{1} << 25;
+inline constexpr int64_t kPhaseCycles = int64_t{1} << 25;
 
 }  // namespace tensord::kernels

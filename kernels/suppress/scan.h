@@ -49,7 +49,8 @@ class CpuSink {
 template <typename Run>
 absl::Status ScanPieces(Context& context, const Candidates& candidates, int32_t piece,
                         const Run& run) {
-  piece = static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(4 * kCostOfCpuStep, candidates.labels)));
+  piece =
+      static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(4 * kCostOfCpuPhase, candidates.labels)));
   const int64_t pieces = CeilDiv(candidates.anchors, piece);
   const int64_t scores = int64_t{Min(piece, candidates.anchors)} * candidates.labels;
   return ForEachCpu(context, candidates.images * pieces, scores, [&](int64_t i) {

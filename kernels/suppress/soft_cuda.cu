@@ -15,7 +15,7 @@ struct Progress {
   bool done;
 };
 
-struct Work {
+struct SoftWork {
   Candidates candidates;
   Rule rule;
   SelectionWriter writer;
@@ -30,7 +30,7 @@ struct Best {
 };
 
 // Weakens this thread's share of the image by the box at rank `kept`, if any, and finds its best.
-__device__ Best Weaken(const Work& work, int image, int32_t kept) {
+__device__ Best Weaken(const SoftWork& work, int image, int32_t kept) {
   const Ranking& ranking = work.ranking;
   const Rule& rule = work.rule;
   const Box kept_box = kept >= 0 ? ranking.boxes[kept] : Box{};
@@ -56,7 +56,7 @@ __device__ Best Weaken(const Work& work, int image, int32_t kept) {
 }
 
 __global__ void __launch_bounds__(kFullBlock)
-    SoftKernel(const __grid_constant__ Work work, StepReport* report) {
+    SoftKernel(const __grid_constant__ SoftWork work, PhaseReport* report) {
   __shared__ uint64_t wide_partials[kWarp];
   __shared__ uint32_t partials[kWarp];
   __shared__ int32_t winner;
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kFullBlock)
     }
     progress.survivors += fits;
     progress.class_capped |= !fits;
-    expired = __syncthreads_or(clock64() - started > kStepCycles);
+    expired = __syncthreads_or(clock64() - started > kPhaseCycles);
     own = Weaken(work, image, winner);
   }
 
@@ -116,18 +116,18 @@ __global__ void __launch_bounds__(kFullBlock)
 
 absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
                             const Candidates& candidates, const Ranking& ranking) {
-  Work work = {candidates, problem.rule, problem.writer, ranking};
+  SoftWork work = {candidates, problem.rule, problem.writer, ranking};
   Scratch scratch;
   TD_RETURN_IF_ERROR(scratch.Add(work.progress, candidates.images)
                          .Add(work.kept_classes, ranking.total)
                          .Allocate(context));
   TD_RETURN_IF_ERROR(CudaStatus(
       cudaMemsetAsync(work.progress, 0, candidates.images * sizeof(Progress), context.stream())));
-  StepReport& report = context.report();
+  PhaseReport& report = context.report();
   do {
     report.unfinished = 0;
     TD_RETURN_IF_ERROR(Launch(context, SoftKernel, {candidates.images, kFullBlock}, work, &report));
-    TD_RETURN_IF_ERROR(context.FinishStep());
+    TD_RETURN_IF_ERROR(context.FinishPhase());
   } while (report.unfinished != 0);
   return absl::OkStatus();
 }

@@ -125,7 +125,7 @@ class Pass {
       best[count + i] = keys_[index_.RankAt(static_cast<int32_t>(i))];
     }));
     for (int64_t i = count - 1; i > 0; --i) {
-      if (i % kCostOfCpuStep == 0) TD_RETURN_IF_ERROR(context_.CheckInterrupt());
+      if (i % kCostOfCpuPhase == 0) TD_RETURN_IF_ERROR(context_.CheckInterrupt());
       best[i] = Max(best[2 * i], best[2 * i + 1]);
     }
     const auto set = [&](int32_t position, Key key) {
@@ -249,7 +249,7 @@ absl::Status SuppressCpu(Context& context, const SuppressProblem& problem, Scan 
     }
     // At this cost, each piece is one image.
     return ParallelPieces(
-        context, candidates.images, kCostOfCpuStep, [&](int64_t image, int64_t /*end*/) {
+        context, candidates.images, kCostOfCpuPhase, [&](int64_t image, int64_t /*end*/) {
           return SuppressImage(context, problem, candidates, static_cast<int>(image));
         });
   }

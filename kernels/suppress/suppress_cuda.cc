@@ -45,13 +45,13 @@ class ScanMemory {
 // Returns whether that finished the work. If not, `capacity` becomes what the fullest image needs.
 absl::StatusOr<bool> TryBlocks(Context& context, const SuppressProblem& problem, Scan scan,
                                bool only_count, int32_t& capacity) {
-  StepReport& report = context.report();
+  PhaseReport& report = context.report();
   report.unfinished = 0;
   ScanMemory memory;
   TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, true));
   TD_RETURN_IF_ERROR(scan(memory.candidates()));
   TD_RETURN_IF_ERROR(LaunchBlockSuppression(context, problem, memory.candidates(), only_count));
-  TD_RETURN_IF_ERROR(context.FinishStep());
+  TD_RETURN_IF_ERROR(context.FinishPhase());
   if (report.unfinished == 0) return true;
   capacity = static_cast<int32_t>(
       *std::max_element(report.candidates, report.candidates + problem.layout.images));

@@ -35,7 +35,7 @@ struct Control {
   uint32_t stop;
 };
 
-struct Work {
+struct TreeWork {
   BoxTree tree;
   Rule rule;
   LeafRivals* lists;  // [ranks, kListed]
@@ -48,7 +48,7 @@ __device__ int32_t BlockStart(int32_t rank) { return rank / kRanksPerBlock * kRa
 
 // One warp per box, in the tree's order so that neighbours share cached nodes.
 template <bool kRotated>
-__global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ TreeWork work) {
   TakeTurn();
   const int32_t position = blockIdx.x * (256 / kWarp) + WarpIndex();
   if (position == 0 && Lane() == 0) *work.control = {};
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ Work w
 // Returns the position of a rival that beats the box. Failing that, it lists the undecided rivals
 // afresh and returns -1.
 template <bool kRotated>
-__device__ int32_t SearchAgain(const Work& work, int32_t rank, ListState& state) {
+__device__ int32_t SearchAgain(const TreeWork& work, int32_t rank, ListState& state) {
   const Box box = work.tree.ranking.boxes[rank];
   const int32_t group = work.tree.ranking.groups[rank];
   const bool fast = work.rule.method == Suppression::kFast;
@@ -108,7 +108,7 @@ __device__ int32_t SearchAgain(const Work& work, int32_t rank, ListState& state)
 }
 
 // Clears the bits of `pending` whose listed rivals are all dropped. Returns whether one is kept.
-__device__ bool Poll(const Work& work, int32_t rank, uint32_t& pending) {
+__device__ bool Poll(const TreeWork& work, int32_t rank, uint32_t& pending) {
   const LeafRivals* list = work.lists + int64_t{rank} * kListed;
   uint32_t rivals[kListed];
   NodeState verdicts[kListed];
@@ -129,7 +129,7 @@ __device__ bool Poll(const Work& work, int32_t rank, uint32_t& pending) {
 }
 
 template <bool kRotated>
-struct Shared {
+struct TreeShared {
   NearBoxes<kRanksPerBlock, kRotated> near;
   Chunk chunk;
   uint32_t block;
@@ -139,8 +139,8 @@ struct Shared {
 // waiting cannot deadlock. All progress is in global memory, so a later launch resumes it.
 template <bool kRotated>
 __global__ void __launch_bounds__(kRanksPerBlock)
-    Decide(const __grid_constant__ Work work, StepReport* report) {
-  __shared__ Shared<kRotated> shared;
+    Decide(const __grid_constant__ TreeWork work, PhaseReport* report) {
+  __shared__ TreeShared<kRotated> shared;
   TakeTurn();
   const int64_t started = clock64();
   const volatile uint32_t& stop = work.control->stop;
@@ -203,8 +203,8 @@ __global__ void __launch_bounds__(kRanksPerBlock)
       beaten |= entry.group == group && Overlaps<kRotated>(work.rule, ranking, entry.rank,
                                                            work.tree.boxes[winner], rank, box);
     }
-    const bool expired = clock64() - started > kStepCycles;
-    // A box that just lost is published first: its search may have taken the whole step.
+    const bool expired = clock64() - started > kPhaseCycles;
+    // A box that just lost is published first: its search may have taken the whole phase.
     if (__syncthreads_or(expired || (threadIdx.x == 0 && stop != 0))) {
       if (undecided() && beaten) work.tree.Publish(position, false);
       if (threadIdx.x == 0) work.control->stop = report->unfinished = 1;
@@ -214,19 +214,19 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   if (Lane() == 0) work.kept[rank / kWarp] = verdicts.kept;
 }
 
-// Each step ends with `write`, which so needs no wait of its own after the last.
+// Each phase ends with `write`, which so needs no wait of its own after the last.
 template <bool kRotated>
-absl::Status DecideAll(Context& context, const Work& work,
+absl::Status DecideAll(Context& context, const TreeWork& work,
                        absl::FunctionRef<absl::Status()> write) {
   const int32_t total = work.tree.ranking.total;
-  StepReport& report = context.report();
+  PhaseReport& report = context.report();
   TD_RETURN_IF_ERROR(LaunchEarly<ListRivals<kRotated>>(context, total / (256 / kWarp), 256, work));
   while (true) {
     report.unfinished = 0;
     TD_RETURN_IF_ERROR(LaunchEarly<Decide<kRotated>>(context, total / kRanksPerBlock,
                                                      kRanksPerBlock, work, &report));
     TD_RETURN_IF_ERROR(write());
-    TD_RETURN_IF_ERROR(context.FinishStep());
+    TD_RETURN_IF_ERROR(context.FinishPhase());
     if (report.unfinished == 0) return absl::OkStatus();
     TD_RETURN_IF_ERROR(
         CudaStatus(cudaMemsetAsync(work.control, 0, sizeof(Control), context.stream())));
@@ -237,7 +237,7 @@ absl::Status DecideAll(Context& context, const Work& work,
 
 absl::Status SuppressWithTree(Context& context, const SuppressProblem& problem,
                               const Candidates& candidates, const Ranking& ranking) {
-  Work work = {.rule = problem.rule};
+  TreeWork work = {.rule = problem.rule};
   Scratch tree_storage;
   TD_RETURN_IF_ERROR(
       BuildBoxTree(context, candidates, problem.rule, ranking, work.tree, tree_storage));

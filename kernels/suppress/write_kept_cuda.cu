@@ -6,7 +6,7 @@
 namespace tensord::kernels {
 namespace {
 
-constexpr int kRunWords = Ranking::kAlignment / kWarp;
+constexpr int kGroupWords = Ranking::kAlignment / kWarp;
 
 struct Output {
   Candidates candidates;
@@ -16,7 +16,7 @@ struct Output {
   uint32_t* kept;
   const uint32_t* undecided;
   const Box* boxes;
-  int32_t* first_rows;  // For each run of Ranking::kAlignment ranks.
+  int32_t* first_rows;  // For each group of Ranking::kAlignment ranks.
   int32_t* survivors;   // These two for each image.
   uint8_t* class_capped;
 
@@ -78,14 +78,14 @@ __global__ void __launch_bounds__(kFullBlock) CountKept(const __grid_constant__ 
   int32_t survivors = 0;
   for (int32_t first = 0; first < runs; first += kFullBlock) {
     const bool present = first + threadIdx.x < runs;
-    const int32_t run = image * runs + first + threadIdx.x;
+    const int32_t group = image * runs + first + threadIdx.x;
     uint32_t own = 0;
-    for (int word = 0; present && word < kRunWords; ++word) {
-      own += __popc(output.KeptWord(run * kRunWords + word));
+    for (int word = 0; present && word < kGroupWords; ++word) {
+      own += __popc(output.KeptWord(group * kGroupWords + word));
     }
     uint32_t total;
     const uint32_t through = BlockInclusiveSum(own, partials, total);
-    if (present) output.first_rows[run] = survivors + through - own;
+    if (present) output.first_rows[group] = survivors + through - own;
     survivors += total;
   }
   if (threadIdx.x != 0) return;
@@ -109,9 +109,9 @@ __global__ void __launch_bounds__(Ranking::kAlignment)
   const uint32_t own = place < width ? output.KeptWord(rank / kWarp) : 0;
 
   const bool counted = width > kMaxUncounted;
-  const int32_t run = rank / Ranking::kAlignment;
-  const int32_t first_word = counted ? run * kRunWords : image * width / kWarp;
-  const int32_t words = counted ? kRunWords : width / kWarp;
+  const int32_t group = rank / Ranking::kAlignment;
+  const int32_t first_word = counted ? group * kGroupWords : image * width / kWarp;
+  const int32_t words = counted ? kGroupWords : width / kWarp;
   int32_t row = 0;
   int32_t survivors = 0;
 #pragma unroll 4
@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(Ranking::kAlignment)
     survivors += count;
     if (word < rank / kWarp) row += count;
   }
-  row = WarpSum(row) + __popc(own & LanesBelow()) + (counted ? output.first_rows[run] : 0);
+  row = WarpSum(row) + __popc(own & LanesBelow()) + (counted ? output.first_rows[group] : 0);
   survivors = counted ? output.survivors[image] : WarpSum(survivors);
 
   if (!counted && place == 0) output.Summarize(image, survivors);

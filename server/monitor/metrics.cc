@@ -29,7 +29,7 @@ prometheus::MetricFamily Gauge(const char* name, const char* help, int64_t value
 }
 
 std::vector<prometheus::MetricFamily> ReadGauges(const Runtime& runtime) {
-  Device& device = runtime.device;
+  engine::Device& device = runtime.device;
   return {
       Gauge("tensord_info", "The version and the back end", 1,
             {{"version", kVersion}, {"backend", device.backend()}}),
@@ -87,7 +87,7 @@ Metrics::Recorder Metrics::RecorderFor(const std::string& method) {
   };
 }
 
-void Metrics::RecordRun(const Outcome& outcome) {
+void Metrics::RecordRun(const engine::Outcome& outcome) {
   state_->waits.Observe(InSeconds(outcome.queue_time));
   state_->runs.Observe(InSeconds(outcome.copy_time + outcome.compute_time));
   state_->batches.Observe(outcome.batched_requests);

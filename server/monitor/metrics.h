@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensord/server/runtime/runtime.h"
+#include "tensord/server/state/runtime.h"
 
 namespace tensord::server {
 
@@ -14,7 +14,7 @@ class Metrics {
 
   // For the requests of one method. It must not outlive this.
   Recorder RecorderFor(const std::string& method);
-  void RecordRun(const Outcome& outcome);
+  void RecordRun(const engine::Outcome& outcome);
 
   // Serves /metrics over HTTP, and returns the port, which 0 leaves to the system.
   absl::StatusOr<int> Expose(const std::string& host, int port);

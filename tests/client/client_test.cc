@@ -53,7 +53,7 @@ class ClientTest : public testing::Test {
     return {whole.begin(), whole.end()};
   }
 
-  std::unique_ptr<server::Device> device_ = server::OpenDevice("auto", {64 << 20}).value();
+  std::unique_ptr<engine::Device> device_ = engine::OpenDevice("auto", {64 << 20}).value();
   std::unique_ptr<server::Server> server_ =
       server::Server::Start(*device_, {"127.0.0.1:0"}).value();
   Client client_{server_->address()};
@@ -217,7 +217,7 @@ TEST_F(ClientTest, AFullQueueRefusesEveryTransferAtItsStartAndNoneLater) {
   const Client client(server_->address());
   const HostTensor tensor = Zeros(DType::kU8, {3 * kChunkBytes});
   ASSERT_OK(client.Put("x", tensor));
-  std::vector<server::Lease> held = HoldEveryLane(*device_);
+  std::vector<engine::Lease> held = HoldEveryLane(*device_);
   for (const char* ranges : {"", "ranges {offset: 1 length: 1}"}) {
     const auto request = Parse<v1::GetRequest>(absl::StrCat("name: 'x' ", ranges));
     EXPECT_TRUE(Fails(client.GetParts(request), StatusCode::kResourceExhausted, "queue is full"));

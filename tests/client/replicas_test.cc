@@ -49,7 +49,7 @@ TEST(ReplicasTest, ACallIsRepeatedEvenAfterItsResponseBegan) {
 }
 
 TEST(ReplicasTest, ARestartIsToldFromAMissingTensor) {
-  const auto device = server::OpenCpuDevice(1 << 20);
+  const auto device = engine::OpenCpuDevice(1 << 20);
   auto server = server::Server::Start(*device, {"127.0.0.1:0"}).value();
   const std::string address = server->address();
   const Client client(address);
@@ -64,7 +64,7 @@ TEST(ReplicasTest, ARestartIsToldFromAMissingTensor) {
 }
 
 TEST(ReplicasTest, ALostDeviceFailsHealthAndEveryRequest) {
-  const auto device = server::OpenCpuDevice(1 << 20);
+  const auto device = engine::OpenCpuDevice(1 << 20);
   const auto server = server::Server::Start(*device, {"127.0.0.1:0"}).value();
   const Client client(server->address());
   ASSERT_OK(client.CheckHealth());

@@ -62,7 +62,7 @@ class TransportTest : public testing::Test {
     while (client_.ServerInfo()->queued_requests() != count) std::this_thread::yield();
   }
 
-  std::unique_ptr<server::Device> device_ = server::OpenDevice("auto", {256 << 20}).value();
+  std::unique_ptr<engine::Device> device_ = engine::OpenDevice("auto", {256 << 20}).value();
   std::unique_ptr<server::Server> server_ =
       server::Server::Start(
           *device_,

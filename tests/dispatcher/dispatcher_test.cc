@@ -1,7 +1,7 @@
 // The dispatcher with handlers that do nothing, under callers that stall, leave and overreach. It
 // is built with AddressSanitizer and UndefinedBehaviorSanitizer, which also find any call that
 // leaks.
-#include "tensord/server/rpc/dispatcher.h"
+#include "tensord/server/grpc/dispatcher.h"
 
 #include <random>
 
@@ -9,7 +9,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/sync_stream.h>
 
-#include "tensord/server/rpc/listener.h"
+#include "tensord/server/grpc/listener.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.pb.h"
 
@@ -37,7 +37,7 @@ class EchoService final : public Service {
     Add({"Stream", Method::kStream, Method::kUses, answer});
     Add({"Upload", Method::kUpload, Method::kUses, [held = in_handlers_](Turn& turn) {
            Message message;
-           return turn.received != nullptr ? turn.Parse(message) : turn.Send(message);
+           return turn.has_request ? turn.Parse(message) : turn.Send(message);
          }});
     Add({"Download", Method::kDownload, Method::kUses, [held = in_handlers_](Turn& turn) {
            Message message;
@@ -103,13 +103,8 @@ class DispatcherTest : public testing::Test {
     listener_ = Listener::Open(address, builder, grpc::InsecureServerCredentials()).value();
     address_ = listener_->address();
     builder.SetMaxReceiveMessageSize(-1);
-    dispatcher_.emplace(builder, services_, memory_,
-                        Dispatcher::Options{.stall_timeout = stall_timeout,
-                                            .max_threads = 16,
-                                            .recorder_for = [](const std::string& /*method*/) {
-                                              return
-                                                  [](absl::StatusCode /*code*/, auto /*time*/) {};
-                                            }});
+    dispatcher_.emplace(builder, services_, admission_,
+                        Dispatcher::Options{.stall_timeout = stall_timeout, .max_threads = 16});
     server_ = builder.BuildAndStart();
     dispatcher_->Start();
     listener_->Start();
@@ -152,7 +147,8 @@ class DispatcherTest : public testing::Test {
   const EchoService& service() const { return static_cast<EchoService&>(*services_[0]); }
 
   const std::array<std::unique_ptr<Service>, 1> services_ = {std::make_unique<EchoService>()};
-  HostBudget memory_{kMemoryLimit};
+  engine::HostBudget memory_{kMemoryLimit};
+  Admission admission_{memory_, {}};
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Listener> listener_;

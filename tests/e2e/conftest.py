@@ -3,9 +3,14 @@ import subprocess
 
 import numpy as np
 import pytest
+import tensord
 from cases import Checker, reseed
 from rpc import Rpc
-from support import RELEASE, ROOT, Server, need, output_of
+from support import BIN, RELEASE, ROOT, Server, need, output_of
+
+# The package comes from its sources, and its compiled module from the build.
+tensord.__path__.append(str(BIN.parent / "python" / "tensord"))
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false"}
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

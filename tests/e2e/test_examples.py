@@ -1,11 +1,15 @@
-"""The programs in examples/programs."""
+"""The examples."""
+
+import os
+import re
+import sys
 
 import numpy as np
 import pytest
 from cases import RANDOM, sample
 from PIL import Image
 from rpc import F32
-from support import ASTRONAUT, DATA, PROGRAMS, need
+from support import ASTRONAUT, BIN, DATA, PROGRAMS, ROOT, need, output_of
 
 
 def run(server, name, **inputs):
@@ -58,3 +62,19 @@ def test_rgb_to_ycbcr_agrees_with_pillow(server):
     )
     # Pillow rounds down.
     assert np.abs(np.load(saved) - np.asarray(photo.convert("YCbCr"), int)).max() <= 1
+
+
+def test_ultralytics_gets_the_same_boxes_with_our_post_processing(tmp_path):
+    photos = [need(DATA / "photos" / name) for name in ("crowd.jpg", "group.jpg", "1080p.jpg")]
+    command = [ROOT / "examples" / "ultralytics_yolo.py", need(DATA / "models" / "yolov8n.onnx")]
+    environment = {"PYTHONPATH": str(BIN.parent / "python"), "YOLO_CONFIG_DIR": str(tmp_path)}
+    printed = output_of(
+        sys.executable, *command, *photos, env=os.environ | environment, cwd=tmp_path
+    )
+    assert len(re.findall(r"the same [1-9]\d* boxes", printed)) == 3
+
+
+def test_nms_on_a_cuda_stream_of_the_callers(device):
+    if device != "cuda":
+        pytest.skip("it needs a GPU")
+    assert output_of(BIN / "cuda_stream_nms") == "1\n2\n"

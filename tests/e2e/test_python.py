@@ -56,10 +56,12 @@ def assert_same(found, images):
 
 def test_the_generated_files_and_the_version_are_fresh(client, tmp_path):
     subprocess.run([sys.executable, PACKAGE / "generate.py", DESCRIPTORS, tmp_path], check=True)
-    for name in ("_ops.py", "descriptors.pb"):
+    for name in ("_ops.py", "local/ops.py", "descriptors.pb"):
         assert (tmp_path / name).read_bytes() == (PACKAGE / "tensord" / name).read_bytes()
     project = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]
     assert client.info().version == project["version"]
+    compiled = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert compiled | {"description": ""} == project | {"description": ""}
 
 
 def test_every_op_is_a_method_and_both_clients_have_the_same():
@@ -218,7 +220,7 @@ def test_a_shared_array_is_not_sent_and_its_region_goes_with_it(server, client, 
     [
         ({"head": "yolov9"}, "head: expected one of yolov8, yolov5, .* got 'yolov9'"),
         ({"conf": 0.5}, "conf: there is no such option"),
-        ({"image_size": (1, 2, 3)}, "image_size: too many values"),
+        ({"image_size": (1, 2, 3)}, "image_size: expected .width, height."),
         ({"max_detections": 0.5}, "max_detections: "),
         ({"predictions": np.zeros(3, np.complex64)}, "predictions: .* got complex64"),
         ({"num_classes": 2}, r"detect: yolov8: .*\[2, 39, 500\]"),

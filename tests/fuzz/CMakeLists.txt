@@ -12,4 +12,4 @@ endfunction()
 
 tensord_library(replay SOURCES replay.cc)
 tensord_fuzzer(file tensord::formats)
-tensord_fuzzer(request tensord::rpc)
+tensord_fuzzer(request tensord::grpc)

@@ -8,9 +8,10 @@
 
 #include <tbb/global_control.h>
 
-#include "tensord/server/inference/service.h"
-#include "tensord/server/rpc/reflection.h"
-#include "tensord/server/rpc/service.h"
+#include "tensord/server/api/inference/service.h"
+#include "tensord/server/api/service.h"
+#include "tensord/server/grpc/grpc_turn.h"
+#include "tensord/server/grpc/reflection.h"
 
 namespace tensord::server {
 namespace {
@@ -74,16 +75,16 @@ class FuzzedServer {
     const grpc::Slice slice(request.data(), request.size());
     const Received bytes = {{&slice, 1}, request.starts_with(kGzipMagic)};
     const absl::Time deadline = absl::Now() + absl::Milliseconds(200);
-    Charge charge(&runtime_.request_memory);
+    engine::Charge charge(&runtime_.request_memory);
     Caller caller = {.origin = {.charge = &charge}};
     caller.interrupt = [&deadline] {
       return absl::Now() < deadline ? absl::OkStatus() : DeadlinePassed();
     };
     const Method::Handler handler = method.handler;
-    Turn first = {caller, &bytes};
+    GrpcTurn first(caller, &bytes);
     absl::Status status = handler(first);
     if (status.ok() && (method.kind == Method::kUpload || method.kind == Method::kDownload)) {
-      Turn second = {caller};
+      GrpcTurn second(caller);
       status = handler(second);
     }
     status.Update(first.job_status);
@@ -92,7 +93,7 @@ class FuzzedServer {
 
   const google::protobuf::LogSilencer quiet_;
   const tbb::global_control one_thread_{tbb::global_control::max_allowed_parallelism, 1};
-  const std::unique_ptr<Device> device_ = OpenCpuDevice(kMemoryLimit);
+  const std::unique_ptr<engine::Device> device_ = engine::OpenCpuDevice(kMemoryLimit);
   Runtime runtime_{*device_, true, 8, kMemoryLimit};
   Metrics metrics_{runtime_};
   const std::array<std::unique_ptr<Service>, 3> services_ = {

@@ -253,7 +253,7 @@ Tensors CrossedNeedles(int32_t count) {
 TEST_P(NmsTest, QuadraticInputCanBeInterrupted) {
   for (const char* method : {"SUPPRESSION_GREEDY", "SUPPRESSION_SOFT_GAUSSIAN"}) {
     std::atomic<int> checks = 0;
-    const server::Interrupt interrupt = [&] {
+    const engine::Interrupt interrupt = [&] {
       return ++checks > 3 ? absl::DeadlineExceededError("late") : absl::OkStatus();
     };
     const std::string attributes =

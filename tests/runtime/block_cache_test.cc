@@ -1,4 +1,4 @@
-#include "tensord/server/device/block_cache.h"
+#include "tensord/kernels/cuda/block_cache.h"
 
 #include <array>
 
@@ -7,7 +7,7 @@
 namespace tensord::test {
 namespace {
 
-using server::BlockCache;
+using kernels::BlockCache;
 
 class BlockCacheTest : public testing::Test {
  protected:

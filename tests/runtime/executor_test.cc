@@ -1,8 +1,7 @@
-#include "tensord/server/runtime/executor.h"
-
 #include <thread>
 
-#include "tensord/server/runtime/transfer.h"
+#include "tensord/server/state/stored_programs.h"
+#include "tensord/server/state/transfer.h"
 #include "tensord/tests/runtime/late_lane.h"
 #include "tensord/tests/support/tensors.h"
 
@@ -10,14 +9,14 @@ namespace tensord::test {
 namespace {
 
 using absl::StatusCode;
-using server::Device;
-using server::Step;
+using engine::Device;
+using engine::Step;
 using server::Store;
 
 absl::Status Put(Device& device, Store& store, const std::string& name, const HostTensor& tensor) {
   TD_ASSIGN_OR_RETURN(auto upload, server::Upload::Start(device, tensor.spec, {}));
   TD_RETURN_IF_ERROR(upload.Append(tensor.bytes));
-  TD_ASSIGN_OR_RETURN(server::TensorRef stored, std::move(upload).Finish());
+  TD_ASSIGN_OR_RETURN(engine::TensorRef stored, std::move(upload).Finish());
   EXPECT_TRUE(store.Publish({{name, std::move(stored)}}).ok());
   return absl::OkStatus();
 }
@@ -36,7 +35,7 @@ class ExecutorTest : public testing::Test {
   }
 
   // Converts the stored boxes, then suppresses them; stores one output and fetches another.
-  absl::StatusOr<server::Outcome> RunBoth(const server::Interrupt& interrupt = {}) {
+  absl::StatusOr<engine::Outcome> RunBoth(const engine::Interrupt& interrupt = {}) {
     const Step steps[] = {
         {&convert_, {{.name = "corners"}}},
         {&nms_, {{.name = "keep", .fetch = true}, {.name = "count", .store = true}}}};
@@ -107,7 +106,7 @@ TEST_F(ExecutorTest, AnOutputMayTakeItsInputsName) {
   const auto outcome = Execute(device_, store_, twice);
   ASSERT_OK(outcome);
   HostTensor stored = Zeros(DType::kF32, {3, 4});
-  ASSERT_OK(ReadStored(device_, *store_.Find("xywh").value(), 0, stored.bytes, {}));
+  ASSERT_OK(server::ReadStored(device_, *store_.Find("xywh").value(), 0, stored.bytes, {}));
   EXPECT_EQ(Values<float>(stored), (std::vector<float>{0, 0, 4, 4, 0, 0, 4, 3, 9, 9, 19, 19}));
   EXPECT_EQ(outcome->fetched.back().tensor.bytes, stored.bytes);
 }
@@ -122,7 +121,7 @@ TEST_F(ExecutorTest, AnArgumentErrorNamesItsStepBeforeAnyWork) {
 }
 
 TEST_F(ExecutorTest, BadOutputNamesAreRefused) {
-  const auto run = [&](std::vector<server::Destination> outputs) {
+  const auto run = [&](std::vector<engine::Destination> outputs) {
     const Step step = {&convert_, std::move(outputs)};
     return Execute(device_, store_, {&step, 1});
   };
@@ -143,7 +142,7 @@ TEST_F(ExecutorTest, RunningOutOfMemoryIsRecoverable) {
 }
 
 TEST_F(ExecutorTest, ARequestWaitingForALaneHonoursItsDeadline) {
-  const server::Interrupt never;
+  const engine::Interrupt never;
   const auto held = device_.lanes().Acquire(never);
   EXPECT_TRUE(Fails(RunBoth([] { return absl::DeadlineExceededError("late"); }),
                     StatusCode::kDeadlineExceeded, "late"));
@@ -159,7 +158,7 @@ TEST_F(ExecutorTest, AnUploadOfTheWrongLengthLeavesNothing) {
 }
 
 TEST(ConcurrencyTest, ReadersSeeTheOldTensorOrTheNewNeverAMix) {
-  const auto device = server::OpenCpuDevice(1 << 24);
+  const auto device = engine::OpenCpuDevice(1 << 24);
   Store store;
   const auto put = [&](float value) {
     return Put(*device, store, "t", F32({256, 4}, std::vector(1024, value)));

@@ -6,15 +6,15 @@
 
 #include <gtest/gtest.h>
 
-#include "tensord/server/device/cpu_lane.h"
+#include "tensord/engine/device/cpu_lane.h"
 
 namespace tensord::test {
 
 // A lane that, like a GPU's, does its work only when it is waited for, and that fails on demand.
 // Memory that is let go too early is overwritten, so that the late work reads nonsense.
-class LateLane final : public server::CpuLane {
+class LateLane final : public engine::CpuLane, private engine::HostMemory {
  public:
-  using CpuLane::CpuLane;
+  explicit LateLane(engine::Budget& budget) : CpuLane(budget), HostMemory(budget) {}
 
   ~LateLane() override { EXPECT_TRUE(queue_.empty()) << "work was left on the lane"; }
 
@@ -24,9 +24,13 @@ class LateLane final : public server::CpuLane {
 
   // Runs just before the next wait does its work.
   std::function<void()> before_wait;
-  std::vector<char> staging_for_uploads;
 
-  std::span<char> upload_staging() override { return staging_for_uploads; }
+  void StageUploadsIn(size_t bytes) {
+    upload_staging_.resize(bytes);
+    staging().uploads = upload_staging_;
+  }
+
+  engine::Memory& memory() override { return *this; }
 
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
     return Queue([this, destination, copy = std::string(static_cast<const char*>(source), bytes)] {
@@ -34,11 +38,11 @@ class LateLane final : public server::CpuLane {
     });
   }
 
-  absl::Status Transfer(void* destination, const server::Runs& source) override {
+  absl::Status Transfer(void* destination, const engine::ByteRows& source) override {
     return Queue([=, this] { return CpuLane::Transfer(destination, source); });
   }
 
-  absl::Status Launch(const server::Kernel& kernel) override {
+  absl::Status Launch(const engine::Kernel& kernel) override {
     return Queue([this, &kernel] { return kernel(*this); });
   }
 
@@ -71,7 +75,7 @@ class LateLane final : public server::CpuLane {
   absl::StatusOr<void*> AllocateRaw(int64_t bytes) override {
     const std::lock_guard lock(mutex_);
     TD_RETURN_IF_ERROR(MaybeFail());
-    return CpuLane::AllocateRaw(bytes);
+    return HostMemory::AllocateRaw(bytes);
   }
 
   // In order with this lane's own work, and no other's.
@@ -79,7 +83,7 @@ class LateLane final : public server::CpuLane {
     const std::lock_guard lock(mutex_);
     const auto release = [this, data, bytes] {
       std::memset(data, 0x7B, bytes);
-      CpuLane::FreeRaw(data, bytes);
+      HostMemory::FreeRaw(data, bytes);
       return absl::OkStatus();
     };
     if (draining_ || queue_.empty()) return release().IgnoreError();
@@ -88,6 +92,7 @@ class LateLane final : public server::CpuLane {
 
   std::recursive_mutex mutex_;  // A request frees its memory after it has returned the lane.
   std::deque<std::function<absl::Status()>> queue_;
+  std::vector<char> upload_staging_;
   bool draining_ = false;
   int calls_until_failure_ = -1;
 };

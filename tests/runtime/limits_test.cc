@@ -3,12 +3,13 @@
 #include <fstream>
 
 #include "tensord/core/host.h"
-#include "tensord/server/runtime/transfer.h"
+#include "tensord/server/state/transfer.h"
 #include "tensord/tests/support/tensors.h"
 
 namespace tensord::test {
 namespace {
 
+using namespace engine;
 using namespace server;
 
 constexpr auto kExhausted = absl::StatusCode::kResourceExhausted;

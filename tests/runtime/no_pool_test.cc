@@ -1,15 +1,15 @@
 // Some virtual GPUs have no stream-ordered memory pools.
 #include <thread>
 
-#include "tensord/server/runtime/executor.h"
-#include "tensord/server/runtime/registry.h"
+#include "tensord/server/state/registry.h"
+#include "tensord/server/state/stored_programs.h"
 #include "tensord/tests/support/tensors.h"
 
 namespace tensord::test {
 namespace {
 
 TEST(NoPoolTest, ConcurrentProgramsGetTheirOwnAnswersWithPlainAllocations) {
-  const auto device = server::OpenDevice("cuda", {.memory_pool = false});
+  const auto device = engine::OpenDevice("cuda", {.memory_pool = false});
   if (absl::IsUnavailable(device.status()) && std::getenv("TENSORD_REQUIRE_GPU") == nullptr) {
     GTEST_SKIP() << device.status();
   }
@@ -27,7 +27,7 @@ TEST(NoPoolTest, ConcurrentProgramsGetTheirOwnAnswersWithPlainAllocations) {
                        "outputs {name: 'b",
                        caller, "' store: true}} steps {op {sum {input {name: 'b", caller,
                        "'}}} outputs {name: 'c' fetch: true}}}"));
-      const server::Call prepared = registry.Prepare(request).value();
+      const engine::Invocation prepared = registry.Prepare(request).value();
       auto outcome = Execute(**device, store, prepared.steps, {}, prepared.scope);
       ASSERT_OK(outcome);
       const HostTensor& sum = *outcome->Find("c");

@@ -1,11 +1,12 @@
-// The queue for lanes, and the merging of requests that wait in it.
+// The queue for lanes, and the batching of requests that wait in it.
 #include <future>
 #include <thread>
 
 #include <tbb/global_control.h>
 
+#include "tensord/engine/exec/batcher.h"
 #include "tensord/kernels/device_loss.h"
-#include "tensord/server/runtime/batcher.h"
+#include "tensord/server/state/stored_programs.h"
 #include "tensord/tests/runtime/late_lane.h"
 #include "tensord/tests/support/tensors.h"
 
@@ -13,10 +14,10 @@ namespace tensord::test {
 namespace {
 
 using absl::StatusCode;
-using server::Demand;
-using server::Interrupt;
-using server::Lease;
-using server::Outcome;
+using engine::Demand;
+using engine::Interrupt;
+using engine::Lease;
+using engine::Outcome;
 
 class QueueTest : public testing::Test {
  protected:
@@ -47,10 +48,10 @@ class QueueTest : public testing::Test {
     auto op = Parse<v1::DetectOp>("head: HEAD_YOLOV8 " + options);
     *op.mutable_predictions()->mutable_tensor() =
         ToProto(F32({1, 5, 1}, {centre, 1, 2 * centre, 2, 0.9F}));
-    const server::Step step = {.op = &op, .all = server::Destination{.fetch = true}};
-    server::Program program;
+    const engine::Step step = {.op = &op, .all = engine::Destination{.fetch = true}};
+    engine::Program program;
     TD_RETURN_IF_ERROR(
-        PlanProgram(store_, {}, {.origin = {.stateless = true}}, {&step, 1}, program));
+        PlanOnStore(store_, {}, {.origin = {.stateless = true}}, {&step, 1}, program));
     return batcher_.Run(program, interrupt);
   }
 
@@ -70,11 +71,11 @@ class QueueTest : public testing::Test {
   // ThreadSanitizer cannot follow oneTBB's threads.
   const tbb::global_control one_thread_{tbb::global_control::max_allowed_parallelism, 1};
   const Interrupt never_;
-  server::Device device_{"late", 1 << 20};
-  server::LanePool& lanes_ = device_.lanes();
+  engine::Device device_{"late", 1 << 20};
+  engine::LanePool& lanes_ = device_.lanes();
   LateLane* last_lane_ = nullptr;
   server::Store store_;
-  server::Batcher batcher_{device_, store_, 3};
+  engine::Batcher batcher_{device_, 3};
 };
 
 TEST_F(QueueTest, ServesInOrderOfArrival) {
@@ -169,15 +170,15 @@ TEST_F(QueueTest, OneConnectionLeavesALaneToTheLargeRequestsOfOthers) {
 TEST_F(QueueTest, ARequestIsLargeByItsWorkAndNotOnlyByItsBytes) {
   const auto is_large = [&](const std::string& op, const std::vector<Shape>& shapes) {
     const auto held = Parse<v1::Op>(op);
-    server::Scope scope;
+    engine::Scope scope;
     for (char name = 'a'; const Shape& shape : shapes) {
-      scope[std::string(1, name++)].resident = std::make_shared<server::StoredTensor>(
-          server::StoredTensor{*TensorSpec::Make(DType::kF32, shape)});
+      scope[std::string(1, name++)].source = std::make_shared<const engine::DeviceTensor>(
+          engine::DeviceTensor{*TensorSpec::Make(DType::kF32, shape)});
     }
-    const server::Step step = {.op = *server::OpRef::HeldBy(held),
-                               .all = server::Destination{.fetch = true}};
-    server::Program program;
-    const absl::Status planned = PlanProgram(store_, scope, {}, {&step, 1}, program);
+    const engine::Step step = {.op = *engine::OpRef::HeldBy(held),
+                               .all = engine::Destination{.fetch = true}};
+    engine::Program program;
+    const absl::Status planned = PlanOnStore(store_, scope, {}, {&step, 1}, program);
     EXPECT_TRUE(planned.ok()) << planned;
     return DemandOf(program, kernels::Backend::kCpu).large;
   };
@@ -220,7 +221,7 @@ TEST_F(QueueTest, OnlyTheRequestsThatRanWhenTheGpuWasLostAreNotToBeRepeated) {
   }
 }
 
-TEST_F(QueueTest, MergesOnlyThoseThatMatchAndOnlyUpToTheLimit) {
+TEST_F(QueueTest, BatchesOnlyThoseThatMatchAndOnlyUpToTheLimit) {
   AddLanes(1);
   Lease held = *lanes_.Acquire(never_);
   auto first = QueuedDetect(1);
@@ -234,7 +235,7 @@ TEST_F(QueueTest, MergesOnlyThoseThatMatchAndOnlyUpToTheLimit) {
   EXPECT_EQ(ExpectBox(rest[2].get(), 5), 1);
 }
 
-TEST_F(QueueTest, AMergedRequestHasNoRowsForTheDetectionsOfOthers) {
+TEST_F(QueueTest, ABatchedRequestHasNoRowsForTheDetectionsOfOthers) {
   AddLanes(1);
   const float invalid = std::numeric_limits<float>::quiet_NaN();
   const Outcome alone = Detect(invalid).value();
@@ -242,10 +243,10 @@ TEST_F(QueueTest, AMergedRequestHasNoRowsForTheDetectionsOfOthers) {
   std::array waiting = {QueuedDetect(1), QueuedDetect(invalid)};
   held.reset();
   EXPECT_EQ(ExpectBox(waiting[0].get(), 1), 2);
-  Outcome merged = waiting[1].get().value();
+  Outcome batched = waiting[1].get().value();
   for (const auto& [name, tensor] : alone.fetched) {
-    EXPECT_EQ(merged.Find(name)->spec.ToString(), tensor.spec.ToString()) << name;
-    EXPECT_EQ(merged.Find(name)->bytes, tensor.bytes) << name;
+    EXPECT_EQ(batched.Find(name)->spec.ToString(), tensor.spec.ToString()) << name;
+    EXPECT_EQ(batched.Find(name)->bytes, tensor.bytes) << name;
   }
 }
 
@@ -264,7 +265,7 @@ TEST_F(QueueTest, ARequestThatGivesUpWaitingTakesNoOtherWithIt) {
   EXPECT_EQ(ExpectBox(rest[1].get(), 3), 2);
 }
 
-TEST_F(QueueTest, AfterAMergedRunFailsAtAnyPointEachRequestRunsAlone) {
+TEST_F(QueueTest, AfterABatchFailsAtAnyPointEachRequestRunsAlone) {
   AddLanes(1);
   for (int call = 1;; ++call) {
     Lease held = *lanes_.Acquire(never_);

@@ -5,8 +5,8 @@
 
 #include <numeric>
 
-#include "tensord/server/runtime/executor.h"
-#include "tensord/server/runtime/region_table.h"
+#include "tensord/server/state/region_table.h"
+#include "tensord/server/state/stored_programs.h"
 #include "tensord/tests/runtime/late_lane.h"
 #include "tensord/tests/support/tensors.h"
 
@@ -18,7 +18,7 @@ using absl::StatusCode;
 constexpr int64_t kBytes = 1 << 20;
 
 // Every handle opens the same memory.
-class FakeMapper final : public server::Mapper {
+class FakeMapper final : public engine::Mapper {
  public:
   absl::StatusOr<std::shared_ptr<void>> Pin(std::span<char> pages) override {
     if (!can_pin) return absl::InternalError("no pinning");
@@ -28,7 +28,7 @@ class FakeMapper final : public server::Mapper {
     return Imported{Counted(memory), kBytes};
   }
 
-  alignas(server::Lane::kAlignment) char memory[kBytes] = {};
+  alignas(engine::Lane::kAlignment) char memory[kBytes] = {};
   bool can_pin = false;
   std::atomic<int> mappings = 0;
 
@@ -64,11 +64,11 @@ class RegionTest : public testing::Test {
   }
 
   // Fetches a copy of `count` integers, to the window if there is one.
-  absl::StatusOr<server::Outcome> Copy(int64_t offset, int64_t count,
+  absl::StatusOr<engine::Outcome> Copy(int64_t offset, int64_t count,
                                        const std::string& window = "") {
     const auto op = Parse<v1::CopyOp>(absl::StrCat(
         "input {shared {region: 'r' dtype: D_TYPE_I32 offset: ", offset, " shape: ", count, "}}"));
-    const server::Step step = {&op, {{.name = "out", .fetch = true}}};
+    const engine::Step step = {&op, {{.name = "out", .fetch = true}}};
     google::protobuf::Map<std::string, v1::Window> windows;
     if (!window.empty()) windows["out"] = Parse<v1::Window>("region: 'r' " + window);
     return Execute(device_, store_, {&step, 1}, {}, {}, {&regions_, nullptr, &windows});
@@ -95,14 +95,14 @@ class RegionTest : public testing::Test {
   FileDescriptor file_{shm_open(key_.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600)};
   std::vector<int32_t> counting_ = std::vector<int32_t>(kBytes / 4);
   const std::unique_ptr<FakeMapper> mapper_ = std::make_unique<FakeMapper>();
-  server::Device device_{"late", 8 << 20};
+  engine::Device device_{"late", 8 << 20};
   LateLane* lane_;
   server::Store store_;
   server::RegionTable regions_{mapper_.get(), true};
 };
 
 TEST_F(RegionTest, SystemMemoryGoesThroughStagingThatIsSmallerThanIt) {
-  lane_->staging_for_uploads.resize(16 << 10);
+  lane_->StageUploadsIn(16 << 10);
   ASSERT_OK(Register("offset: 40 length: 1000000"));
   EXPECT_EQ(regions_.List()->at(0).kind(), v1::REGION_KIND_SYSTEM);
   ExpectRoundTrips(10);
@@ -130,13 +130,13 @@ TEST_F(RegionTest, AnAlignedHeadInCudaMemoryNeedsNoCopy) {
     const auto op = Parse<v1::DetectOp>(absl::StrCat(
         "head: HEAD_YOLOV8 predictions {shared {region: 'r' dtype: D_TYPE_F32 shape: [1, 5, 1] ",
         "offset: ", offset, "}}"));
-    const server::Step step = {&op, {{.name = "boxes", .fetch = true}}};
-    server::Program program;
-    ASSERT_OK(PlanProgram(store_, {}, {&regions_}, {&step, 1}, program));
-    auto outcome = Execute(device_, store_, program, {}, {});
+    const engine::Step step = {&op, {{.name = "boxes", .fetch = true}}};
+    engine::Program program;
+    ASSERT_OK(PlanOnStore(store_, {}, {&regions_}, {&step, 1}, program));
+    auto outcome = QueueAndExecute(device_, program, {}, {});
     ASSERT_OK(outcome);
     EXPECT_EQ(Values<float>(*outcome->Find("boxes")), (std::vector<float>{0, 0, 6, 2}));
-    EXPECT_EQ(program.values[0].view.data == mapper_->memory + offset, offset == 256);
+    EXPECT_EQ(program.inputs[0].view.data == mapper_->memory + offset, offset == 256);
   }
 }
 

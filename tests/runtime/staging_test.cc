@@ -3,7 +3,8 @@
 
 #include <tbb/global_control.h>
 
-#include "tensord/server/device/stream_copy.h"
+#include "tensord/engine/device/upload.h"
+#include "tensord/server/grpc/stream_copy.h"
 #include "tensord/tests/runtime/late_lane.h"
 #include "tensord/tests/support/tensors.h"
 
@@ -27,15 +28,15 @@ TEST(StagingTest, AStreamingCopyTakesAnyAlignmentAndLength) {
 TEST(StagingTest, ALargeUploadArrivesWholeOrReportsThePartThatFailed) {
   // ThreadSanitizer cannot see how oneTBB orders its threads.
   const tbb::global_control one_thread(tbb::global_control::max_allowed_parallelism, 1);
-  server::Budget budget(0);
+  engine::Budget budget(0);
   LateLane lane(budget);
-  lane.staging_for_uploads.resize(1 << 20);
+  lane.StageUploadsIn(1 << 20);
   std::string source((3 << 20) + 5, '\0');
   for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<char>(i % 251);
   for (const int64_t bad_byte : {-1, 2'000'000}) {
     std::string uploaded(source.size(), '\0');
-    const absl::Status status =
-        lane.Fill(uploaded.data(), std::ssize(source), [&](int64_t offset, std::span<char> part) {
+    const absl::Status status = UploadFrom(
+        lane, uploaded.data(), std::ssize(source), [&](int64_t offset, std::span<char> part) {
           source.copy(part.data(), part.size(), offset);
           const bool bad = offset <= bad_byte && bad_byte < offset + std::ssize(part);
           return bad ? absl::DataLossError("planted") : absl::OkStatus();

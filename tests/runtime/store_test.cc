@@ -1,18 +1,19 @@
-#include "tensord/server/runtime/store.h"
+#include "tensord/server/state/store.h"
 
 #include <filesystem>
 #include <random>
 #include <thread>
 
-#include "tensord/server/runtime/executor.h"
-#include "tensord/server/runtime/periodic.h"
-#include "tensord/server/runtime/state_dir.h"
-#include "tensord/server/runtime/transfer.h"
+#include "tensord/server/state/periodic.h"
+#include "tensord/server/state/state_dir.h"
+#include "tensord/server/state/stored_programs.h"
+#include "tensord/server/state/transfer.h"
 #include "tensord/tests/support/tensors.h"
 
 namespace tensord::test {
 namespace {
 
+using namespace engine;
 using namespace server;
 
 class StoreTest : public testing::Test {

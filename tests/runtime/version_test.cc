@@ -3,17 +3,18 @@
 #include <random>
 #include <thread>
 
-#include "tensord/server/runtime/store.h"
+#include "tensord/server/state/store.h"
 #include "tensord/tests/support/tensors.h"
 
 namespace tensord::test {
 namespace {
 
+using namespace engine;
 using namespace server;
 using absl::StatusCode;
 
 // It keeps nothing, and calls `while_saving` where a disk would take its time.
-class SlowShelf final : public Shelf {
+class SlowShelf final : public PersistentStorage {
  public:
   explicit SlowShelf(std::function<void()> while_saving) : while_saving_(std::move(while_saving)) {}
 
@@ -38,7 +39,7 @@ class VersionTest : public testing::Test {
   absl::StatusOr<int64_t> Write(const std::string& name, int64_t value,
                                 const Lifetime& lifetime = {}, const Conditions& conditions = {}) {
     const auto tensor =
-        std::make_shared<StoredTensor>(StoredTensor{*TensorSpec::Make(DType::kU8, {value})});
+        std::make_shared<DeviceTensor>(DeviceTensor{*TensorSpec::Make(DType::kU8, {value})});
     TD_ASSIGN_OR_RETURN(const Bindings bound,
                         store_.Publish({{name, tensor}}, lifetime, conditions));
     return bound.at(name).version;

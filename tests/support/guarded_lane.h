@@ -5,15 +5,18 @@
 #include <map>
 #include <mutex>
 
-#include "tensord/server/device/lane.h"
+#include "tensord/engine/device/lane.h"
 
 namespace tensord::test {
 
 // Wraps a lane. Every allocation is poisoned, and has guard bytes that are checked when it is
 // freed. A broken guard ends the process.
-class GuardedLane final : public server::Lane {
+class GuardedLane final : public engine::Lane, private engine::Memory {
  public:
-  GuardedLane(server::Budget& budget, Lane& inner) : Lane(budget), inner_(inner) {}
+  GuardedLane(engine::Budget& budget, Lane& inner) : Memory(budget), inner_(inner) {
+    // Results are not staged, since that memory has no guards.
+    staging().uploads = inner.staging().uploads;
+  }
 
   kernels::Backend backend() const override { return inner_.backend(); }
   CUstream_st* stream() override { return inner_.stream(); }
@@ -22,14 +25,17 @@ class GuardedLane final : public server::Lane {
   }
   absl::StatusOr<cublasContext*> Blas() override { return inner_.Blas(); }
   void* zeroed() override { return inner_.zeroed(); }
-  kernels::StepReport& report() override { return inner_.report(); }
-  std::span<char> upload_staging() override { return inner_.upload_staging(); }
+  kernels::PhaseReport& report() override { return inner_.report(); }
+  engine::Memory& memory() override { return *this; }
+  absl::Status Launch(const engine::Kernel& kernel) override {
+    return inner_.Launch([&](kernels::Context& /*inner*/) { return kernel(*this); });
+  }
   absl::Status Wait() override { return inner_.Wait(); }
   void Recover() override { inner_.Recover(); }
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
     return inner_.Upload(destination, source, bytes);
   }
-  absl::Status Transfer(void* destination, const server::Runs& source) override {
+  absl::Status Transfer(void* destination, const engine::ByteRows& source) override {
     return inner_.Transfer(destination, source);
   }
 

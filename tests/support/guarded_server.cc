@@ -15,10 +15,10 @@ namespace {
 
 absl::Status Serve(const std::string& address, const std::string& choice,
                    std::optional<int64_t> limit) {
-  TD_ASSIGN_OR_RETURN(const auto real, server::OpenDevice(choice));
-  const server::Interrupt never;
+  TD_ASSIGN_OR_RETURN(const auto real, engine::OpenDevice(choice));
+  const engine::Interrupt never;
   TD_ASSIGN_OR_RETURN(const auto inner, real->lanes().Acquire(never));
-  server::Device device("guarded", limit.value_or(real->budget().limit()));
+  engine::Device device("guarded", limit.value_or(real->budget().limit()));
   device.lanes().Add(std::make_unique<GuardedLane>(device.budget(), *inner));
   TD_ASSIGN_OR_RETURN(
       const auto server,

@@ -4,17 +4,17 @@
 #include <cstdlib>
 
 #include "tensord/proto/op_text.h"
-#include "tensord/server/runtime/transfer.h"
+#include "tensord/server/state/transfer.h"
 #include "tensord/tests/support/guarded_lane.h"
 
 namespace tensord::test {
 namespace {
 
-using server::Device;
+using engine::Device;
 
 const absl::StatusOr<std::unique_ptr<Device>>& RealDevice(const std::string& backend) {
   static auto* const opened = new std::map<std::string, absl::StatusOr<std::unique_ptr<Device>>>;
-  if (!opened->contains(backend)) opened->emplace(backend, server::OpenDevice(backend));
+  if (!opened->contains(backend)) opened->emplace(backend, engine::OpenDevice(backend));
   return opened->at(backend);
 }
 
@@ -26,7 +26,7 @@ void OpTest::SetUp() {
     GTEST_SKIP() << real.status();
   }
   ASSERT_OK(real);
-  static const server::Interrupt kNever;
+  static const engine::Interrupt kNever;
   inner_lane_ = (*real)->lanes().Acquire(kNever).value();
   device_ = std::make_unique<Device>("guarded", (*real)->budget().limit());
   device_->lanes().Add(std::make_unique<GuardedLane>(device_->budget(), *inner_lane_));
@@ -38,7 +38,7 @@ void OpTest::TearDown() {
 }
 
 absl::StatusOr<Tensors> OpTest::Run(const std::string& op, const std::string& attributes,
-                                    const Tensors& inputs, const server::Interrupt& interrupt) {
+                                    const Tensors& inputs, const engine::Interrupt& interrupt) {
   auto holder = Parse<v1::Op>(absl::StrCat(op, " {", attributes, "}"));
   google::protobuf::Message& message =
       *v1::Op::GetReflection()->MutableMessage(&holder, v1::Op::descriptor()->FindFieldByName(op));
@@ -47,12 +47,13 @@ absl::StatusOr<Tensors> OpTest::Run(const std::string& op, const std::string& at
     *dynamic_cast<v1::Operand&>(operand).mutable_tensor() = ToProto(tensor);
   }
   server::Store store;
-  const server::Step step = {.op = &message, .all = server::Destination{.store = true}};
+  const engine::Step step = {.op = &message, .all = engine::Destination{.store = true}};
   TD_ASSIGN_OR_RETURN(const auto outcome, Execute(*device_, store, {&step, 1}, interrupt));
   Tensors outputs;
   for (const auto& [name, spec] : outcome.stored) {
     HostTensor& output = outputs[name] = Zeros(spec.dtype(), spec.shape());
-    TD_RETURN_IF_ERROR(ReadStored(*device_, *store.Find(name).value(), 0, output.bytes, {}));
+    TD_RETURN_IF_ERROR(
+        server::ReadStored(*device_, *store.Find(name).value(), 0, output.bytes, {}));
   }
   return outputs;
 }

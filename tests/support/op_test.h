@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "tensord/server/runtime/executor.h"
+#include "tensord/server/state/stored_programs.h"
 #include "tensord/tests/support/tensors.h"
 
 namespace tensord::test {
@@ -19,13 +19,13 @@ class OpTest : public testing::TestWithParam<const char*> {
   // `attributes` is the op's message as text, and `inputs` are its operands by field name. Returns
   // all the outputs, with their padding.
   absl::StatusOr<Tensors> Run(const std::string& op, const std::string& attributes,
-                              const Tensors& inputs, const server::Interrupt& interrupt = {});
+                              const Tensors& inputs, const engine::Interrupt& interrupt = {});
 
   bool on_gpu() const { return std::string(GetParam()) == "cuda"; }
 
  private:
-  server::Lease inner_lane_{nullptr, {}};
-  std::unique_ptr<server::Device> device_;
+  engine::Lease inner_lane_{nullptr, {}};
+  std::unique_ptr<engine::Device> device_;
 };
 
 #define TD_ON_EVERY_BACKEND(Suite)                                  \

@@ -1,8 +1,9 @@
-"""The client of tensord: exact detection post-processing and tensor ops over gRPC."""
+"""Exact detection post-processing and tensor ops: in a server, through `Client`, or in this
+process, through `tensord.local`."""
 
-from ._async_client import AsyncClient, AsyncTensor
-from ._channel import Tls
-from ._client import Client, Tensor
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from ._errors import (
     AbortedError,
     DeadlineExceededError,
@@ -16,8 +17,13 @@ from ._errors import (
 )
 from ._fields import Operand
 from ._ops import DetectOptions, Head, NmsOptions
-from ._program import Program, Value
+from ._program import Outputs, Program, Value
 from ._results import Detections, Kept, ServerInfo
+
+if TYPE_CHECKING:
+    from ._async_client import AsyncClient, AsyncTensor
+    from ._channel import Tls
+    from ._client import Client, Tensor
 
 __all__ = [
     "AbortedError",
@@ -34,6 +40,7 @@ __all__ = [
     "NmsOptions",
     "NotFoundError",
     "Operand",
+    "Outputs",
     "Program",
     "ResourceExhaustedError",
     "ServerInfo",
@@ -44,3 +51,27 @@ __all__ = [
     "UnavailableError",
     "Value",
 ]
+
+# These load at their first use, so that tensord.local does not load gRPC.
+_REMOTE = {
+    "AsyncClient": "._async_client",
+    "AsyncTensor": "._async_client",
+    "Client": "._client",
+    "Tensor": "._client",
+    "Tls": "._channel",
+}
+
+
+def _load(name: str) -> Any:
+    if name not in _REMOTE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_REMOTE[name], __name__), name)
+    return globals()[name]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_REMOTE})

@@ -1,5 +1,7 @@
 """Between arrays and the protocol's tensors."""
 
+import reprlib
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -7,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _dlpack
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, ResourceExhaustedError
 from ._protocol import Message, choices
 
 Array: TypeAlias = NDArray[Any]
 
+_MOST_INLINE_BYTES = 2**31 - 2**20
 _DTYPES: dict[str, np.dtype[Any]] = {
     "bool": np.dtype(np.bool_),
     "u8": np.dtype(np.uint8),
@@ -30,9 +33,13 @@ _NAMES_BY_NUMBER = {number: name for name, number in choices("DType").items()}
 
 
 def dtype_number(dtype: Any) -> int:
-    """Of one of tensord's names, such as "i8" for 8 bits, or of a NumPy type."""
+    """Of one of tensord's names, such as "i8" for 8 bits, or of NumPy's or PyTorch's type."""
     known = choices("DType")
-    name = dtype if isinstance(dtype, str) else _NAMES.get(np.dtype(dtype))
+    name = dtype if isinstance(dtype, str) else None
+    with suppress(TypeError):
+        # PyTorch's types have the names of NumPy's.
+        spelt = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+        name = name or _NAMES.get(np.dtype(spelt))
     if name not in known:
         raise InvalidArgumentError(f"expected one of the types {', '.join(known)}, got {dtype!s}")
     return known[name]
@@ -53,7 +60,12 @@ def as_array(value: Any) -> Array:
     """Dense and little-endian. It copies only if it must. Lists of floats become f32."""
     if isinstance(value, _dlpack.SupportsDLPack) and not isinstance(value, np.ndarray):
         value = _dlpack.view(value)
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InvalidArgumentError("expected rows of equal lengths, got ragged ones") from None
+    if array.dtype.kind in "OSU":
+        raise InvalidArgumentError(f"expected a tensor or a number, got {reprlib.repr(value)}")
     if isinstance(value, list | tuple) and array.dtype == np.float64:
         return array.astype(np.float32)
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
@@ -77,3 +89,12 @@ def to_array(tensor: Message) -> Array:
     array = empty_like(tensor)
     bytes_of(array)[:] = np.frombuffer(tensor.data, np.uint8)
     return array
+
+
+def set_tensor(tensor: Message, array: Array) -> None:
+    if array.nbytes > _MOST_INLINE_BYTES:
+        raise ResourceExhaustedError(
+            f"expected under 2 GiB, got {array.nbytes} bytes; put it first"
+        )
+    describe(tensor, array)
+    tensor.data = array.tobytes()

@@ -54,8 +54,8 @@ class AsyncClient(Connection[_One, _Many]):
         self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]
     ) -> list[Detections]:
         fields = {"predictions": predictions, "head": head, **options}
-        response = await self._compute(self._session.op_job("Detect", fields))
-        return [Detections._read(image) for image in response.images]
+        job = self._session.op_job("Detect", fields)
+        return Detections._read_all(job.sent.op, await self._compute(job))
 
     async def nms(
         self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]

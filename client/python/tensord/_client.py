@@ -59,8 +59,8 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
     ) -> list[Detections]:
         """Turns a detector's raw head into each image's detections."""
         fields = {"predictions": predictions, "head": head, **options}
-        response = self._compute(self._session.op_job("Detect", fields))
-        return [Detections._read(image) for image in response.images]
+        job = self._session.op_job("Detect", fields)
+        return Detections._read_all(job.sent.op, self._compute(job))
 
     def nms(self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]) -> list[Kept]:
         """Exact non-maximum suppression. Boxes without a batch axis are one image."""

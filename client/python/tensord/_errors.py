@@ -49,3 +49,7 @@ class ServerRestartedError(NotFoundError):
 
 
 BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+def error_of(code: str, message: str) -> Error:
+    return BY_CODE.get(code, Error)(message, code)

@@ -1,20 +1,41 @@
 """From Python's values to the fields of an op."""
 
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import Array, as_array, describe, dtype_number
-from ._dlpack import CudaTensor, SupportsDLPack, is_on_cuda
-from ._errors import InvalidArgumentError, ResourceExhaustedError
+from ._arrays import dtype_number
+from ._dlpack import SupportsDLPack
+from ._errors import InvalidArgumentError
 from ._protocol import Message, choices
-from ._shared import Sharing
 
-_MOST_INLINE_BYTES = 2**31 - 2**20
 _INTEGER_OPERANDS = ("classes", "counts", "tile_offsets")
+# What a value must be, by its field's message or by the number of its C++ type.
+_FORMS = {
+    "Scalar": "a number",
+    "Size": "(width, height) in whole pixels",
+    "Point": "(x, y)",
+    "Cap": 'a whole number or "none"',
+    "Threshold": 'a number or "none"',
+    1: "a whole number of 32 bits",
+    2: "a whole number of 64 bits",
+    4: "a whole number from 0 to 2**64 - 1",
+    5: "a number",
+    6: "a number",
+    7: "True or False",
+}
+
+
+class TensorPlacer(Protocol):
+    """Gets an op's tensors to where it runs."""
+
+    def place(self, operand: Message, tensor: Any, floats: bool) -> None:
+        """With `floats`, the op computes with f32, so integers and f64 are to become that."""
 
 
 class Named:
@@ -45,33 +66,39 @@ def _set_number(holder: Message, value: Any) -> None:
         holder.number = value
 
 
-def set_tensor(tensor: Message, array: Array) -> None:
-    if array.nbytes > _MOST_INLINE_BYTES:
-        raise ResourceExhaustedError(
-            f"expected under 2 GiB, got {array.nbytes} bytes; put it first"
-        )
-    describe(tensor, array)
-    tensor.data = array.tobytes()
+@contextmanager
+def naming(argument: str) -> Iterator[None]:
+    """Turns an error in reading a value into ours, with the argument's name."""
+    try:
+        yield
+    except (BufferError, TypeError, ValueError) as error:
+        cause = error.message if isinstance(error, InvalidArgumentError) else error
+        raise InvalidArgumentError(f"{argument}: {cause}") from None
 
 
-def set_operand(operand: Message, value: Any, sharing: Sharing, *, floats: bool = False) -> None:
-    """With `floats`, integers and f64 in host memory become f32."""
+@contextmanager
+def expecting(form: str, value: Any) -> Iterator[None]:
+    """Replaces an error in reading a value with one that says what form it must have."""
+    try:
+        yield
+    except InvalidArgumentError:
+        raise
+    except (OverflowError, TypeError, ValueError):
+        raise InvalidArgumentError(f"expected {form}, got {reprlib.repr(value)}") from None
+
+
+def takes_floats(field: Any) -> bool:
+    return field.file.name.endswith("detection_ops.proto") and field.name not in _INTEGER_OPERANDS
+
+
+def set_operand(operand: Message, value: Any, placer: TensorPlacer, floats: bool = False) -> None:
     if isinstance(value, Named | str):
         operand.name = name_of(value)
     elif isinstance(value, int | float):
-        _set_number(operand, value)
-    elif is_on_cuda(value):
-        tensor = CudaTensor(value)
-        if all(tensor.shape):
-            sharing.refer_to_cuda(operand, tensor)
-        else:
-            describe(operand.tensor, tensor)
+        with expecting("a number that fits in 64 bits", value):
+            _set_number(operand, value)
     else:
-        array = as_array(value)
-        if floats and (array.dtype.kind in "iu" or array.dtype == np.float64):
-            array = array.astype(np.float32)
-        if not sharing.refer(operand, array):
-            set_tensor(operand.tensor, array)
+        placer.place(operand, value, floats)
 
 
 def _enum_number(enum: str, value: Any) -> int:
@@ -84,49 +111,60 @@ def _enum_number(enum: str, value: Any) -> int:
     return number
 
 
-def _set_message(held: Message, value: Any, sharing: Sharing, floats: bool) -> None:
+def _set_message(held: Message, value: Any) -> None:
     match held.DESCRIPTOR.name:
-        case "Operand":
-            set_operand(held, value, sharing, floats=floats)
         case "Scalar":
             _set_number(held, value)
         case "Size":
             held.width, held.height = value
         case "Point":
             held.x, held.y = value
-        case _ if value == "none":
+        case _ if isinstance(value, str) and value == "none":
             held.SetInParent()
         case _:
             held.value = value
 
 
-def _set_field(op: Message, name: str, value: Any, sharing: Sharing) -> None:
+def _set_attribute(op: Message, field: Any, value: Any) -> None:
+    held = getattr(op, field.name)
+    if hasattr(held, "add"):
+        items = as_list(value)
+        # One pair stands for a list of one.
+        if field.message_type.name in ("Size", "Point") and np.ndim(items) == 1 and items:
+            items = [items]
+        for item in items:
+            _set_message(held.add(), item)
+    elif hasattr(held, "extend"):
+        held.extend(as_list(value))
+    elif field.message_type:
+        _set_message(held, value)
+    else:
+        setattr(op, field.name, value)
+
+
+def _set_field(op: Message, name: str, value: Any, placer: TensorPlacer) -> None:
     field = op.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
         raise InvalidArgumentError("there is no such option")
     held = getattr(op, name)
-    floats = field.file.name.endswith("detection_ops.proto") and name not in _INTEGER_OPERANDS
-    if hasattr(held, "add"):
-        items = as_list(value)
-        if field.message_type.name in ("Size", "Point") and np.ndim(items) == 1 and items:
-            items = [items]
-        for item in items:
-            _set_message(held.add(), item, sharing, floats)
-    elif hasattr(held, "extend"):
-        held.extend(as_list(value))
-    elif field.message_type:
-        _set_message(held, value, sharing, floats)
+    kind = field.message_type.name if field.message_type else field.cpp_type
+    if field.enum_type:
+        setattr(op, name, _enum_number(field.enum_type.name, value))
+    elif kind != "Operand":
+        several = ", or a list of those" if hasattr(held, "extend") else ""
+        with expecting(_FORMS[kind] + several, value):
+            _set_attribute(op, field, value)
+    elif hasattr(held, "add"):
+        for item in as_list(value):
+            set_operand(held.add(), item, placer, takes_floats(field))
     else:
-        setattr(op, name, _enum_number(field.enum_type.name, value) if field.enum_type else value)
+        set_operand(held, value, placer, takes_floats(field))
 
 
-def set_fields(op: Message, fields: Mapping[str, Any], sharing: Sharing) -> None:
+def set_fields(op: Message, fields: Mapping[str, Any], placer: TensorPlacer) -> None:
     """None leaves a field at its default."""
     op.SetInParent()
     for name, value in fields.items():
-        try:
-            if value is not None:
-                _set_field(op, name, value, sharing)
-        except (BufferError, TypeError, ValueError) as error:
-            cause = error.message if isinstance(error, InvalidArgumentError) else error
-            raise InvalidArgumentError(f"{name}: {cause}") from None
+        if value is not None:
+            with naming(name):
+                _set_field(op, name, value, placer)

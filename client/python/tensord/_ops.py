@@ -141,6 +141,16 @@ class NmsOptions(TypedDict, total=False):
     max_per_class: int | Literal["none"]
 
 
+OUTPUT_NAMES = {
+    'detect': ['boxes', 'scores', 'classes', 'anchors', 'counts', 'invalid', 'truncated'],
+    'nms': ['indices', 'counts', 'invalid', 'truncated', 'scores', 'classes', 'boxes'],
+    'zoneout_mask': ['mask', 'complement'],
+    'argmax': ['indices', 'values'],
+    'argmin': ['indices', 'values'],
+    'sort': ['values', 'indices'],
+    'top_k': ['values', 'indices'],
+}
+
 class Functions(Applier[One, Many], Generic[One, Many]):
     """The ops that start from no tensor, or from a list of them."""
 

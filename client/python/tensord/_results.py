@@ -1,9 +1,15 @@
-from dataclasses import dataclass
-from typing import Any, Self
+import itertools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._errors import InvalidArgumentError
+from ._fields import Size, expecting, naming
+from ._frameworks import beside, to_numpy
 from ._protocol import Message
 
 Floats = NDArray[np.float32]
@@ -35,9 +41,76 @@ class ServerInfo:
         return cls(**{name: getattr(response, name) for name in cls.__dataclass_fields__})
 
 
+def image_sizes(op: Message) -> list[Size | None]:
+    """Of a detect op's source images: one for all, or one each. Tiles' sizes are not the image's."""
+    if op.HasField("tile_offsets") or not op.image_size:
+        return [None]
+    return [(size.width, size.height) for size in op.image_size]
+
+
+def _nearest_cells(pixels: int, start: float, end: float, cells: int) -> tuple[Any, Any]:
+    """For each pixel's centre, the cell between `start` and `end` that holds it, and whether any does."""
+    places = (np.arange(pixels) + 0.5 - start) / (end - start) * cells
+    return places.clip(0, cells - 1).astype(np.int64), (places >= 0) & (places < cells)
+
+
+def _corners(rotated: Floats) -> Floats:
+    """[N, 4, 2], in order around each box."""
+    cos, sin = np.cos(rotated[:, 4:]), np.sin(rotated[:, 4:])
+    across = np.hstack([cos, sin]) * rotated[:, 2:3] / 2
+    down = np.hstack([-sin, cos]) * rotated[:, 3:4] / 2
+    offsets = np.stack([across + down, across - down, -across - down, down - across], axis=1)
+    return np.asarray(rotated[:, None, :2] + offsets, np.float32)
+
+
 @dataclass(frozen=True, eq=False)
-class Detections:
-    """One image's N detections, best first. What does not apply to the head is empty."""
+class _Rows:
+    """Results with a row for each box."""
+
+    _PER_ROW: ClassVar[tuple[str, ...]]  # The first always has all the rows.
+
+    def __len__(self) -> int:
+        return len(getattr(self, self._PER_ROW[0]))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, rows: Any) -> Self:
+        """Some of the rows, by a slice, a mask or a list of positions. One position gives one row."""
+        count = len(self)
+        if not isinstance(rows, slice):
+            rows = to_numpy(rows)
+            if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "biu"):
+                raise IndexError(
+                    f"expected a slice, a mask or positions, got {rows.dtype} {list(rows.shape)}"
+                )
+            rows = rows.reshape(-1) if rows.size else rows.astype(np.int64)
+        first = getattr(self, self._PER_ROW[0])
+        positions = beside(first, np.arange(count)[rows].copy())
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in self._PER_ROW:
+            if len(values[name]) == count:
+                values[name] = values[name][positions]
+        return type(self)(**values)
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(_Rows):
+    """One image's N detections, best first. What does not apply to the head is empty.
+
+    A client gives NumPy arrays, and tensord.local gives the caller's kind of tensor.
+    """
+
+    _PER_ROW = (
+        "scores",
+        "boxes",
+        "classes",
+        "anchors",
+        "tiles",
+        "rotated_boxes",
+        "keypoints",
+        "masks",
+    )
 
     boxes: Floats  # [N, 4]: x1, y1, x2, y2.
     scores: Floats
@@ -50,12 +123,59 @@ class Detections:
     keypoints: Floats  # [N, K, 3]: x, y, visibility.
     masks: NDArray[np.bool_]  # [N, H, W].
     mask_extent: Floats  # x1, y1, x2, y2 of the rectangle that a mask covers.
+    image_size: Size | None = None  # Of the source image, if the call gave it.
 
-    def __len__(self) -> int:
-        return len(self.scores)
+    def masks_in_image(self, size: Size | None = None) -> NDArray[np.bool_]:
+        """The masks over the source image, [N, height, width], by the nearest mask pixel.
+
+        `size` is its (width, height). The default is the call's `image_size`, or without that the
+        size of the network's input.
+        """
+        if len(self.mask_extent) == 0:
+            raise InvalidArgumentError("expected detections with masks; give `detect` the protos")
+        x1, y1, x2, y2 = to_numpy(self.mask_extent).tolist()
+        with naming("size"), expecting("(width, height) in whole pixels", size):
+            width, height = map(
+                operator.index,
+                (self.image_size or (round(x2), round(y2))) if size is None else size,
+            )
+        lines, in_lines = _nearest_cells(height, y1, y2, self.masks.shape[1])
+        columns, in_columns = _nearest_cells(width, x1, x2, self.masks.shape[2])
+        masks = self.masks[:, :, beside(self.masks, columns)][:, beside(self.masks, lines)]
+        if in_lines.all() and in_columns.all():
+            return masks
+        covered: NDArray[np.bool_] = masks & beside(masks, np.outer(in_lines, in_columns))
+        return covered
+
+    def to_supervision(self, labels: Sequence[str] | Mapping[int, str] | None = None) -> Any:
+        """As `supervision.Detections`, with masks, rotated boxes and the classes' `labels`."""
+        import supervision
+
+        classes = to_numpy(self.classes).astype(int)
+        data: dict[str, Any] = {}
+        if labels is not None:
+            known = labels if isinstance(labels, Mapping) else dict(enumerate(labels))
+            if missing := set(classes.tolist()) - known.keys():
+                raise InvalidArgumentError(
+                    f"labels: expected one for class {min(missing)}, got none"
+                )
+            data["class_name"] = np.array([known[one] for one in classes.tolist()], str)
+        if len(self.rotated_boxes):
+            data["xyxyxyxy"] = _corners(to_numpy(self.rotated_boxes))
+        return supervision.Detections(
+            xyxy=to_numpy(self.boxes),
+            mask=to_numpy(self.masks_in_image()) if len(self.mask_extent) else None,
+            confidence=to_numpy(self.scores),
+            class_id=classes,
+            data=data,
+        )
 
     @classmethod
-    def _read(cls, image: Message) -> Self:
+    def _read_all(cls, op: Message, response: Message) -> list[Self]:
+        return list(map(cls._read, response.images, itertools.cycle(image_sizes(op))))
+
+    @classmethod
+    def _read(cls, image: Message, image_size: Size | None) -> Self:
         count, size = len(image.scores), image.masks.size
         keypoints = _floats(image.keypoints, 3)
         lines = np.frombuffer(image.masks.bits, np.uint8)
@@ -72,12 +192,15 @@ class Detections:
             keypoints=keypoints.reshape(count, len(keypoints) // max(count, 1), 3),
             masks=np.unpackbits(lines, axis=-1, count=size.width).view(np.bool_),
             mask_extent=_floats(image.masks.extent),
+            image_size=image_size,
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class Kept(_Rows):
     """What NMS kept of one image, best first. What an index tells is not repeated, and is empty."""
+
+    _PER_ROW = ("indices", "scores", "classes", "boxes", "rotated_boxes")
 
     indices: Integers
     invalid: int
@@ -86,9 +209,6 @@ class Kept:
     classes: Integers  # For scores per class.
     boxes: Floats  # After merging, or for tiles.
     rotated_boxes: Floats
-
-    def __len__(self) -> int:
-        return len(self.indices)
 
     @classmethod
     def _read(cls, image: Message) -> Self:

@@ -11,14 +11,13 @@ import grpc
 
 from ._channel import Endpoint
 from ._errors import (
-    BY_CODE,
-    Error,
     InvalidArgumentError,
     NotFoundError,
     ServerRestartedError,
     UnavailableError,
+    error_of,
 )
-from ._fields import set_fields, set_operand
+from ._fields import naming, set_fields, set_operand
 from ._program import Program
 from ._protocol import Message, request
 from ._shared import Regions, Sharing
@@ -68,7 +67,7 @@ class Session:
                 raise ServerRestartedError(message) from None
             if code == UnavailableError.code:
                 message = f"no server is answering at {self.endpoint.address!r}: {message}"
-            raise BY_CODE.get(code, Error)(message, code) from None
+            raise error_of(code, message) from None
 
     def claim(self, name: str | None, persist: bool = False) -> Claim:
         if persist and name is None:
@@ -126,5 +125,6 @@ class Session:
         else:
             program._write(sent.program, sharing)
         for name, value in inputs.items():
-            set_operand(sent.inputs[name], value, sharing)
+            with naming(name):
+                set_operand(sent.inputs[name], value, sharing)
         return Job(sent, sharing)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from . import _cuda
-from ._arrays import Array, describe, dtype_number, numpy_dtype
-from ._dlpack import CudaTensor
+from ._arrays import Array, as_array, describe, dtype_number, numpy_dtype, set_tensor
+from ._dlpack import CudaTensor, is_on_cuda
 from ._errors import NotFoundError
 from ._protocol import Message, request
 
@@ -96,7 +96,22 @@ class Sharing:
         self._allocations: dict[int | None, _Allocation] = {}
         self.cuda_tensors: list[CudaTensor] = []
 
-    def refer(self, operand: Message, array: Array) -> bool:
+    def place(self, operand: Message, tensor: Any, floats: bool) -> None:
+        """A tensor is sent with the request unless it is shared. `floats` is for host memory."""
+        if is_on_cuda(tensor):
+            on_gpu = CudaTensor(tensor)
+            if all(on_gpu.shape):
+                self._refer_to_cuda(operand, on_gpu)
+            else:
+                describe(operand.tensor, on_gpu)
+            return
+        array = as_array(tensor)
+        if floats and (array.dtype.kind in "iu" or array.dtype == np.float64):
+            array = array.astype(np.float32)
+        if not self._refer(operand, array):
+            set_tensor(operand.tensor, array)
+
+    def _refer(self, operand: Message, array: Array) -> bool:
         """Sets the operand, if the dense array is in a region."""
         address = array.ctypes.data
         for name, place in self._regions.arrays.copy().items():
@@ -107,7 +122,7 @@ class Sharing:
                 return True
         return False
 
-    def refer_to_cuda(self, operand: Message, tensor: CudaTensor) -> None:
+    def _refer_to_cuda(self, operand: Message, tensor: CudaTensor) -> None:
         key = _cuda.allocation_id(tensor.address)
         self._allocations[key] = allocation = (
             self._allocations.get(key)

@@ -1,0 +1,206 @@
+#include "tensord/client/python/native/local_program.h"
+
+#include <thread>
+
+#include "tensord/client/python/native/lent_tensor.h"
+#include "tensord/core/element.h"
+#include "tensord/engine/device/caller_lanes.h"
+#include "tensord/engine/exec/executor.h"
+
+namespace tensord::python {
+namespace {
+
+class NoStore final : public engine::TensorNames {
+ public:
+  absl::StatusOr<engine::TensorRef> Find(const std::string& name) const override {
+    return absl::NotFoundError(
+        absl::StrCat("no input or earlier output is named ", Quoted(name),
+                     "; tensord.local has no stored tensors, so pass the tensor itself"));
+  }
+};
+
+nb::list ToList(const HostTensor& tensor) {
+  nb::list values;
+  for (int64_t i = 0; i < tensor.spec.elements(); ++i) {
+    const double value = NumberAt(tensor.bytes.data(), tensor.spec.dtype(), i);
+    if (IsFloat(tensor.spec.dtype())) {
+      values.append(value);
+    } else {
+      values.append(static_cast<int64_t>(value));
+    }
+  }
+  return values;
+}
+
+// What one run asks of Python while it has let go of the GIL. An exception from there ends the run,
+// and is raised again once that has the GIL back.
+class Callbacks {
+ public:
+  Callbacks(nb::handle allocate, bool joins_rows) : allocate_(allocate), joins_rows_(joins_rows) {}
+
+  // It needs the GIL.
+  void* Allocate(const engine::Output& output) {
+    const TensorSpec& spec = output.view.spec;
+    Shape shape = spec.shape();
+    if (joins_rows_ && output.counts != nullptr) {
+      shape[1] *= shape[0];
+      shape.erase(shape.begin());
+    }
+    const nb::object made = allocate_(static_cast<int>(spec.dtype()), ToTuple(shape));
+    results[output.destination.name.c_str()] = made[0];
+    return reinterpret_cast<void*>(
+        nb::cast<uintptr_t>(made[1]));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  absl::StatusOr<void*> AllocateWithGil(const engine::Output& output) {
+    void* data = nullptr;
+    TD_RETURN_IF_ERROR(WithGil([&] { data = Allocate(output); }));
+    return data;
+  }
+
+  // Lets Ctrl-C stop long work. Thread-safe.
+  absl::Status CheckSignals() {
+    constexpr std::chrono::milliseconds kPeriod{100};
+    if (failed_) return Failure();
+    if (std::this_thread::get_id() != caller_) return absl::OkStatus();
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_check_ < kPeriod) return absl::OkStatus();
+    last_check_ = now;
+    return WithGil([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
+  }
+
+  void RaiseAgain() const {
+    if (exception_) std::rethrow_exception(exception_);
+  }
+
+  nb::dict results;  // By name.
+
+ private:
+  static absl::Status Failure() { return absl::CancelledError("Python raised an exception"); }
+
+  absl::Status WithGil(absl::FunctionRef<void()> work) {
+    const nb::gil_scoped_acquire gil;
+    try {
+      work();
+      return absl::OkStatus();
+    } catch (const nb::python_error&) {
+      exception_ = std::current_exception();
+      failed_ = true;
+      return Failure();
+    }
+  }
+
+  const nb::handle allocate_;
+  const bool joins_rows_;
+  const std::thread::id caller_ = std::this_thread::get_id();
+  std::chrono::steady_clock::time_point last_check_ = std::chrono::steady_clock::now();
+  std::exception_ptr exception_;
+  std::atomic<bool> failed_ = false;
+};
+
+absl::StatusOr<engine::Outcome> ExecuteOn(int device, CUstream_st* stream, engine::Program& program,
+                                          const engine::Interrupt& interrupt) {
+  engine::Outcome outcome;
+  const auto work = [&](engine::Lane& lane) -> absl::Status {
+    lane.Begin(interrupt);
+    TD_ASSIGN_OR_RETURN(outcome, Execute(lane, program));
+    return absl::OkStatus();
+  };
+  TD_RETURN_IF_ERROR(device == kHost ? engine::OnCallerThread(work)
+                                     : engine::OnCallerStream(device, stream, work));
+  return outcome;
+}
+
+}  // namespace
+
+LocalProgram::LocalProgram(const nb::bytes& message, std::set<std::string> as_floats,
+                           std::set<std::string> on_host, bool by_image)
+    : as_floats_(std::move(as_floats)), on_host_(std::move(on_host)), by_image_(by_image) {
+  if (message.size() > INT_MAX ||
+      !message_.ParseFromArray(message.c_str(), static_cast<int>(message.size()))) {
+    RaiseIfError(Invalid("expected a program of under 2 GiB; pass large tensors as its inputs"));
+  }
+  RaiseIfError(AddConstants(message_, invocation_));
+  invocation_.steps = ValueOrRaise(engine::StepsOf(message_));
+  for (engine::Step& step : invocation_.steps) {
+    if (step.outputs.empty()) step.all = engine::Destination{.fetch = true};
+    for (const engine::Destination& output : step.outputs) {
+      if (!output.store) continue;
+      RaiseIfError(Invalid("out: tensord.local has no stored tensors; fetch ", Quoted(output.name),
+                           " instead"));
+    }
+  }
+}
+
+absl::StatusOr<engine::Scope> LocalProgram::ScopeOf(const nb::dict& inputs, int device,
+                                                    std::list<v1::Operand>& numbers) const {
+  engine::Scope scope = invocation_.scope;
+  for (const auto& [key, value] : inputs) {
+    const auto name = nb::cast<std::string>(key);
+    absl::StatusOr<engine::ProgramInput> input;
+    if (int64_t whole = 0; nb::isinstance<LentTensor>(value)) {
+      input = nb::cast<const LentTensor&>(value).AsInput(device, as_floats_.contains(name));
+    } else if (nb::isinstance<nb::float_>(value)) {
+      numbers.emplace_back().set_number(nb::cast<double>(value));
+      input = engine::ProgramInput{&numbers.back()};
+    } else if (nb::try_cast(value, whole)) {
+      numbers.emplace_back().set_integer(whole);
+      input = engine::ProgramInput{&numbers.back()};
+    } else {
+      input = Invalid("expected an integer that fits in 64 bits, got a larger one");
+    }
+    if (!input.ok()) return InContext(name, input.status());
+    TD_RETURN_IF_ERROR(InContext("inputs", AddInput(name, *std::move(input), scope)));
+  }
+  return scope;
+}
+
+nb::tuple LocalProgram::Run(const nb::dict& inputs, int device, uintptr_t stream,
+                            nb::handle allocate, bool may_leave_queued) const {
+  std::list<v1::Operand> numbers;
+  engine::Scope scope = ValueOrRaise(ScopeOf(inputs, device, numbers));
+  RaiseIfError(InContext("inputs", MatchDeclaredInputs(message_, scope)));
+  engine::Program program;
+  RaiseIfError(PlanProgram(NoStore(), scope, {}, invocation_.steps, program));
+  program.may_leave_queued = may_leave_queued;
+
+  // Outputs are allocated now if their sizes are known, since taking the GIL back can be slow.
+  Callbacks callbacks(allocate, by_image_);
+  absl::InlinedVector<std::optional<void*>, 16> allocated(program.value_count());
+  for (engine::Output& output : program.outputs) {
+    output.in_caller_memory =
+        output.destination.fetch && !on_host_.contains(output.destination.name);
+    if (output.in_caller_memory && !output.sized_by_kernel) {
+      allocated[output.index] = callbacks.Allocate(output);
+    }
+  }
+  program.allocate_for_caller = [&](const engine::Output& output) {
+    const std::optional<void*>& data = allocated[output.index];
+    return data ? *data : callbacks.AllocateWithGil(output);
+  };
+
+  absl::StatusOr<engine::Outcome> outcome;
+  {
+    const nb::gil_scoped_release no_gil;
+    outcome = ExecuteOn(
+        device, reinterpret_cast<CUstream_st*>(stream),  // NOLINT(performance-no-int-to-ptr)
+        program, [&] { return callbacks.CheckSignals(); });
+  }
+  callbacks.RaiseAgain();
+  RaiseIfError(outcome.status());
+
+  for (const auto& [name, tensor] : outcome->fetched)
+    callbacks.results[name.c_str()] = ToList(tensor);
+  nb::dict rows;
+  auto written = outcome->written.begin();
+  for (const engine::Output& output : program.outputs) {
+    if (!output.in_caller_memory) continue;
+    const TensorSpec& cut = (written++)->spec;
+    if (output.counts != nullptr && !by_image_) rows[output.destination.name.c_str()] = cut.dim(1);
+  }
+  return nb::make_tuple(callbacks.results, rows);
+}
+
+}  // namespace tensord::python

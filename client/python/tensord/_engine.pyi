@@ -1,0 +1,49 @@
+"""The compiled engine. A type is its number in the protocol, and a device is a GPU's number or -1."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+class LentTensor:
+    """Keeps a NumPy array or a DLPack capsule, so that a program can read its memory."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    def __init__(self, array: Any) -> None: ...
+    def viewed_as(self, dtype: int, shape: Sequence[int], /) -> LentTensor: ...
+
+class GpuMemory:
+    device: int
+    address: int
+    def __init__(self, device: int, length: int, /) -> None: ...
+    def capsule(
+        self, dtype: int, first: int, shape: Sequence[int], strides: Sequence[int], /
+    ) -> object: ...
+
+class Program:
+    def __init__(
+        self, message: bytes, as_floats: set[str], on_host: set[str], by_image: bool, /
+    ) -> None:
+        """A step of `message` that lists no outputs fetches them all, under its op's names.
+
+        The inputs in `as_floats` are read as f32 if they are integers or f64. The outputs in
+        `on_host` come as flat lists. With `by_image`, a padded output has one axis for all the rows
+        of all the images.
+        """
+
+    def run(
+        self,
+        inputs: dict[str, Any],
+        device: int,
+        stream: int,
+        allocate: Callable[[int, tuple[int, ...]], tuple[Any, int]],
+        may_leave_queued: bool,
+        /,
+    ) -> tuple[dict[str, Any], dict[str, int]]:
+        """Each input is a LentTensor or a number. `allocate` makes an output of a type and a shape,
+        and returns it with its address.
+
+        Returns the outputs and, unless `by_image`, the longest count of each padded one.
+        """
+
+def bytes_of(dtype: int, elements: int, /) -> int: ...
+def set_threads(count: int, /) -> None: ...

@@ -1,0 +1,180 @@
+"""`detect` and `nms` with a result for each image, as the client gives them."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from .. import _engine
+from .._fields import Operand, Size, takes_floats
+from .._ops import DetectOptions, Head, NmsOptions
+from .._protocol import message_class
+from .._results import Detections, Kept, image_sizes
+from . import ops
+from ._run import Draft, Operands
+
+_ON_HOST = ("counts", "invalid", "truncated", "mask_grids")
+_MOST_PREPARED = 256
+# The bits of each byte, from the highest.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).view(np.bool_)
+# What stands for an output that a call does not have: its type, and its shape after the rows.
+_ABSENT: dict[str, tuple[Any, ...]] = {
+    "scores": ("f32",),
+    "classes": ("i32",),
+    "tiles": ("i32",),
+    "boxes": ("f32", 4),
+    "rotated_boxes": ("f32", 5),
+    "masks": ("bool", 0, 0),
+    "mask_extent": ("f32",),
+}
+
+
+class _Prepared(NamedTuple):
+    program: _engine.Program
+    image_sizes: list[Size | None]
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it cannot change, and so can be a key."""
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float | np.number)
+
+
+class _Op:
+    """Keeps the op's programs by their options, since writing one takes longer than running it."""
+
+    def __init__(self, name: str, message: str) -> None:
+        self._name = name
+        self._operands = {
+            field.name: takes_floats(field)
+            for field in message_class(message).DESCRIPTOR.fields
+            if field.message_type and field.message_type.name == "Operand"
+        }
+        self._prepared: dict[object, _Prepared] = {}
+
+    def run(self, tensors: dict[str, Any], options: dict[str, Any]) -> "_Batch":
+        """Moves the tensors among the options to the others."""
+        for name, value in tuple(options.items()):
+            if name in self._operands:
+                if options.pop(name) is not None:
+                    tensors[name] = value
+            elif type(value) is list:
+                options[name] = tuple(value)
+        key = (*tensors, *options.items())
+        try:
+            prepared = self._prepared.get(key)
+        except TypeError:
+            prepared = None
+        if prepared is None:
+            prepared = self._prepare(tensors, options)
+            if len(self._prepared) >= _MOST_PREPARED:
+                self._prepared.clear()
+            if _is_plain(key):
+                self._prepared[key] = prepared
+        operands = Operands(tensors)
+        return _Batch(operands, operands.run(prepared.program), prepared.image_sizes)
+
+    def _prepare(self, tensors: dict[str, Any], options: dict[str, Any]) -> _Prepared:
+        draft = Draft()
+        op = getattr(draft.message.steps.add().op, self._name)
+        draft.set_fields(op, {name: name for name in tensors} | options)
+        draft.as_floats = {name for name in tensors if self._operands[name]}
+        sizes = image_sizes(op) if self._name == "detect" else []
+        return _Prepared(draft.compile(_ON_HOST, by_image=True), sizes)
+
+
+class _Batch:
+    """The padded outputs of one call. Each is cut into its images' rows when it is first used,
+    since making a view for every output of every image can take longer than the call."""
+
+    __slots__ = ("_cut", "_operands", "counts", "image_sizes", "outputs")
+
+    def __init__(
+        self, operands: Operands, outputs: dict[str, Any], sizes: list[Size | None]
+    ) -> None:
+        self.outputs, self.image_sizes = outputs, sizes
+        self.counts: list[int] = outputs["counts"]
+        self._operands = operands
+        operands.lent = {}  # The results must not keep the inputs alive.
+        self._cut: dict[str, list[Any]] = {}
+
+    def results(self, kind: type[Any]) -> list[Any]:
+        made = []
+        for image in range(len(self.counts)):
+            made.append(result := object.__new__(kind))
+            result.__dict__["_source"] = (self, image)
+        return made
+
+    def each(self, name: str) -> list[Any]:
+        """That field of each image's result."""
+        if (found := self._cut.get(name)) is None:
+            found = self._cut[name] = self._make(name)
+        return found
+
+    def _make(self, name: str) -> list[Any]:
+        outputs, images = self.outputs, len(self.counts)
+        if name == "invalid":
+            return list(outputs[name])
+        if name == "truncated":
+            return list(map(bool, outputs[name]))
+        if name in outputs:
+            padded = self._unpacked_masks() if name == "masks" else outputs[name]
+            return self._operands.kind.split(padded, padded.shape[0] // images, self.counts)
+        if name == "image_size":
+            return list(itertools.islice(itertools.cycle(self.image_sizes), images))
+        if name == "mask_extent" and "masks" in outputs:
+            grids = np.array(outputs["mask_grids"], np.float32).reshape(images, -1)
+            return [ops.copy(grid[:4], like=outputs["masks"]) for grid in grids]
+        if name == "keypoints":
+            return [self._operands.empty("f32", count, 0, 3) for count in self.counts]
+        dtype, *shape = _ABSENT[name]
+        return [self._operands.empty(dtype, 0, *shape)] * images
+
+    def _unpacked_masks(self) -> Any:
+        packed = self.outputs["masks"]
+        rows, height, line_bytes = packed.shape
+        bits = ops.reshape(ops.gather(_BITS, packed), shape=(rows, height, 8 * line_bytes))
+        return bits[:, :, : int(self.outputs["mask_grids"][4])]
+
+
+class _Field:
+    """A field that is taken from the batch when it is first read, and then stays in the result."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: Any, _: object = None) -> Any:
+        if result is None:
+            return self
+        known = result.__dict__
+        batch, image = known["_source"]
+        value = known[self._name] = batch.each(self._name)[image]
+        return value
+
+
+def _lazy(base: type[Any]) -> type[Any]:
+    """A subclass whose fields are those of an image in a batch. It is pickled as its base."""
+    names = [field.name for field in fields(base)]
+
+    def reduce(self: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return base, tuple(getattr(self, name) for name in names)
+
+    members = {name: _Field(name) for name in names}
+    return type(base.__name__, (base,), {**members, "__reduce__": reduce})
+
+
+_DETECT, _NMS = _Op("detect", "DetectOp"), _Op("nms", "NmsOp")
+_DETECTIONS, _KEPT = _lazy(Detections), _lazy(Kept)
+
+
+def detect(predictions: Operand, head: Head, **options: Unpack[DetectOptions]) -> list[Detections]:
+    """Turns a detector's raw head into each image's detections, as `Client.detect` does."""
+    return _DETECT.run({"predictions": predictions}, {"head": head, **options}).results(_DETECTIONS)
+
+
+def suppress(boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]) -> list[Kept]:
+    """Exact non-maximum suppression with all its options, as `Client.nms` does it."""
+    return _NMS.run({"boxes": boxes, "scores": scores}, {**options}).results(_KEPT)

@@ -1,0 +1,168 @@
+"""Runs programs and single ops in the engine."""
+
+import math
+import operator
+import weakref
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .. import _engine
+from .._arrays import dtype_name, dtype_number
+from .._errors import InvalidArgumentError
+from .._fields import Operand, expecting, naming, set_fields
+from .._ops import OUTPUT_NAMES
+from .._program import Outputs, Program, further_outputs
+from .._protocol import Message, message_class
+from ._kinds import HOST, NUMPY, Packed, kind_of
+
+_U8 = dtype_number("u8")
+_LAST_PLAIN_TYPE = dtype_number("f64")
+
+
+class Operands:
+    """The operands of one call, lent to the engine.
+
+    The first that is on a GPU says where the call runs, and what kind of tensor it returns. Without
+    one, the first that is not NumPy's does.
+    """
+
+    __slots__ = ("device", "kind", "lent", "may_leave_queued", "stream")
+
+    def __init__(self, operands: Mapping[str, Any], like: Any = None) -> None:
+        self.lent: dict[str, Any] = {}
+        kind, device = NUMPY, HOST
+        tensors = []
+        name = "like"
+        try:
+            if like is not None:
+                kind = kind_of(like)
+                device = kind.device(like)
+            for name, value in operands.items():
+                if isinstance(value, (int, float)):
+                    self.lent[name] = float(value) if isinstance(value, float) else int(value)
+                    continue
+                tensor = value.data if type(value) is Packed else value
+                own = kind_of(tensor)
+                place = own.device(tensor)
+                if device == HOST and (place != HOST or kind is NUMPY):
+                    kind, device = own, place
+                tensors.append((name, value, tensor, own, place))
+            self.kind, self.device = kind, device
+            self.stream = 0 if device == HOST else kind.stream(device)
+            self.may_leave_queued = kind.follows_stream
+            for name, value, tensor, own, place in tensors:
+                alike = own is kind and place == device
+                self.may_leave_queued &= alike
+                lent = own.lend(tensor, None if alike else self.stream)
+                if tensor is not value:
+                    lent = lent.viewed_as(dtype_number(value.dtype), value.shape)
+                self.lent[name] = lent
+        except (BufferError, TypeError, ValueError):
+            with naming(name):
+                raise
+
+    def run(self, program: _engine.Program) -> dict[str, Any]:
+        """The outputs by name. Padded ones are cut to their longest count."""
+        outputs, rows = program.run(
+            self.lent, self.device, self.stream, self._allocate, self.may_leave_queued
+        )
+        if not self.kind.follows_stream and self.kind is not NUMPY:
+            outputs = {name: self._adopt(output) for name, output in outputs.items()}
+        for name, count in rows.items():
+            outputs[name] = outputs[name][:, :count]
+        return outputs
+
+    def empty(self, dtype: str, *shape: int) -> Any:
+        return self.kind.adopt(self.kind.empty(self.device, dtype_number(dtype), shape)[0])
+
+    def _allocate(self, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        if dtype <= _LAST_PLAIN_TYPE:
+            return self.kind.empty(self.device, dtype, shape)
+        length = _engine.bytes_of(dtype, math.prod(shape))
+        data, address = self.kind.empty(self.device, _U8, (length,))
+        return Packed(data, dtype_name(dtype), shape), address
+
+    def _adopt(self, output: Any) -> Any:
+        if isinstance(output, Packed):
+            return Packed(self.kind.adopt(output.data), output.dtype, output.shape)
+        return output if isinstance(output, list) else self.kind.adopt(output)
+
+
+class Draft:
+    """A program's message. The tensors that its steps hold become inputs, so they need no copy."""
+
+    def __init__(self) -> None:
+        self.message = message_class("Program")()
+        self.held: dict[str, Any] = {}
+        self.as_floats: set[str] = set()
+        self._next_name = ""
+
+    def set_fields(self, op: Message, fields: Mapping[str, Any]) -> None:
+        """For a program of one step. Its inputs are named after its arguments, for the errors."""
+        op.SetInParent()
+        for name, value in fields.items():
+            self._next_name = name
+            set_fields(op, {name: value}, self)
+
+    def place(self, operand: Message, tensor: Any, floats: bool) -> None:
+        name, self._next_name = self._next_name or f"#{len(self.held) + 1}", ""
+        operand.name = name
+        self.held[name] = tensor
+        if floats:
+            self.as_floats.add(name)
+
+    def compile(self, on_host: Collection[str] = (), by_image: bool = False) -> _engine.Program:
+        if self.message.inputs:
+            for name in self.held:
+                self.message.inputs.add(name=name)
+        sent = self.message.SerializeToString()
+        return _engine.Program(sent, self.as_floats, set(on_host), by_image)
+
+
+def apply_many(op: str, count: int, like: Any, /, **fields: Any) -> Outputs[Any]:
+    """Runs one op. `count` is the number of the outputs that it always has."""
+    draft = Draft()
+    step = draft.message.steps.add()
+    draft.set_fields(getattr(step.op, op), fields)
+    further = further_outputs(op, fields)
+    names = [str(place) for place in range(count + len(further))]
+    for name in names:
+        step.outputs.add(name=name, fetch=True)
+    outputs = Operands(draft.held, like).run(draft.compile())
+    listed = [outputs[name] for name in names]
+    labels = [*OUTPUT_NAMES.get(op, ()), *further]
+    return Outputs._of(listed[:count], dict(zip(labels, listed, strict=False)))
+
+
+def apply(op: str, like: Any, /, **fields: Any) -> Any:
+    return apply_many(op, 1, like, **fields)[0]
+
+
+_COMPILED: weakref.WeakKeyDictionary[Program, tuple[int, _engine.Program, dict[str, Any]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def run(program: Program, /, **inputs: Operand | Packed) -> dict[str, Any]:
+    """Runs a program, and returns what it fetches.
+
+    Its constants are copied to the device for each call, so pass large tensors as inputs, or use
+    them in its steps directly.
+    """
+    if not isinstance(program, Program):
+        raise InvalidArgumentError(f"expected a tensord.Program, got {type(program).__name__}")
+    known = _COMPILED.get(program)
+    if known is None or known[0] != program._changes:
+        draft = Draft()
+        program._write(draft.message, draft)
+        known = _COMPILED[program] = (program._changes, draft.compile(), draft.held)
+    _, compiled, held = known
+    return Operands({**inputs, **held}).run(compiled)
+
+
+def set_num_threads(count: int) -> None:
+    """Limits the threads that ops on the CPU use. By default they use one for each core."""
+    with naming("count"), expecting("a whole number from 1 to 1024", count):
+        if not 1 <= operator.index(count) <= 1024:
+            raise ValueError
+    _engine.set_threads(count)

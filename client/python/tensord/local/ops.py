@@ -1,0 +1,1426 @@
+"""Every op as a function. generate.py writes this file from the protocol.
+
+An op runs where its operands are. If none is on a GPU, `like` may be a tensor whose kind and device
+to use.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
+
+from .. import _ops
+from .._fields import DType, Point, Size, as_list
+from .._fields import Operand as Plain
+from .._program import Outputs
+from ._kinds import Packed
+from ._run import apply, apply_many
+
+Operand = Plain | Packed
+
+__all__ = [
+    "abs",
+    "add",
+    "all_close",
+    "all_finite",
+    "arange",
+    "argmax",
+    "argmin",
+    "cast",
+    "clip",
+    "clip_boxes",
+    "concat",
+    "convert_boxes",
+    "copy",
+    "cos",
+    "decode_boxes",
+    "dequantize",
+    "diagonal",
+    "divide",
+    "dropout_mask",
+    "equal",
+    "erf",
+    "exp",
+    "fill",
+    "fill_diagonal",
+    "fill_linear",
+    "gather",
+    "generate_anchors",
+    "greater",
+    "greater_equal",
+    "initialize",
+    "l2_norm",
+    "less",
+    "less_equal",
+    "linear_transform",
+    "linear_transform_each",
+    "log",
+    "matmul",
+    "matmul_each",
+    "max",
+    "max_abs",
+    "mean",
+    "min",
+    "multiply",
+    "normalize",
+    "not_equal",
+    "pow",
+    "quantize",
+    "random",
+    "relu",
+    "reshape",
+    "rsqrt",
+    "sequence_mask",
+    "set_diagonal",
+    "set_off_diagonal",
+    "sigmoid",
+    "sin",
+    "slice",
+    "softmax",
+    "sort",
+    "split",
+    "sqrt",
+    "subtract",
+    "sum",
+    "tan",
+    "tile",
+    "top_k",
+    "transpose",
+    "undo_letterbox",
+    "update_slice",
+    "visualize_activation",
+    "where",
+    "zoneout_mask",
+]
+
+def detect(
+    predictions: Operand,
+    head: _ops.Head,
+    *,
+    like: Any = None,
+    **options: Unpack[_ops.DetectOptions],
+) -> Outputs[Any]:
+    """Turn a detector's raw head into detections. What is left out has the head's own default.
+    Outputs: boxes, scores, classes, anchors, counts, invalid, truncated; then, where they
+    apply, tiles, rotated_boxes, keypoints, masks, mask_grids.
+
+    predictions: The head's tensor, with a batch axis: f32, f16 or bf16.
+    head: The kind of head.
+    anchors: For ssd and squeezedet: [A, 4] as cx, cy, w, h.
+    boxes: For rcnn: the deltas, [B, R, 4C]. For detr: [B, Q, 4].
+    proposals: For rcnn: [B, R, 4] as corners.
+    protos: For yolo-seg, to get masks: [B, M, H, W].
+    num_classes: The C of the head's shape. It is checked against the tensor.
+    input_size: The size of the network's input.
+    image_size: The size of the source image, one for all or one each. Boxes are mapped to
+    its pixels.
+    scale: Input pixels per source pixel, in place of what the two sizes imply.
+    pad: The letterbox's padding in input pixels, in place of what the two sizes imply.
+    shift: Added to the boxes, in source pixels.
+    clip: Clip boxes to the source image.
+    score_threshold: A candidate needs a score above this.
+    class_thresholds: A score threshold for each class, in place of the common one.
+    only_classes: Keep only these classes.
+    multi_label: Make a candidate of every class of an anchor, not only of its best.
+    class_agnostic: Let boxes of different classes suppress each other.
+    iou_threshold: An overlap above this suppresses.
+    suppression: What a box does to the worse boxes that it overlaps.
+    overlap: The measure of overlap. Default: iou.
+    sigma: For soft-gaussian. Default: 0.5.
+    score_inclusive: Let a score equal to the threshold pass.
+    iou_inclusive: Let an overlap equal to the threshold suppress.
+    plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
+    max_candidates: Per image, suppress among only this many best candidates.
+    max_detections: Per image, return at most this many.
+    max_per_class: Per image, return at most this many of a class.
+    variances: For ssd: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
+    weights: For rcnn: x, y, w, h. Default: 10,10,5,5.
+    mask_size: The size of a mask, which covers the network's input. Default: that of the
+    prototypes.
+    tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
+    options above apply to each tile, and the tiles' detections are then joined into one
+    list.
+    tile_suppression: How to join tiles. Default: merge, or greedy for rotated boxes.
+    tile_overlap: The measure of overlap for joining tiles. Default: ios.
+    tile_threshold: An overlap above this joins. Default: 0.5.
+    """
+    return apply_many("detect", 7, like,
+        predictions=predictions, head=head, **options)
+
+def nms(
+    boxes: Operand,
+    scores: Operand,
+    *,
+    like: Any = None,
+    **options: Unpack[_ops.NmsOptions],
+) -> Outputs[Any]:
+    """Exact non-maximum suppression, at any size. Outputs: indices, counts, invalid,
+    truncated, scores, classes, boxes; then, for rotated boxes, rotated_boxes.
+
+    boxes: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes: f32, f16 or bf16.
+    scores: [N] or [B, N]; or [B, C, N] for a score per class.
+    classes: [N] or [B, N], integers. Only boxes of one class suppress each other.
+    counts: [B], integers: how many rows of each image are boxes. The rest are padding.
+    tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
+    result is one list, in which box n of tile b has the index b * N + n.
+    box_format: Default: xyxy.
+    score_threshold: A candidate needs a score above this. Default: none.
+    class_agnostic: Let boxes of different classes suppress each other.
+    iou_threshold: An overlap above this suppresses. Default: 0.5.
+    suppression: What a box does to the worse boxes that it overlaps. Default: greedy.
+    overlap: The measure of overlap. Default: iou.
+    sigma: For soft-gaussian. Default: 0.5.
+    score_inclusive: Let a score equal to the threshold pass.
+    iou_inclusive: Let an overlap equal to the threshold suppress.
+    plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
+    max_candidates: Per image, suppress among only this many best candidates. Default: none.
+    max_detections: Per image, return at most this many. Default: none.
+    max_per_class: Per image, return at most this many of a class. Default: none.
+    """
+    return apply_many("nms", 7, like,
+        boxes=boxes, scores=scores, **options)
+
+def decode_boxes(
+    deltas: Operand,
+    anchors: Operand,
+    *,
+    coding: _ops.Coding | None = None,
+    anchor_format: _ops.BoxFormat | None = None,
+    variances: float | Sequence[float] | None = None,
+    weights: float | Sequence[float] | None = None,
+    max_size_delta: float | Literal["none"] | None = None,
+    input_size: Size | None = None,
+    image_size: Size | Sequence[Size] | None = None,
+    scale: float | None = None,
+    pad: Point | None = None,
+    shift: Point | None = None,
+    clip: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """Apply deltas to anchors. Output: boxes, f32 corners in the shape of the deltas.
+
+    deltas: [A, 4] or [B, A, 4], with 4C in place of 4 for deltas per class.
+    anchors: [A, 4] or [B, A, 4].
+    coding: Whose formula to use.
+    anchor_format: Default: cxcywh.
+    variances: For ssd: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
+    weights: For rcnn: x, y, w, h. Default: 10,10,5,5.
+    max_size_delta: Clamp the size deltas to this. Default: ln(1000 / 16) for rcnn, and
+    otherwise none.
+    input_size: The size of the network's input. Default for squeezedet: 1248x384.
+    image_size: The size of the source image, one for all or one each. Boxes are mapped to
+    its pixels.
+    scale: Input pixels per source pixel, in place of what the two sizes imply.
+    pad: The letterbox's padding in input pixels.
+    shift: Added to the boxes, in source pixels.
+    clip: Clip boxes to the source image. Default: yes, except for ssd.
+    """
+    return apply("decode_boxes", like,
+        deltas=deltas, anchors=anchors, coding=coding, anchor_format=anchor_format,
+        variances=variances, weights=weights, max_size_delta=max_size_delta,
+        input_size=input_size, image_size=image_size, scale=scale, pad=pad, shift=shift,
+        clip=clip)
+
+def generate_anchors(
+    *,
+    input_size: Size | None = None,
+    grids: Size | Sequence[Size] | None = None,
+    shapes: float | Sequence[float] | None = None,
+    shapes_per_grid: int | Sequence[int] | None = None,
+    steps: Point | Sequence[Point] | None = None,
+    offset: float | None = None,
+    normalize: bool | None = None,
+    clamp: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """Make anchors on grids: by grid, row, column, then shape. Output: anchors, f32 [A, 4] as
+    cx, cy, w, h.
+
+    input_size: The size of the network's input.
+    grids: The columns and rows of each grid.
+    shapes: Widths and heights in input pixels: w1,h1,w2,h2 and so on.
+    shapes_per_grid: How many of the shapes, in order, each grid takes. Default: every grid
+    takes them all.
+    steps: For each grid, the distance between centres. Default: the input size over the
+    grid's.
+    offset: The first centre, in steps. Default: 0.5.
+    normalize: Give fractions of the input size.
+    clamp: Clamp each normalised value to [0, 1].
+    """
+    return apply("generate_anchors", like,
+        input_size=input_size, grids=grids, shapes=shapes, shapes_per_grid=shapes_per_grid,
+        steps=steps, offset=offset, normalize=normalize, clamp=clamp)
+
+def convert_boxes(
+    boxes: Operand,
+    *,
+    from_format: _ops.BoxFormat | None = None,
+    to_format: _ops.BoxFormat | None = None,
+    like: Any = None,
+) -> Any:
+    """Change the format of boxes. A rotated box gives its enclosing box. Output: boxes, f32.
+
+    boxes: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
+    from_format: Default: xyxy.
+    to_format: Default: xyxy.
+    """
+    return apply("convert_boxes", like,
+        boxes=boxes, from_format=from_format, to_format=to_format)
+
+def clip_boxes(
+    boxes: Operand,
+    *,
+    image_size: Size | Sequence[Size] | None = None,
+    box_format: _ops.BoxFormat | None = None,
+    like: Any = None,
+) -> Any:
+    """Clip boxes to [0, width] and [0, height]. Output: boxes, f32.
+
+    boxes: [N, 4] or [B, N, 4].
+    image_size: One for all images, or one each.
+    box_format: Of the input and the output. Default: xyxy.
+    """
+    return apply("clip_boxes", like,
+        boxes=boxes, image_size=image_size, box_format=box_format)
+
+def undo_letterbox(
+    boxes: Operand,
+    *,
+    input_size: Size | None = None,
+    image_size: Size | Sequence[Size] | None = None,
+    scale: float | None = None,
+    pad: Point | None = None,
+    shift: Point | None = None,
+    clip: bool | None = None,
+    box_format: _ops.BoxFormat | None = None,
+    like: Any = None,
+) -> Any:
+    """Map boxes from a letterboxed input to the source image. Output: boxes, f32.
+
+    boxes: [N, 4] or [B, N, 4].
+    input_size: The size of the network's input. Default: 640x640.
+    image_size: The size of the source image, one for all or one each.
+    scale: Input pixels per source pixel, in place of what the two sizes imply.
+    pad: The padding in input pixels, in place of what the two sizes imply.
+    shift: Added to the boxes, in source pixels.
+    clip: Clip boxes to the source image. Default: yes.
+    box_format: Of the input and the output. Default: xyxy.
+    """
+    return apply("undo_letterbox", like,
+        boxes=boxes, input_size=input_size, image_size=image_size, scale=scale, pad=pad,
+        shift=shift, clip=clip, box_format=box_format)
+
+def box_iou(
+    first: Operand,
+    second: Operand,
+    *,
+    metric: _ops.Metric | None = None,
+    box_format: _ops.BoxFormat | None = None,
+    plus_one: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """The overlap of every pair of boxes. Output: overlaps, f32 [N, M] or [B, N, M].
+
+    first: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
+    second: [M, 4] or [B, M, 4], likewise.
+    metric: Default: iou. Rotated boxes have iou and ios.
+    box_format: Default: xyxy.
+    plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
+    """
+    return apply("box_iou", like,
+        first=first, second=second, metric=metric, box_format=box_format, plus_one=plus_one)
+
+def fill(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    value: float | None = None,
+    like: Any = None,
+) -> Any:
+    """A tensor of one value.
+
+    shape: Default: a scalar.
+    dtype: Default: f32.
+    value: Default: 0.
+    """
+    return apply("fill", like,
+        shape=shape, dtype=dtype, value=value)
+
+def arange(
+    *,
+    start: float | None = None,
+    stop: float | None = None,
+    step: float | None = None,
+    dtype: DType | None = None,
+    like: Any = None,
+) -> Any:
+    """start, start + step, and so on, up to but without stop.
+
+    start: Default: 0.
+    stop: Required.
+    step: Default: 1.
+    dtype: Default: f32.
+    """
+    return apply("arange", like,
+        start=start, stop=stop, step=step, dtype=dtype)
+
+def fill_diagonal(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    value: float | None = None,
+    off_value: float | None = None,
+    like: Any = None,
+) -> Any:
+    """One value where all the coordinates are equal, and another elsewhere. By default, the
+    identity.
+
+    shape: Of any rank.
+    dtype: Default: f32.
+    value: On the diagonal. Default: 1.
+    off_value: Off it. Default: 0.
+    """
+    return apply("fill_diagonal", like,
+        shape=shape, dtype=dtype, value=value, off_value=off_value)
+
+def fill_linear(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    offset: float | None = None,
+    coefficients: float | Sequence[float] | None = None,
+    like: Any = None,
+) -> Any:
+    """An offset, plus a coefficient times each coordinate.
+
+    shape: Of any rank.
+    dtype: Default: f32.
+    offset: Default: 0.
+    coefficients: One for each axis.
+    """
+    return apply("fill_linear", like,
+        shape=shape, dtype=dtype, offset=offset, coefficients=coefficients)
+
+def random(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    distribution: _ops.Distribution | None = None,
+    seed: int | None = None,
+    low: float | None = None,
+    high: float | None = None,
+    mean: float | None = None,
+    stddev: float | None = None,
+    probability: float | None = None,
+    fractional_bits: int | None = None,
+    like: Any = None,
+) -> Any:
+    """Random values. Each depends only on the seed and its place in row-major order.
+
+    shape: Default: a scalar.
+    dtype: Normals need a float type. Default: f32.
+    distribution: Default: uniform.
+    seed: Default: 0.
+    low: For uniform: the lowest value. Default: 0.
+    high: For uniform: the values are below this. Default: 1.
+    mean: For normal. Default: 0.
+    stddev: For normal. Default: 1.
+    probability: For bernoulli: the chance of a 1. Default: 0.5.
+    fractional_bits: Truncate toward zero, to this many bits after the binary point.
+    """
+    return apply("random", like,
+        shape=shape, dtype=dtype, distribution=distribution, seed=seed, low=low, high=high,
+        mean=mean, stddev=stddev, probability=probability, fractional_bits=fractional_bits)
+
+def initialize(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    initializer: _ops.Initializer | None = None,
+    seed: int | None = None,
+    layout: _ops.WeightLayout | None = None,
+    like: Any = None,
+) -> Any:
+    """Initial weights. The variance is 1 / fan-in for LeCun, 2 / (fan-in + fan-out) for
+    Xavier, and 2 / fan-in for He. Normals are not truncated.
+
+    shape: Of a dense layer or a convolution. A vector's length is both its fans.
+    dtype: Default: f32.
+    initializer: Required.
+    seed: Default: 0.
+    layout: out-in is [out, in, kernel...], as in PyTorch; in-out is [kernel..., in, out],
+    as in Keras. Default: out-in.
+    """
+    return apply("initialize", like,
+        shape=shape, dtype=dtype, initializer=initializer, seed=seed, layout=layout)
+
+def dropout_mask(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    probability: float | None = None,
+    seed: int | None = None,
+    like: Any = None,
+) -> Any:
+    """0 with the given probability, and otherwise 1 / (1 - probability).
+
+    shape: Default: a scalar.
+    dtype: A float type. Default: f32.
+    probability: Below 1. Default: 0.5.
+    seed: Default: 0.
+    """
+    return apply("dropout_mask", like,
+        shape=shape, dtype=dtype, probability=probability, seed=seed)
+
+def zoneout_mask(
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DType | None = None,
+    probability: float | None = None,
+    seed: int | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """1 with the given probability, and otherwise 0. Outputs: mask, complement.
+
+    shape: Default: a scalar.
+    dtype: Default: f32.
+    probability: Default: 0.5.
+    seed: Default: 0.
+    """
+    return apply_many("zoneout_mask", 2, like,
+        shape=shape, dtype=dtype, probability=probability, seed=seed)
+
+def sequence_mask(
+    lengths: Operand,
+    *,
+    max_length: int | None = None,
+    dtype: DType | None = None,
+    reverse: bool | None = None,
+    align_end: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """For each length, a row of that many ones, then zeros.
+
+    lengths: Integers from 0 to max_length, in any shape.
+    max_length: The size of the new last axis. Required.
+    dtype: Default: f32.
+    reverse: Swap the ones and the zeros, so that the padding is marked.
+    align_end: Put each sequence at the end of its row.
+    """
+    return apply("sequence_mask", like,
+        lengths=lengths, max_length=max_length, dtype=dtype, reverse=reverse,
+        align_end=align_end)
+
+def copy(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """The same values in new memory.
+
+    input: Of any type, packed ones too.
+    """
+    return apply("copy", like,
+        input=input)
+
+def cast(
+    input: Operand,
+    *,
+    dtype: DType | None = None,
+    like: Any = None,
+) -> Any:
+    """Another type. Values round to the nearest, ties to even, and finite ones saturate. For
+    an integer type, NaN gives 0.
+
+    dtype: Required.
+    """
+    return apply("cast", like,
+        input=input, dtype=dtype)
+
+def reshape(
+    input: Operand,
+    *,
+    shape: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """Another shape for the same memory. Nothing is copied.
+
+    input: Of any type, packed ones too.
+    shape: One size may be -1, for whatever is left.
+    """
+    return apply("reshape", like,
+        input=input, shape=shape)
+
+def slice(
+    input: Operand,
+    *,
+    axis: int | Sequence[int] | None = None,
+    start: int | Sequence[int] | None = None,
+    length: int | Sequence[int] | None = None,
+    step: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """Part of a tensor. Each list has an entry for each sliced axis.
+
+    axis: Default: the first axes.
+    start: A negative one counts from the end. Default: the first element, or the last if
+    the step is negative.
+    length: How many elements to take. Default: up to the end.
+    step: It may be negative. Default: 1.
+    """
+    return apply("slice", like,
+        input=input, axis=axis, start=start, length=length, step=step)
+
+def transpose(
+    input: Operand,
+    *,
+    perm: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """The axes in another order.
+
+    perm: The input's axis for each of the output's: 0,2,3,1 turns NCHW into NHWC. Default:
+    reversed.
+    """
+    return apply("transpose", like,
+        input=input, perm=perm)
+
+def concat(
+    inputs: Sequence[Operand],
+    *,
+    axis: int | None = None,
+    like: Any = None,
+) -> Any:
+    """Tensors joined along an axis.
+
+    inputs: One or more, of one type.
+    axis: Default: 0.
+    """
+    return apply("concat", like,
+        inputs=inputs, axis=axis)
+
+def split(
+    input: Operand,
+    *,
+    axis: int | None = None,
+    sizes: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """A tensor cut along an axis. Outputs: a part for each size.
+
+    axis: Default: 0.
+    sizes: They add up to the size of the axis. One may be -1, for whatever is left.
+    """
+    return apply_many("split", len(as_list(sizes)), like,
+        input=input, axis=axis, sizes=sizes)
+
+def tile(
+    input: Operand,
+    *,
+    repeats: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """A tensor repeated along its axes.
+
+    repeats: How often, for each of the last axes. More than the rank adds axes in front.
+    """
+    return apply("tile", like,
+        input=input, repeats=repeats)
+
+def gather(
+    input: Operand,
+    indices: Operand,
+    *,
+    axis: int | None = None,
+    like: Any = None,
+) -> Any:
+    """The entries of an axis that the indices name. The shape of the indices takes that axis's
+    place.
+
+    indices: Integers. A negative one counts from the end.
+    axis: Default: 0.
+    """
+    return apply("gather", like,
+        input=input, indices=indices, axis=axis)
+
+def update_slice(
+    input: Operand,
+    values: Operand,
+    *,
+    axis: int | Sequence[int] | None = None,
+    start: int | Sequence[int] | None = None,
+    length: int | Sequence[int] | None = None,
+    step: int | Sequence[int] | None = None,
+    index: int | Sequence[int] | None = None,
+    alpha: float | None = None,
+    beta: float | None = None,
+    like: Any = None,
+) -> Any:
+    """A copy in which a region is alpha times the values, plus beta times what it was. The
+    region is given as for slice.
+
+    values: A number, or a tensor that broadcasts to the region.
+    axis: Default: the first axes.
+    start: Default: the first element, or the last if the step is negative.
+    length: Default: the size of the values along that axis; if they lack it, up to the end.
+    step: Default: 1.
+    index: In place of start, length and step: one position on each axis.
+    alpha: Default: 1.
+    beta: Default: 0.
+    """
+    return apply("update_slice", like,
+        input=input, values=values, axis=axis, start=start, length=length, step=step,
+        index=index, alpha=alpha, beta=beta)
+
+def diagonal(
+    input: Operand,
+    *,
+    offset: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """The diagonals of a tensor's matrices, as a new last axis.
+
+    offset: Above the main diagonal if positive, and below it if negative.
+    axes: The axes of the rows and the columns. Default: the last two.
+    """
+    return apply("diagonal", like,
+        input=input, offset=offset, axes=axes)
+
+def set_diagonal(
+    input: Operand,
+    values: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """A copy with new diagonals in the matrices of the last two axes.
+
+    values: A number, a vector, or a vector for each matrix.
+    """
+    return apply("set_diagonal", like,
+        input=input, values=values)
+
+def set_off_diagonal(
+    input: Operand,
+    values: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """A copy in which the matrices of the last two axes keep only their diagonals.
+
+    values: For all the other elements: a number, or a tensor that broadcasts.
+    """
+    return apply("set_off_diagonal", like,
+        input=input, values=values)
+
+def add(
+    a: Operand,
+    b: Operand,
+    *,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    like: Any = None,
+) -> Any:
+    """a + alpha b. The operands broadcast. Integers wrap around.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result.
+    beta: Default: 1.
+    """
+    return apply("add", like,
+        a=a, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+def subtract(
+    a: Operand,
+    b: Operand,
+    *,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    like: Any = None,
+) -> Any:
+    """a - alpha b. The operands broadcast. Integers wrap around.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result.
+    beta: Default: 1.
+    """
+    return apply("subtract", like,
+        a=a, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+def multiply(
+    a: Operand,
+    b: Operand,
+    *,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    like: Any = None,
+) -> Any:
+    """alpha a b. The operands broadcast. Integers wrap around.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result.
+    beta: Default: 1.
+    """
+    return apply("multiply", like,
+        a=a, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+def divide(
+    a: Operand,
+    b: Operand,
+    *,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    like: Any = None,
+) -> Any:
+    """alpha a / b. Integers round down, and dividing one by zero is an error. The operands
+    broadcast. Integers wrap around.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result.
+    beta: Default: 1.
+    """
+    return apply("divide", like,
+        a=a, b=b, alpha=alpha, accumulate=accumulate, beta=beta)
+
+def pow(
+    base: Operand,
+    exponent: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """base^exponent. The operands broadcast. For integers, a negative exponent is an error.
+
+    base: A tensor or a number.
+    exponent: Likewise, of the same type.
+    """
+    return apply("pow", like,
+        base=base, exponent=exponent)
+
+def abs(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """The magnitude.
+    """
+    return apply("abs", like,
+        input=input)
+
+def sqrt(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """The square root, of floats.
+    """
+    return apply("sqrt", like,
+        input=input)
+
+def rsqrt(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """1 / sqrt(x), of floats.
+    """
+    return apply("rsqrt", like,
+        input=input)
+
+def exp(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """e^x, of floats.
+    """
+    return apply("exp", like,
+        input=input)
+
+def log(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """The natural logarithm, of floats.
+    """
+    return apply("log", like,
+        input=input)
+
+def erf(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """The error function, of floats.
+    """
+    return apply("erf", like,
+        input=input)
+
+def sin(
+    input: Operand,
+    *,
+    alpha: float | None = None,
+    like: Any = None,
+) -> Any:
+    """sin(alpha x), of floats.
+
+    input: In radians.
+    alpha: Default: 1.
+    """
+    return apply("sin", like,
+        input=input, alpha=alpha)
+
+def cos(
+    input: Operand,
+    *,
+    alpha: float | None = None,
+    like: Any = None,
+) -> Any:
+    """cos(alpha x), of floats.
+
+    input: In radians.
+    alpha: Default: 1.
+    """
+    return apply("cos", like,
+        input=input, alpha=alpha)
+
+def tan(
+    input: Operand,
+    *,
+    alpha: float | None = None,
+    like: Any = None,
+) -> Any:
+    """tan(alpha x), of floats.
+
+    input: In radians.
+    alpha: Default: 1.
+    """
+    return apply("tan", like,
+        input=input, alpha=alpha)
+
+def sigmoid(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """1 / (1 + e^-x), of floats.
+    """
+    return apply("sigmoid", like,
+        input=input)
+
+def relu(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """max(x, 0).
+    """
+    return apply("relu", like,
+        input=input)
+
+def clip(
+    input: Operand,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    like: Any = None,
+) -> Any:
+    """min(max(input, min), max). The operands broadcast.
+
+    min: A number or a tensor. Default: none.
+    max: Likewise.
+    """
+    return apply("clip", like,
+        input=input, min=min, max=max)
+
+def equal(
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a == b. The operands broadcast, and the result is bool.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("equal", like,
+        a=a, b=b)
+
+def not_equal(
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a != b. The operands broadcast, and the result is bool.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("not_equal", like,
+        a=a, b=b)
+
+def less(
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a < b. The operands broadcast, and the result is bool.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("less", like,
+        a=a, b=b)
+
+def less_equal(
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a <= b. The operands broadcast, and the result is bool.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("less_equal", like,
+        a=a, b=b)
+
+def greater(
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a > b. The operands broadcast, and the result is bool.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("greater", like,
+        a=a, b=b)
+
+def greater_equal(
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a >= b. The operands broadcast, and the result is bool.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("greater_equal", like,
+        a=a, b=b)
+
+def where(
+    condition: Operand,
+    a: Operand,
+    b: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """a where the condition holds, and b elsewhere. The operands broadcast.
+
+    condition: bool.
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    """
+    return apply("where", like,
+        condition=condition, a=a, b=b)
+
+def softmax(
+    input: Operand,
+    *,
+    axis: int | None = None,
+    like: Any = None,
+) -> Any:
+    """e^x over the sum of e^x along an axis, of floats.
+
+    axis: Default: the last.
+    """
+    return apply("softmax", like,
+        input=input, axis=axis)
+
+def sum(
+    input: Operand,
+    *,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool | None = None,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    like: Any = None,
+) -> Any:
+    """alpha times the sum; i64 for integers and bool.
+
+    axes: Default: all.
+    keep_dims: Keep those axes, with a size of 1.
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result.
+    beta: Default: 1.
+    """
+    return apply("sum", like,
+        input=input, axes=axes, keep_dims=keep_dims, alpha=alpha, accumulate=accumulate,
+        beta=beta)
+
+def mean(
+    input: Operand,
+    *,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """The mean; f64 for integers.
+
+    axes: Default: all.
+    keep_dims: Keep those axes, with a size of 1.
+    """
+    return apply("mean", like,
+        input=input, axes=axes, keep_dims=keep_dims)
+
+def max(
+    input: Operand,
+    *,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """The largest value, or NaN if there is one.
+
+    axes: Default: all.
+    keep_dims: Keep those axes, with a size of 1.
+    """
+    return apply("max", like,
+        input=input, axes=axes, keep_dims=keep_dims)
+
+def min(
+    input: Operand,
+    *,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """The smallest value, or NaN if there is one.
+
+    axes: Default: all.
+    keep_dims: Keep those axes, with a size of 1.
+    """
+    return apply("min", like,
+        input=input, axes=axes, keep_dims=keep_dims)
+
+def max_abs(
+    input: Operand,
+    *,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """The largest magnitude; i64 for integers.
+
+    axes: Default: all.
+    keep_dims: Keep those axes, with a size of 1.
+    """
+    return apply("max_abs", like,
+        input=input, axes=axes, keep_dims=keep_dims)
+
+def l2_norm(
+    input: Operand,
+    *,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """The root of the sum of squares; f64 for integers.
+
+    axes: Default: all.
+    keep_dims: Keep those axes, with a size of 1.
+    """
+    return apply("l2_norm", like,
+        input=input, axes=axes, keep_dims=keep_dims)
+
+def argmax(
+    input: Operand,
+    *,
+    axis: int | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """The first index of the largest value, or of a NaN if there is one. Outputs: indices
+    (i64), values.
+
+    axis: Default: the flattened tensor.
+    keep_dims: Keep that axis, with a size of 1.
+    """
+    return apply_many("argmax", 2, like,
+        input=input, axis=axis, keep_dims=keep_dims)
+
+def argmin(
+    input: Operand,
+    *,
+    axis: int | None = None,
+    keep_dims: bool | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """The first index of the smallest value, or of a NaN if there is one. Outputs: indices
+    (i64), values.
+
+    axis: Default: the flattened tensor.
+    keep_dims: Keep that axis, with a size of 1.
+    """
+    return apply_many("argmin", 2, like,
+        input=input, axis=axis, keep_dims=keep_dims)
+
+def normalize(
+    input: Operand,
+    *,
+    axis: int | None = None,
+    epsilon: float | None = None,
+    like: Any = None,
+) -> Any:
+    """x / max(L2 norm along an axis, epsilon), of floats.
+
+    axis: Default: the last.
+    epsilon: Default: 1e-12.
+    """
+    return apply("normalize", like,
+        input=input, axis=axis, epsilon=epsilon)
+
+def all_finite(
+    input: Operand,
+    *,
+    like: Any = None,
+) -> Any:
+    """Whether no value is NaN or infinite, as a bool scalar.
+    """
+    return apply("all_finite", like,
+        input=input)
+
+def all_close(
+    a: Operand,
+    b: Operand,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool | None = None,
+    like: Any = None,
+) -> Any:
+    """Whether |a - b| <= atol + rtol |b| everywhere, as a bool scalar. The operands broadcast.
+
+    a: A tensor or a number.
+    b: Likewise, of the same type.
+    rtol: Default: 1e-5.
+    atol: Default: 1e-8.
+    equal_nan: Let NaN equal NaN.
+    """
+    return apply("all_close", like,
+        a=a, b=b, rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+def sort(
+    input: Operand,
+    *,
+    axis: int | None = None,
+    descending: bool | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """A stable sort along an axis. NaN is the largest value. Outputs: values, indices (i64).
+
+    axis: Default: the last.
+    descending: Largest first.
+    """
+    return apply_many("sort", 2, like,
+        input=input, axis=axis, descending=descending)
+
+def top_k(
+    input: Operand,
+    *,
+    k: int | None = None,
+    axis: int | None = None,
+    smallest: bool | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """The k largest values along an axis, largest first. Ties go to the lower index, and NaN
+    is the largest value. Outputs: values, indices (i64).
+
+    k: From 0 to the size of the axis. Required.
+    axis: Default: the last.
+    smallest: The k smallest instead, smallest first.
+    """
+    return apply_many("top_k", 2, like,
+        input=input, k=k, axis=axis, smallest=smallest)
+
+def matmul(
+    a: Operand,
+    b: Operand,
+    *,
+    transpose_a: bool | None = None,
+    transpose_b: bool | None = None,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    tf32: bool | None = None,
+    scales: Operand | None = None,
+    like: Any = None,
+) -> Any:
+    """alpha times the matrix product, in the type of a. Leading axes broadcast, and a vector
+    counts as a row on the left and as a column on the right. Outputs: a product for each b.
+
+    a: f16, bf16, f32 or f64.
+    b: One or more: of a's type, f16 or bf16 for an f32 a, or a quantised matrix.
+    transpose_a: Swap a's last two axes first.
+    transpose_b: Likewise. Quantised weights are fastest so, stored as [outputs, inputs].
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result. It broadcasts, so it can be a bias.
+    beta: Default: 1.
+    tf32: Let a GPU round f32 inputs to TF32, which is faster.
+    scales: For a b of i4, i8 or i16: its scales, as quantize gives them.
+    """
+    return apply("matmul", like,
+        a=a, b=[b], transpose_a=transpose_a, transpose_b=transpose_b, alpha=alpha,
+        accumulate=accumulate, beta=beta, tf32=tf32, scales=scales)
+
+def matmul_each(
+    a: Operand,
+    b: Sequence[Operand],
+    *,
+    transpose_a: bool | None = None,
+    transpose_b: bool | None = None,
+    alpha: float | None = None,
+    accumulate: Operand | None = None,
+    beta: float | None = None,
+    tf32: bool | None = None,
+    scales: Operand | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """alpha times the matrix product, in the type of a. Leading axes broadcast, and a vector
+    counts as a row on the left and as a column on the right. Outputs: a product for each b.
+
+    a: f16, bf16, f32 or f64.
+    b: One or more: of a's type, f16 or bf16 for an f32 a, or a quantised matrix.
+    transpose_a: Swap a's last two axes first.
+    transpose_b: Likewise. Quantised weights are fastest so, stored as [outputs, inputs].
+    alpha: Default: 1.
+    accumulate: beta times this is added to the result. It broadcasts, so it can be a bias.
+    beta: Default: 1.
+    tf32: Let a GPU round f32 inputs to TF32, which is faster.
+    scales: For a b of i4, i8 or i16: its scales, as quantize gives them.
+    """
+    return apply_many("matmul", len(b), like,
+        a=a, b=b, transpose_a=transpose_a, transpose_b=transpose_b, alpha=alpha,
+        accumulate=accumulate, beta=beta, tf32=tf32, scales=scales)
+
+def quantize(
+    input: Operand,
+    *,
+    dtype: DType | None = None,
+    granularity: _ops.Granularity | None = None,
+    group_size: int | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """Floats to GGUF blocks, or to integers with scales. Outputs: quantized; then, for i4, i8
+    and i16, scales (f32).
+
+    input: Finite f32, f16 or bf16.
+    dtype: q4_0, q8_0, q4_k, q6_k, i4, i8 or i16. Required.
+    granularity: For integers: a scale for the tensor, for each index of the first axis, or
+    for each group along the last. Default: group if a group size is given, and otherwise
+    tensor.
+    group_size: Default: 32.
+    """
+    return apply_many("quantize", 1 if str(dtype).startswith("q") else 2, like,
+        input=input, dtype=dtype, granularity=granularity, group_size=group_size)
+
+def dequantize(
+    input: Operand,
+    *,
+    scales: Operand | None = None,
+    dtype: DType | None = None,
+    like: Any = None,
+) -> Any:
+    """The values that a quantised tensor stands for.
+
+    input: q4_0, q8_0, q4_k, q6_k, i4, i8 or i16.
+    scales: For i4, i8 and i16: as quantize gives them.
+    dtype: f32, f16 or bf16. Default: f32.
+    """
+    return apply("dequantize", like,
+        input=input, scales=scales, dtype=dtype)
+
+def linear_transform(
+    images: Operand,
+    matrix: Operand,
+    offset: Operand,
+    *,
+    dtype: DType | None = None,
+    roi: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """M x + b on the channels of every pixel, in f32, then rounded and saturated. Outputs: one
+    for each image operand.
+
+    images: One or more, of any sizes, with the channels last.
+    matrix: [out, in]; or [B, out, in] for B images, given apart or as the first axis of one
+    operand.
+    offset: A number, [out] or [B, out].
+    dtype: Default: the image's.
+    roi: x,y,width,height: transform and return only this region. One for all, or one for
+    each operand.
+    """
+    return apply("linear_transform", like,
+        images=[images], matrix=matrix, offset=offset, dtype=dtype, roi=roi)
+
+def linear_transform_each(
+    images: Sequence[Operand],
+    matrix: Operand,
+    offset: Operand,
+    *,
+    dtype: DType | None = None,
+    roi: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Outputs[Any]:
+    """M x + b on the channels of every pixel, in f32, then rounded and saturated. Outputs: one
+    for each image operand.
+
+    images: One or more, of any sizes, with the channels last.
+    matrix: [out, in]; or [B, out, in] for B images, given apart or as the first axis of one
+    operand.
+    offset: A number, [out] or [B, out].
+    dtype: Default: the image's.
+    roi: x,y,width,height: transform and return only this region. One for all, or one for
+    each operand.
+    """
+    return apply_many("linear_transform", len(images), like,
+        images=images, matrix=matrix, offset=offset, dtype=dtype, roi=roi)
+
+def visualize_activation(
+    activations: Operand,
+    *,
+    dimension: int | None = None,
+    channels: int | None = None,
+    layout: _ops.ActivationLayout | None = None,
+    like: Any = None,
+) -> Any:
+    """One dimension x of activations as f32 pixels, with the channels as a new last axis. One
+    channel is x itself. More are max(-x, 0), max(x, 0), 0, and then 1.
+
+    activations: [samples..., D] if sample-major, and [D, samples...] if dimension-major.
+    dimension: Which of the D to show. Default: 0.
+    channels: Default: 3.
+    layout: Default: sample-major.
+    """
+    return apply("visualize_activation", like,
+        activations=activations, dimension=dimension, channels=channels, layout=layout)

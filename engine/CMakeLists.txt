@@ -1,0 +1,54 @@
+tensord_library(engine
+  SOURCES
+    device/caller_lanes.cc
+    device/device.cc
+    device/fair_queue.cc
+    device/memory.cc
+    device/upload.cc
+    exec/batch.cc
+    exec/batch_key.cc
+    exec/batcher.cc
+    exec/executor.cc
+    exec/external_memory.cc
+    exec/fetch.cc
+    exec/host_budget.cc
+    exec/invocation.cc
+    exec/names.cc
+    exec/placement.cc
+    exec/planner.cc
+    exec/program.cc
+    exec/queued.cc
+    exec/replayable_steps.cc
+    exec/step_binder.cc
+    ops/anchors.cc
+    ops/arguments.cc
+    ops/boxes.cc
+    ops/create.cc
+    ops/detect.cc
+    ops/elementwise.cc
+    ops/image.cc
+    ops/layout.cc
+    ops/matrix.cc
+    ops/nms.cc
+    ops/op.cc
+    ops/random.cc
+    ops/reduce.cc
+    ops/slices.cc
+  PUBLIC tensord::kernels tensord::proto TBB::tbb
+  PRIVATE absl::flat_hash_map)
+# GCC 12 takes the move of an empty Shape for a read of its elements.
+target_compile_options(tensord_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+if(TENSORD_WITH_CUDA)
+  target_sources(tensord_engine PRIVATE
+    device/cuda_caller_lanes.cc
+    device/cuda_checks.cc
+    device/cuda_lane.cc
+    device/cuda_mapper.cc
+    device/cuda_replayer.cc)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(tensord_engine PRIVATE TENSORD_CUDA_ARCHITECTURES="${architectures}")
+endif()
+
+tensord_unify(tensord_engine)
+tensord_optimize(-O2 tensord_engine)

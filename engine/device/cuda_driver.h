@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "tensord/engine/device/cuda_checks.h"
+#include "tensord/kernels/cuda_status.h"
+
+namespace tensord::engine {
+
+// One of the driver's functions, for what the runtime does not offer.
+template <typename Function>
+absl::StatusOr<Function*> DriverFunction(const char* name) {
+  void* function = nullptr;
+  // Not by the toolkit's version, which a driver that is older than the toolkit refuses.
+  TD_RETURN_IF_ERROR(kernels::CudaStatus(
+      cudaGetDriverEntryPointByVersion(name, &function, kOldestDriverApi, cudaEnableDefault)));
+  if (function == nullptr)
+    return absl::InternalError(absl::StrCat("CUDA: the driver has no ", name));
+  return reinterpret_cast<Function*>(function);
+}
+
+}  // namespace tensord::engine

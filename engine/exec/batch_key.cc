@@ -1,0 +1,150 @@
+#include "tensord/engine/exec/batch_key.h"
+
+#include "tensord/engine/exec/key.h"
+
+namespace tensord::engine {
+namespace {
+
+// How a step can take one of its inputs, when some of them are stacked.
+struct Ways {
+  bool stacked = false;
+  bool shared = true;
+};
+
+Ways WaysOf(const PlannedStep& step, const Value& input) {
+  if (!step.batching || step.outputs[0]->view.spec.rank() == 0) return {};
+  const TensorSpec& spec = input.view.spec;
+  if (!step.batching->broadcasts) {
+    const bool listed =
+        spec.rank() > 0 && std::ranges::count(step.batching->items, &input.view) > 0;
+    // One tensor in two places may be wanted in both ways.
+    const bool alike = std::ranges::count(step.inputs, &input, &PlannedStep::Use::value) ==
+                       std::ranges::count(step.batching->items, &input.view);
+    return {listed && alike, !listed};
+  }
+  const TensorSpec& result = step.outputs[0]->view.spec;
+  if (spec.rank() < result.rank()) return {};
+  return {spec.dim(0) == result.dim(0), spec.dim(0) == 1};
+}
+
+// Stacks the inputs that are likely to differ between requests, or that a step cannot share.
+void ChooseStackedInputs(const Program& program, std::vector<bool>& stacked) {
+  std::vector<Ways> allowed(program.value_count(), {true, true});
+  for (const PlannedStep& step : program.steps) {
+    for (const auto& [name, value] : step.inputs) {
+      const Ways ways = WaysOf(step, *value);
+      allowed[value->index].stacked &= ways.stacked;
+      allowed[value->index].shared &= ways.shared;
+    }
+  }
+  for (const Input& input : program.inputs) {
+    const bool varies =
+        input.role == Input::kRequestInput || !std::holds_alternative<Input::Resident>(input.data);
+    const auto [can_stack, can_share] = allowed[input.index];
+    stacked[input.index] = input.role != Input::kConstant && can_stack && (varies || !can_share);
+  }
+}
+
+// A step with a stacked input has stacked outputs. Returns false if it cannot take its inputs so.
+bool FollowStep(const PlannedStep& step, std::vector<bool>& stacked) {
+  const auto is_stacked = [&](const PlannedStep::Use& use) -> bool {
+    return stacked[use.value->index];
+  };
+  if (std::ranges::none_of(step.inputs, is_stacked)) return true;
+  for (const Output* output : step.outputs) stacked[output->index] = true;
+  return std::ranges::all_of(step.inputs, [&](const PlannedStep::Use& use) {
+    const Ways ways = WaysOf(step, *use.value);
+    return is_stacked(use) ? ways.stacked : ways.shared;
+  });
+}
+
+// A step's message without its operands' contents. The entries of an attribute for each item count
+// only by whether there are any, if the step is stacked.
+void AddOptions(const PlannedStep& step, bool is_stacked, KeyWriter& key) {
+  const google::protobuf::Message& op = *step.op.message;
+  const google::protobuf::Reflection& reflection = *op.GetReflection();
+  const std::unique_ptr<google::protobuf::Message> options(op.New());
+  options->CopyFrom(op);
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(op, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    if (is_stacked && field == PerItemField(step)) {
+      reflection.ClearField(options.get(), field);
+      reflection.AddMessage(options.get(), field);
+    } else if (field->message_type() != v1::Operand::descriptor()) {
+      continue;
+    } else if (field->is_repeated()) {
+      reflection.ClearField(options.get(), field);
+    } else {
+      reflection.MutableMessage(options.get(), field)->Clear();
+    }
+  }
+  key.AddStep(step, *options);
+}
+
+// Returns false if nothing short of reading it can tell whether another program has the same data.
+bool AddIdentity(const Input& input, KeyWriter& key) {
+  constexpr size_t kLongestCompared = 4096;
+  key.Add(input.data.index());
+  if (const auto* resident = std::get_if<Input::Resident>(&input.data)) {
+    key.Add(resident->get());
+    return true;
+  }
+  const auto* held = std::get_if<Input::Inline>(&input.data);
+  if (held == nullptr) return false;
+  if ((*held)->size() <= kLongestCompared) {
+    key.AddText(**held);
+  } else {
+    key.Add((*held)->data());  // It is the same in each run of a registered program.
+  }
+  return true;
+}
+
+}  // namespace
+
+const google::protobuf::FieldDescriptor* PerItemField(const PlannedStep& step) {
+  if (!step.batching || step.batching->per_item_attribute == nullptr) return nullptr;
+  return step.op.message->GetDescriptor()->FindFieldByName(step.batching->per_item_attribute);
+}
+
+std::optional<BatchKey> BatchKey::Of(const Program& program) {
+  BatchKey batch = {.stacked = std::vector<bool>(program.value_count())};
+  ChooseStackedInputs(program, batch.stacked);
+  for (const PlannedStep& step : program.steps) {
+    if (!FollowStep(step, batch.stacked)) return std::nullopt;
+  }
+
+  KeyWriter key;
+  // Returns false unless every stacked value has the same number of items.
+  const auto add_value = [&](const Value& value) {
+    const TensorSpec& spec = value.view.spec;
+    const bool stacked = batch.stacked[value.index];
+    key.Add(value.index);
+    key.Add(stacked);
+    key.AddSpec(spec, stacked ? 1 : 0);
+    if (!stacked) return true;
+    if (spec.rank() == 0 || spec.dim(0) == 0) return false;
+    if (batch.items == 0) batch.items = spec.dim(0);
+    return spec.dim(0) == batch.items;
+  };
+  for (const Input& input : program.inputs) {
+    if (!add_value(input)) return std::nullopt;
+    if (!batch.stacked[input.index] && !AddIdentity(input, key)) return std::nullopt;
+  }
+  for (const Output& output : program.outputs) {
+    const bool goes_elsewhere =
+        output.destination.store || output.window.memory != nullptr || output.in_caller_memory;
+    if (goes_elsewhere || !add_value(output)) return std::nullopt;
+    key.Add(output.destination.fetch);
+    key.Add(output.unwanted());
+  }
+  if (batch.items == 0) return std::nullopt;
+  for (const PlannedStep& step : program.steps) {
+    AddOptions(step, batch.stacked[step.outputs[0]->index], key);
+    for (const PlannedStep::Use& use : step.inputs) key.Add(use.value->index);
+  }
+  batch.common = std::move(key.bytes);
+  return batch;
+}
+
+}  // namespace tensord::engine

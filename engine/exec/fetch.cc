@@ -1,0 +1,118 @@
+#include "tensord/engine/exec/fetch.h"
+
+namespace tensord::engine {
+namespace {
+
+class Fetcher {
+ public:
+  Fetcher(Lane& lane, const Program& program, const Placement& placement)
+      : lane_(lane), program_(program), placement_(placement) {}
+
+  absl::Status Fetch(Outcome& outcome) {
+    // Queued copies point into the elements, so they must not move.
+    outcome.fetched.reserve(program_.outputs.size());
+    int64_t total = 0;
+    for (const Output& output : program_.outputs) {
+      if (!output.destination.fetch) continue;
+      const std::string& name = output.destination.name;
+      TensorSpec spec = output.view.spec;
+      ByteRows rows = {output.view.data, spec.bytes()};
+      if (output.counts != nullptr && spec.bytes() > 0) {
+        Shape shape = spec.shape();
+        TD_ASSIGN_OR_RETURN(shape[1], LongestCount(*output.counts));
+        TD_ASSIGN_OR_RETURN(spec, TensorSpec::Make(spec.dtype(), std::move(shape)));
+        rows = {rows.first, spec.bytes() / spec.dim(0), spec.dim(0), rows.bytes / spec.dim(0)};
+      }
+      if (output.in_caller_memory || output.window.memory != nullptr) {
+        outcome.written.push_back({name, spec});
+        TD_RETURN_IF_ERROR(WriteToWindow(output, rows));
+        continue;
+      }
+      if ((total += spec.bytes()) > program_.response_room) {
+        return absl::ResourceExhaustedError(
+            absl::StrCat("expected a response of at most ", BytesText(program_.response_room),
+                         ", got ", BytesText(total), " or more; store the result, then get it"));
+      }
+      TD_RETURN_IF_ERROR(HoldAnswer(program_, spec));
+      outcome.fetched.push_back({name, {spec}});
+      TD_RETURN_IF_ERROR(ReadInParts(output, rows, outcome.fetched.back().tensor.bytes));
+    }
+    return AwaitReads();
+  }
+
+ private:
+  absl::Status Read(const Value& value, const ByteRows& rows, void* destination) {
+    if (placement_.IsInStaging(value) || rows.bytes == 0) {
+      PackRows(destination, rows);
+      return absl::OkStatus();
+    }
+    reading_ = true;
+    return lane_.Transfer(destination, rows);
+  }
+
+  // Even making room for a long result takes time, so `bytes` grows a part at a time.
+  absl::Status ReadInParts(const Value& value, const ByteRows& rows, std::string& bytes) {
+    constexpr int64_t kPart = Lane::kBytesPerPhase;
+    bytes.reserve(rows.bytes * rows.count);
+    const int64_t together = std::max<int64_t>(kPart / std::max<int64_t>(rows.bytes, 1), 1);
+    for (int64_t row = 0; row < rows.count; row += together) {
+      for (int64_t done = 0; done < rows.bytes; done += kPart) {
+        const ByteRows part = {static_cast<const char*>(rows.first) + row * rows.stride + done,
+                               std::min(kPart, rows.bytes - done),
+                               std::min(together, rows.count - row), rows.stride};
+        const size_t filled = bytes.size();
+        if (filled > 0) TD_RETURN_IF_ERROR(lane_.CheckInterrupt());
+        bytes.resize(filled + part.bytes * part.count);
+        TD_RETURN_IF_ERROR(Read(value, part, bytes.data() + filled));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteToWindow(const Output& output, const ByteRows& rows) {
+    if (output.window.memory == nullptr || rows.bytes == 0) return absl::OkStatus();
+    reading_ = true;
+    return InContext(absl::StrCat("the window ", Quoted(output.destination.name)),
+                     output.window.memory->Write(lane_, rows, output.window.offset));
+  }
+
+  absl::Status AwaitReads() {
+    return std::exchange(reading_, false) ? lane_.Wait() : absl::OkStatus();
+  }
+
+  // The outputs that share counts come one after another, so only the last answer is kept.
+  absl::StatusOr<int64_t> LongestCount(const Output& counts) {
+    if (counted_ == &counts) return longest_;
+    std::vector<int32_t> values(counts.view.spec.elements());
+    absl::Status status = Read(counts, {counts.view.data, counts.view.spec.bytes()}, values.data());
+    status.Update(AwaitReads());
+    TD_RETURN_IF_ERROR(status);
+    counted_ = &counts;
+    return longest_ = std::ranges::max(values);
+  }
+
+  Lane& lane_;
+  const Program& program_;
+  const Placement& placement_;
+  bool reading_ = false;
+  const Output* counted_ = nullptr;
+  int64_t longest_ = 0;
+};
+
+}  // namespace
+
+absl::Status FetchOutputs(Lane& lane, const Program& program, const Placement& placement,
+                          Outcome& outcome) {
+  return Fetcher(lane, program, placement).Fetch(outcome);
+}
+
+absl::Status HoldAnswer(const Program& program, const TensorSpec& spec) {
+  // A short tensor is copied into the response's bytes, where a long one is only pointed to.
+  constexpr int64_t kLongestCopied = 32 << 10;
+  absl::Status held = program.origin.Hold(
+      program.answer_copies * spec.bytes() + std::min(spec.bytes(), kLongestCopied), "the answer");
+  if (held.ok()) return held;
+  return {held.code(), absl::StrCat(held.message(), "; store the result, then get it")};
+}
+
+}  // namespace tensord::engine

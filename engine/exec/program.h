@@ -1,0 +1,75 @@
+// A program is a list of steps, each of which applies one op. planner.h makes this form of it, in
+// which every tensor has its type and shape, and executor.h runs that.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "tensord/engine/exec/names.h"
+#include "tensord/engine/exec/origin.h"
+#include "tensord/engine/exec/value.h"
+#include "tensord/proto/convert.h"
+
+namespace tensord::engine {
+
+// The inputs and outputs of all the steps.
+inline constexpr int kMaxOperands = 8192;
+
+// An op with its tensors, and what it has said of itself.
+struct PlannedStep {
+  struct Use {
+    const char* name;
+    Value* value;
+  };
+
+  OpRef op;
+  Kernel kernel;
+  absl::InlinedVector<Use, 4> inputs;
+  absl::InlinedVector<Output*, 8> outputs;
+  // For each operand that the op asked about, its value if it is a number without a type.
+  std::vector<std::optional<kernels::Scalar>> numbers;
+
+  bool waits = false;
+  std::optional<Batching> batching;
+  FaultMessage fault_message;
+  bool offers_fewer_rows = false;
+  RowAllocator row_allocator;  // The executor sets it, if it takes that offer.
+};
+
+struct Program {
+  // Puts the op's name, and its number if there are several, before the message of an error.
+  absl::Status InStep(size_t index, const absl::Status& status) const;
+
+  size_t value_count() const { return inputs.size() + outputs.size(); }
+  bool stores() const {
+    return std::ranges::any_of(outputs, [](const Output& out) { return out.destination.store; });
+  }
+
+  // Kernels point into all of these.
+  std::deque<Input> inputs;
+  std::deque<Output> outputs;
+  std::vector<PlannedStep> steps;
+  std::vector<std::unique_ptr<std::string>> number_data;
+
+  Work work;  // Beyond reading and writing the operands.
+  Origin origin;
+  int64_t message_bytes = 0;
+
+  // Whoever planned the program may set the rest before it runs.
+
+  int64_t response_room = kMaxInlineBytes;
+  int answer_copies = 1;  // How many times over the host will hold the fetched bytes.
+  // Stores all these outputs at once or none, and returns their version. A program that stores
+  // needs it.
+  std::function<absl::StatusOr<int64_t>(NamedTensors tensors, const Interrupt& interrupt)> publish;
+  // Gives device memory for an output that is `in_caller_memory`, aligned to 16 bytes.
+  std::function<absl::StatusOr<void*>(const Output& output)> allocate_for_caller;
+  // Whether the executor may return while work is still queued, if the host needs no result. All
+  // that the work reads must then be freed in order with it.
+  bool may_leave_queued = false;
+};
+
+absl::Status CheckStepCount(size_t steps);
+
+}  // namespace tensord::engine

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "tensord/engine/exec/program.h"
+
+namespace tensord::engine {
+
+// Adds one step after another to a program. It makes their outputs and notes what their ops say of
+// themselves. A subclass finds their inputs, and says where their outputs go.
+class StepBinder : public Binder {
+ public:
+  v1::Op::KindCase kind() const final { return step().op.kind(); }
+  absl::StatusOr<const TensorView*> Output(OutputSpec spec) final;
+  absl::Status Alias(const TensorView& input, OutputSpec spec) final;
+  FaultSlot OnFault(FaultMessage message) final;
+  void AddWork(const Work& work) final;
+  void DeclareWaits() final { step().waits = true; }
+  void AllowBatching(Batching batching) final { step().batching = std::move(batching); }
+  const RowAllocator* OfferFewerRows() final;
+
+ protected:
+  explicit StepBinder(Program& program) : program_(program) {}
+
+  // The program must have all its steps, each with only its op, before the first is bound.
+  absl::Status BindStep(int index);
+  // Once all are bound, and the later uses of each output are known.
+  void Finish();
+
+  // Of the current step's output at this position.
+  virtual Destination DestinationOf(size_t position, const OutputSpec& spec) const = 0;
+
+  engine::Input& AddInput(TensorSpec spec, engine::Input::Data data);
+  // Makes a value the current step's next input.
+  absl::StatusOr<const TensorView*> Use(const char* name, Value& value);
+
+  Program& program() const { return program_; }
+  int step_index() const { return index_; }
+  PlannedStep& step() const { return program_.steps[index_]; }
+
+ private:
+  absl::Status CountOperand();
+  absl::StatusOr<const TensorView*> AddOutput(OutputSpec spec, Value* root);
+
+  Program& program_;
+  int index_ = 0;
+  int operands_ = 0;
+};
+
+}  // namespace tensord::engine

@@ -1,0 +1,36 @@
+// The models: every registered program, and else every head and nms.
+#pragma once
+
+#include "inference/grpc_service.pb.h"
+#include "tensord/server/state/runtime.h"
+
+namespace tensord::server {
+
+// Every model has this one version.
+inline constexpr const char* kModelVersion = "1";
+
+struct Model {
+  enum class Kind { kProgram, kHead, kNms };
+
+  static absl::StatusOr<Model> Find(const Registry& registry, const std::string& name,
+                                    const std::string& version);
+
+  // The model's name for an output of its op, and the reverse.
+  std::string OuterOutput(const std::string& output) const;
+  std::string InnerOutput(const std::string& output) const;
+
+  std::string name;
+  Kind kind = Kind::kProgram;
+  v1::Head head = v1::HEAD_UNSPECIFIED;
+};
+
+// In order.
+std::vector<std::string> ModelNames(const Registry& registry);
+
+// Optional inputs are left out, since perf_analyzer would send them all.
+absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(const Runtime& runtime,
+                                                            const Model& model,
+                                                            const engine::Origin& origin);
+inference::ModelConfig ConfigOf(const inference::ModelMetadataResponse& metadata);
+
+}  // namespace tensord::server

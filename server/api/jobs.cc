@@ -1,0 +1,149 @@
+#include "tensord/server/api/jobs.h"
+
+#include "tensord/server/api/limits.h"
+#include "tensord/server/api/responses.h"
+
+namespace tensord::server {
+namespace {
+
+// The step of an RPC that has one op with several outputs.
+template <typename Request>
+engine::Step StepOf(const Request& request) {
+  if (request.store_as().empty())
+    return {.op = &request.op(), .all = engine::Destination{.fetch = true}};
+  return {.op = &request.op(),
+          .all = engine::Destination{.name = request.store_as() + ".", .store = true}};
+}
+
+engine::Step StepOf(const v1::DecodeBoxesRequest& request) {
+  if (request.store_as().empty()) return {&request.op(), {{.name = "boxes", .fetch = true}}};
+  return {&request.op(), {{.name = request.store_as(), .store = true}}};
+}
+
+// The results of Detect and Nms are copied into a message for each image, and that to the wire.
+absl::Status HoldImages(engine::Program& program) {
+  constexpr int64_t kBytesPerImage = 1024;
+  const auto counts =
+      std::ranges::find(program.outputs, engine::OutputSpec::kCounts, &engine::Output::kind);
+  if (counts == program.outputs.end() || !counts->read_by_host) return absl::OkStatus();
+  program.answer_copies = 3;
+  return program.origin.Hold(kBytesPerImage * counts->view.spec.elements(), "the answer");
+}
+
+template <typename Response>
+absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, Response& response) {
+  TD_RETURN_IF_ERROR(outcome.status());
+  metrics.RecordRun(*outcome);
+  AddResults(*outcome, response);
+  for (const auto& [name, spec] : outcome->stored) {
+    (*response.add_stored() = ToProto(name, spec)).set_version(outcome->stored_version);
+  }
+  v1::Timings& timings = *response.mutable_timings();
+  timings.set_queue_ns(outcome->queue_time.count());
+  timings.set_copy_ns(outcome->copy_time.count());
+  timings.set_compute_ns(outcome->compute_time.count());
+  timings.set_batched_requests(outcome->batched_requests);
+  return absl::OkStatus();
+}
+
+// Calls `work` with the job's request and the response of that kind. An error takes its place.
+template <typename Work>
+void Visit(const v1::Job& job, v1::JobResult& result, const Work& work) {
+  const absl::Status status = [&] {
+    switch (job.kind_case()) {
+      case v1::Job::kDetect:
+        return work(job.detect(), *result.mutable_detect());
+      case v1::Job::kNms:
+        return work(job.nms(), *result.mutable_nms());
+      case v1::Job::kDecodeBoxes:
+        return work(job.decode_boxes(), *result.mutable_decode_boxes());
+      case v1::Job::kSort:
+        return work(job.sort(), *result.mutable_sort());
+      case v1::Job::kRun:
+        return work(job.run(), *result.mutable_run());
+      case v1::Job::KIND_NOT_SET:
+        break;
+    }
+    return Invalid("job: expected a kind that this server knows, got none");
+  }();
+  if (!status.ok()) SetError(status, result);
+}
+
+}  // namespace
+
+void SetError(const absl::Status& status, v1::JobResult& result) {
+  result.clear_kind();
+  result.set_code(static_cast<int32_t>(status.code()));
+  result.set_message(MessageOf(status));
+}
+
+struct JobRunner::Planned {
+  engine::Invocation invocation;
+  engine::Program program;
+};
+
+template <typename Request>
+absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Planned& planned) const {
+  engine::RequestContext context = {&runtime_.regions, caller.message, nullptr, caller.origin};
+  auto& [invocation, program] = planned;
+  Versions if_versions;
+  if constexpr (std::is_same_v<Request, v1::RunRequest>) {
+    TD_ASSIGN_OR_RETURN(invocation, runtime_.registry.Prepare(request, caller.origin));
+    context.windows = &request.windows();
+    if_versions.insert(request.if_versions().begin(), request.if_versions().end());
+  } else {
+    invocation.steps.push_back(StepOf(request));
+  }
+  TD_RETURN_IF_ERROR(PlanOnStore(runtime_.store, invocation.scope, context, invocation.steps,
+                                 program, std::move(if_versions)));
+  if constexpr (!std::is_same_v<Request, v1::RunRequest>) TD_RETURN_IF_ERROR(HoldImages(program));
+  return caller.origin.stateless && program.stores() ? RefuseStateless() : absl::OkStatus();
+}
+
+template <typename Request, typename Response>
+absl::Status JobRunner::Run(const Caller& caller, const Request& request, Response& response) {
+  Planned planned;
+  TD_RETURN_IF_ERROR(Plan(caller, request, planned));
+  return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), metrics_, response);
+}
+
+template absl::Status JobRunner::Run(const Caller&, const v1::DetectRequest&, v1::DetectResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::NmsRequest&, v1::NmsResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::DecodeBoxesRequest&,
+                                     v1::DecodeBoxesResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::SortRequest&, v1::SortResponse&);
+template absl::Status JobRunner::Run(const Caller&, const v1::RunRequest&, v1::RunResponse&);
+
+void JobRunner::RunJob(const Caller& caller, const v1::Job& job, v1::JobResult& result) {
+  Visit(job, result,
+        [&](const auto& request, auto& response) { return Run(caller, request, response); });
+}
+
+absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& request,
+                                 v1::BatchResponse& response) {
+  if (request.jobs_size() > kMaxJobs) {
+    return Invalid("jobs: expected at most ", kMaxJobs, ", got ", request.jobs_size());
+  }
+  // Each job has an empty plan, and may have an error's message.
+  TD_RETURN_IF_ERROR(caller.origin.Hold(int64_t{4096} * request.jobs_size(), "the plan"));
+  std::vector<Planned> planned(request.jobs_size());
+  std::vector<engine::Program*> programs;
+  for (int i = 0; i < request.jobs_size(); ++i) {
+    TD_RETURN_IF_ERROR(engine::Check(caller.interrupt));
+    v1::JobResult& result = *response.add_results();
+    Visit(request.jobs(i), result,
+          [&](const auto& held, auto& /*answer*/) { return Plan(caller, held, planned[i]); });
+    if (result.code() == 0) programs.push_back(&planned[i].program);
+  }
+  auto outcomes = runtime_.batcher.RunAll(programs, caller.interrupt, kMaxBatchResponseBytes);
+  auto outcome = outcomes.begin();
+  for (int i = 0; i < request.jobs_size(); ++i) {
+    if (response.results(i).code() != 0) continue;
+    Visit(request.jobs(i), *response.mutable_results(i), [&](const auto& /*held*/, auto& answer) {
+      return Answer(std::move(*outcome++), metrics_, answer);
+    });
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,36 @@
+// The requests that compute, whichever RPC brought them.
+#pragma once
+
+#include "tensord/server/api/caller.h"
+#include "tensord/server/monitor/metrics.h"
+
+namespace tensord::server {
+
+void SetError(const absl::Status& status, v1::JobResult& result);
+
+// Thread-safe.
+class JobRunner {
+ public:
+  static constexpr int64_t kMaxBatchResponseBytes = int64_t{1} << 30;
+
+  JobRunner(Runtime& runtime, Metrics& metrics) : runtime_(runtime), metrics_(metrics) {}
+
+  // For each kind of request that a Job can hold.
+  template <typename Request, typename Response>
+  absl::Status Run(const Caller& caller, const Request& request, Response& response);
+
+  void RunJob(const Caller& caller, const v1::Job& job, v1::JobResult& result);
+  absl::Status RunBatch(const Caller& caller, const v1::BatchRequest& request,
+                        v1::BatchResponse& response);
+
+ private:
+  struct Planned;
+
+  template <typename Request>
+  absl::Status Plan(const Caller& caller, const Request& request, Planned& planned) const;
+
+  Runtime& runtime_;
+  Metrics& metrics_;
+};
+
+}  // namespace tensord::server

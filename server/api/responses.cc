@@ -1,0 +1,110 @@
+#include "tensord/server/api/responses.h"
+
+#include "tensord/proto/convert.h"
+
+namespace tensord::server {
+namespace {
+
+// One image's part of the fetched outputs of detect or nms.
+class ImageRows {
+ public:
+  ImageRows(engine::Outcome& outcome, int64_t image)
+      : outcome_(outcome), image_(image), count_(Entry<int32_t>("counts")[0]) {}
+
+  template <typename T>
+  std::span<const T> Entry(const char* name) const {
+    const HostTensor& tensor = *outcome_.Find(name);
+    const size_t each = tensor.values<T>().size() / tensor.spec.dim(0);
+    return tensor.values<T>().subspan(image_ * each, each);
+  }
+
+  // The rows in use. Empty if the output was not fetched.
+  template <typename T>
+  std::span<const T> Rows(const char* name) const {
+    const HostTensor* tensor = outcome_.Find(name);
+    if (tensor == nullptr || count_ == 0) return {};
+    const std::span<const T> all = Entry<T>(name);
+    return all.first(all.size() / tensor->spec.dim(1) * count_);
+  }
+
+  template <typename T>
+  void Copy(const char* name, google::protobuf::RepeatedField<T>* field) const {
+    const std::span<const T> values = Rows<T>(name);
+    field->Add(values.data(), values.data() + values.size());
+  }
+
+  template <typename Message>
+  void CopyShared(Message& message) const {
+    message.set_invalid(Entry<int32_t>("invalid")[0]);
+    message.set_truncated(Entry<uint8_t>("truncated")[0] != 0);
+    Copy("boxes", message.mutable_boxes());
+    Copy("rotated_boxes", message.mutable_rotated_boxes());
+    Copy("scores", message.mutable_scores());
+    Copy("classes", message.mutable_classes());
+  }
+
+ private:
+  engine::Outcome& outcome_;
+  int64_t image_;
+  int32_t count_;
+};
+
+int64_t FetchedImages(engine::Outcome& outcome) {
+  const HostTensor* counts = outcome.Find("counts");
+  return counts != nullptr ? counts->spec.elements() : 0;
+}
+
+void CopyMasks(const ImageRows& rows, v1::Masks& masks) {
+  const std::span<const char> bits = rows.Rows<char>("masks");
+  masks.mutable_bits()->assign(bits.data(), bits.size());
+  const std::span<const float> grid = rows.Entry<float>("mask_grids");
+  masks.mutable_extent()->Add(grid.data(), grid.data() + 4);
+  masks.mutable_size()->set_width(static_cast<int32_t>(grid[4]));
+  masks.mutable_size()->set_height(static_cast<int32_t>(grid[5]));
+}
+
+}  // namespace
+
+void AddResults(engine::Outcome& outcome, v1::DetectResponse& response) {
+  for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
+    const ImageRows rows(outcome, image);
+    v1::Detections& detections = *response.add_images();
+    rows.CopyShared(detections);
+    rows.Copy("anchors", detections.mutable_anchors());
+    rows.Copy("tiles", detections.mutable_tiles());
+    rows.Copy("keypoints", detections.mutable_keypoints());
+    if (outcome.Find("masks") != nullptr) CopyMasks(rows, *detections.mutable_masks());
+  }
+}
+
+void AddResults(engine::Outcome& outcome, v1::NmsResponse& response) {
+  for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
+    const ImageRows rows(outcome, image);
+    v1::Kept& kept = *response.add_images();
+    rows.CopyShared(kept);
+    rows.Copy("indices", kept.mutable_indices());
+  }
+}
+
+void AddResults(engine::Outcome& outcome, v1::DecodeBoxesResponse& response) {
+  if (HostTensor* boxes = outcome.Find("boxes"))
+    *response.mutable_boxes() = ToProto(std::move(*boxes));
+}
+
+void AddResults(engine::Outcome& outcome, v1::SortResponse& response) {
+  if (outcome.fetched.empty()) return;
+  *response.mutable_values() = ToProto(std::move(*outcome.Find("values")));
+  *response.mutable_indices() = ToProto(std::move(*outcome.Find("indices")));
+}
+
+void AddResults(engine::Outcome& outcome, v1::RunResponse& response) {
+  response.set_replayed_steps(outcome.replayed_steps);
+  for (const auto& [name, spec] : outcome.written) *response.add_written() = ToProto(name, spec);
+  for (engine::Fetched& fetched : outcome.fetched) {
+    v1::NamedTensor& named = *response.add_fetched();
+    named.set_name(fetched.name);
+    *named.mutable_tensor() = ToProto(std::move(fetched.tensor));
+  }
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <google/protobuf/message.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include "tensord/proto/private_api/grpc_server.h"
+#include "tensord/server/api/caller.h"
+
+namespace tensord::server {
+
+// A message as it came. gRPC is told not to inflate compressed ones, since it would do so without
+// any limit.
+struct Received {
+  grpc::ByteBuffer bytes;
+  bool compressed = false;
+};
+
+// Parses a request, but leaves the data of its large operands in gRPC's buffers, from where it is
+// copied once, toward the device. Returns the memory for DataLeftIn(), or null if nothing is left.
+// Each raw_input_contents of an Open Inference request becomes a serialized Tensor with such a
+// note. The caller is charged for the rest before it is parsed.
+absl::StatusOr<engine::ExternalRef> ParseLeavingData(const Received& received, const Caller& caller,
+                                                     google::protobuf::Message& request);
+
+}  // namespace tensord::server
+
+template <>
+class grpc::SerializationTraits<tensord::server::Received> {
+ public:
+  static Status Deserialize(auto buffer, tensord::server::Received* received) {
+    received->compressed = tensord::private_api::IsCompressed(buffer);
+    return SerializationTraits<ByteBuffer>::Deserialize(buffer, &received->bytes);
+  }
+};
