@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensord
+import torch
 import tritonclient.grpc as triton
 from rpc import Rpc
 from support import Server, await_true, sparse_head
 from tensord import _cuda
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 FLAGS = ["--device=cuda", "--allow-shared-memory"]
 HEAD = sparse_head((2, 84, 8400), 3000)

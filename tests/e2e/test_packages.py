@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +19,12 @@ pytestmark = pytest.mark.skipif(
 SCRIPT = """
 import tensord
 print(tensord.Client().detect([[[5], [5], [2], [2], [0.75]]], "yolov8")[0].boxes.tolist())
+"""
+LOCAL = """
+import os, sys
+from tensord import local
+kept = local.nms([[0, 0, 9, 9], [0, 0, 9, 8]], [0.5, 0.9], 0.5).tolist()
+print(kept, local.__file__.startswith(os.getcwd()), "grpc" in sys.modules)
 """
 
 
@@ -67,6 +75,19 @@ def test_fetch_content():
     build_examples(ROOT, [*source, "-DTENSORD_CUDA=OFF"], "remote_detect")
 
 
+def test_the_compiled_wheel_runs_without_the_checkout_or_grpc():
+    # With the build's own flags, the compiler's cache has most of the work.
+    werror = re.search("TENSORD_WERROR:BOOL=(.*)", (BIN.parent / "CMakeCache.txt").read_text())[1]
+    output_of(ROOT / "scripts" / "wheel", "wheels", f"-Ccmake.define.TENSORD_WERROR={werror}")
+    (wheel,) = Path("wheels").glob("*.whl")
+    output_of(sys.executable, "-m", "pip", "install", "--no-deps", "--target=site", wheel)
+    environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
+    assert output_of(sys.executable, "-c", LOCAL, env=environment) == "[1] True False\n"
+    (module,) = Path("site").glob("tensord/_engine*.so")
+    from_system = re.findall(r"(lib[\w+]+)\S* => /(?:usr/)?lib", output_of("ldd", module))
+    assert set(from_system) <= {"libc", "libgcc_s", "libm", "libstdc++", "libz", "libpthread"}
+
+
 def test_the_wheel_on_the_oldest_dependencies_and_a_git_url_on_the_newest():
     shutil.copytree(ROOT / "client" / "python", "package")
     output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir=wheels", "./package")
@@ -79,3 +100,5 @@ def test_the_wheel_on_the_oldest_dependencies_and_a_git_url_on_the_newest():
         output_of(f"{folder}/bin/pip", "install", *packages)
         assert output_of(f"{folder}/bin/python", "-c", SCRIPT) == "[[4.0, 4.0, 6.0, 6.0]]\n"
         assert output_of(f"{folder}/bin/python", "-c", FORKED, timeout=120) == "cpu cpu cpu\n"
+    done = subprocess.run(["new/bin/python", "-c", LOCAL], capture_output=True, text=True)
+    assert "ImportError: this is the pure Python package" in done.stderr

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensord
+import torch
 from rpc import BF16, PLAIN, POOL, Rpc
 from support import ASTRONAUT, DESCRIPTORS, ROOT, await_true, sparse_head
 
@@ -96,7 +97,6 @@ def test_dlpack(client):
 
 
 def test_pytorch_tensors(client, head):
-    torch = pytest.importorskip("torch")
     (ours, _), (expected, _) = (
         client.detect(form, "yolov8") for form in (torch.tensor(head).bfloat16(), head.astype(BF16))
     )

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import supervision
 import tensord
 import torch
 from support import Server
@@ -100,7 +101,6 @@ def test_masks_in_the_image_are_those_of_the_command_line(detect, cpu_server):
 
 
 def test_conversion_to_supervision(detect):
-    supervision = pytest.importorskip("supervision")
     found = detect("seg")
     converted = found.to_supervision(["a", "b", "c"])
     np.testing.assert_array_equal(converted.xyxy, found.boxes)
