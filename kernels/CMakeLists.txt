@@ -23,6 +23,7 @@ tensord_unit(tensord_kernels tensors SOURCES
   elementwise/elementwise.cc
   for_each.cc
   image/image.cc
+  layout/join_rows.cc
   layout/layout.cc
   layout/moves_cpu.cc
   matrix/gemm_cpu.cc

@@ -3,6 +3,7 @@
 #include "tensord/engine/device/cuda_checks.h"
 #include "tensord/engine/device/cuda_replayer.h"
 #include "tensord/engine/device/device.h"
+#include "tensord/kernels/cuda/blas_library.h"
 
 namespace tensord::engine {
 
@@ -18,9 +19,9 @@ absl::StatusOr<std::unique_ptr<CudaLane>> CudaLane::Open(Budget& budget,
     TD_ASSIGN_OR_RETURN(lane->urgent_stream_, kernels::MakeStream(-1));
     TD_ASSIGN_OR_RETURN(lane->background_stream_, kernels::MakeStream());
   }
-  TD_ASSIGN_OR_RETURN(lane->context_,
-                      kernels::CudaContext::Create(
-                          options.stream.value_or(lane->urgent_stream_.get()), options.context));
+  TD_ASSIGN_OR_RETURN(lane->context_, kernels::CudaContext::Create(
+                                          options.stream.value_or(lane->background_stream_.get()),
+                                          options.context));
   TD_ASSIGN_OR_RETURN(lane->pinned_,
                       kernels::AllocatePinned(kResultBytes + options.upload_staging_bytes));
   char* const pinned = lane->pinned_.get();
@@ -89,6 +90,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
     device->lanes().Add(std::move(lane));
   }
   TD_RETURN_IF_ERROR(LoadAllKernels());
+  // Loading takes half a second, which no deadline could cut short. Only matrix products need it.
+  kernels::BlasLibrary::Load().IgnoreError();
   return device;
 }
 

@@ -59,6 +59,11 @@ FairQueue::Slot FairQueue::TryAcquire(const Demand& demand) {
   return {this, Take(demand)};
 }
 
+bool FairQueue::has_large_holder() const {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(holders_, &Demand::large);
+}
+
 int64_t FairQueue::queued() const {
   const MutexLock lock(mutex_);
   return std::ssize(queue_);

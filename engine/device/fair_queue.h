@@ -100,6 +100,8 @@ class FairQueue {
   }
 
   int64_t queued() const;
+  // Whether any slot is held by a large request.
+  bool has_large_holder() const;
 
  private:
   // Of the small requests, or of the large.

@@ -47,7 +47,7 @@ class LanePool {
     if (!slot) return nullptr;
     Lane* lane = lanes_[slot.index()].get();
     lane->Begin(interrupt);
-    lane->SetUrgent(!demand.large);
+    lane->SetUrgent(!demand.large && queue_.has_large_holder());
     return Lease(lane, LaneReturner{std::move(slot)});
   }
 

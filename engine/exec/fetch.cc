@@ -1,5 +1,7 @@
 #include "tensord/engine/exec/fetch.h"
 
+#include "tensord/kernels/layout/join_rows.h"
+
 namespace tensord::engine {
 namespace {
 
@@ -25,7 +27,7 @@ class Fetcher {
       }
       if (output.in_caller_memory || output.window.memory != nullptr) {
         outcome.written.push_back({name, spec});
-        TD_RETURN_IF_ERROR(WriteToWindow(output, rows));
+        TD_RETURN_IF_ERROR(output.joined ? AddToJoin(output) : WriteToWindow(output, rows));
         continue;
       }
       if ((total += spec.bytes()) > program_.response_room) {
@@ -37,10 +39,28 @@ class Fetcher {
       outcome.fetched.push_back({name, {spec}});
       TD_RETURN_IF_ERROR(ReadInParts(output, rows, outcome.fetched.back().tensor.bytes));
     }
+    TD_RETURN_IF_ERROR(Join());
     return AwaitReads();
   }
 
  private:
+  absl::Status AddToJoin(const Output& output) {
+    TD_ASSIGN_OR_RETURN(void* destination, program_.allocate_for_caller(output));
+    const TensorSpec& spec = output.view.spec;
+    if (spec.bytes() == 0) return absl::OkStatus();
+    joined_rows_ = static_cast<int32_t>(spec.dim(1));
+    to_join_.push_back({output.view.as<uint32_t>(), static_cast<uint32_t*>(destination),
+                        static_cast<int32_t>(spec.rank() == 3 ? spec.dim(2) : 1)});
+    return absl::OkStatus();
+  }
+
+  // One launch serves all the outputs that share the last counts.
+  absl::Status Join() {
+    if (to_join_.empty()) return absl::OkStatus();
+    reading_ |= !program_.may_leave_queued;
+    return JoinRows(lane_, std::exchange(to_join_, {}), joined_rows_, counts_);
+  }
+
   absl::Status Read(const Value& value, const ByteRows& rows, void* destination) {
     if (placement_.IsInStaging(value) || rows.bytes == 0) {
       PackRows(destination, rows);
@@ -83,12 +103,14 @@ class Fetcher {
   // The outputs that share counts come one after another, so only the last answer is kept.
   absl::StatusOr<int64_t> LongestCount(const Output& counts) {
     if (counted_ == &counts) return longest_;
-    std::vector<int32_t> values(counts.view.spec.elements());
-    absl::Status status = Read(counts, {counts.view.data, counts.view.spec.bytes()}, values.data());
+    TD_RETURN_IF_ERROR(Join());
+    counts_.resize(counts.view.spec.elements());
+    absl::Status status =
+        Read(counts, {counts.view.data, counts.view.spec.bytes()}, counts_.data());
     status.Update(AwaitReads());
     TD_RETURN_IF_ERROR(status);
     counted_ = &counts;
-    return longest_ = std::ranges::max(values);
+    return longest_ = std::ranges::max(counts_);
   }
 
   Lane& lane_;
@@ -96,7 +118,10 @@ class Fetcher {
   const Placement& placement_;
   bool reading_ = false;
   const Output* counted_ = nullptr;
+  std::vector<int32_t> counts_;
   int64_t longest_ = 0;
+  absl::InlinedVector<kernels::PaddedRows, 8> to_join_;
+  int32_t joined_rows_ = 0;
 };
 
 }  // namespace

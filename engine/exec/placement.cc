@@ -78,6 +78,7 @@ absl::Status Placement::Place(Output& output, Lane* recording) {
     return absl::OkStatus();
   }
   if (output.unwanted() || output.sized_by_kernel) return absl::OkStatus();
+  if (output.joined) return Allocate(output, lane_);
   if (output.in_caller_memory) return AskCaller(output);
   if (recording != nullptr) return Allocate(output, *recording);
   const auto bytes = static_cast<size_t>(AlignedBytes(output.view.spec.bytes()));
@@ -95,7 +96,7 @@ absl::Status Placement::PlaceRows(Output& output, int64_t rows) {
   shape[1] = rows;
   TD_ASSIGN_OR_RETURN(output.view.spec,
                       TensorSpec::Make(output.view.spec.dtype(), std::move(shape)));
-  return output.in_caller_memory ? AskCaller(output) : Allocate(output, lane_);
+  return output.in_caller_memory && !output.joined ? AskCaller(output) : Allocate(output, lane_);
 }
 
 absl::Status Placement::MoveLastingOutputs() {

@@ -63,6 +63,11 @@ struct Output : Value {
   // The kernel is to leave this output out.
   bool unwanted() const { return kind == OutputSpec::kOptionalRows && destination.name.empty(); }
 
+  // Only short rows are worth the copy.
+  bool CanBeJoined() const {
+    return counts != nullptr && BlockBytes(view.spec.dtype()) == 4 && view.spec.rank() <= 3;
+  }
+
   OutputSpec::Kind kind = OutputSpec::kWhole;
   const Output* counts = nullptr;  // Of its rows, if they are padded.
   bool read_by_host = false;       // It is fetched, or it counts the rows of an output that is.
@@ -71,6 +76,8 @@ struct Output : Value {
   // A fetched output comes to the host, unless one of these two sends it elsewhere.
   ExternalRange window;
   bool in_caller_memory = false;
+  // The caller's memory gets only the rows in use, one image after another. It needs CanBeJoined().
+  bool joined = false;
 };
 
 }  // namespace tensord::engine

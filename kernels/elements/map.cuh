@@ -90,7 +90,9 @@ absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
     stages = input + 1;
   }
   // A small tensor is spread over more warps.
-  const int tile = plan.walk.count < 1 << 20 ? 2 * kWarpElements : kTileBytes / widest;
+  int tile = plan.walk.count < 1 << 20 ? 2 * kWarpElements : kTileBytes / widest;
+  // So is costly work, since other requests' kernels can start only as its blocks end.
+  if (F::kInputs == 0 && cost >= 1024) tile = kWarpElements;
   const int64_t per_block = kMapWarps * tile;
   const int64_t step = RoundUp(CeilDiv(kCostOfGpuPhase, Max<int64_t>(cost, 1)), per_block);
   for (int64_t first = 0; first < plan.walk.count; first += step) {

@@ -1,4 +1,5 @@
 #include "tensord/kernels/for_each.cuh"
+#include "tensord/kernels/layout/join_rows.h"
 #include "tensord/kernels/layout/moves.h"
 
 namespace tensord::kernels {
@@ -189,5 +190,6 @@ absl::Status MoveCuda(Context& context, const GatherMove& move) {
 }
 
 TD_INSTANTIATE_FOR_EACH(CheckIndex);
+TD_INSTANTIATE_FOR_EACH(JoinRowsOfImages);
 
 }  // namespace tensord::kernels

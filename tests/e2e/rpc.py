@@ -17,8 +17,10 @@ HEALTH = "/grpc.health.v1.Health"
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # Serialised answers of a health check.
 
 POOL = descriptor_pool.DescriptorPool()
-for file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file:
-    POOL.Add(file)
+# All are made at once, since protobuf crashes if two threads make the same class.
+CLASSES = message_factory.GetMessages(
+    descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file, POOL
+)
 
 BOOL, BF16 = np.dtype(bool), np.dtype(ml_dtypes.bfloat16)
 U8, I8, U16, I16, I32, I64, F16, F32, F64 = map(
@@ -37,8 +39,7 @@ class Packed(NamedTuple):
 
 
 def message(name, text=""):
-    descriptor = POOL.FindMessageTypeByName(f"tensord.v1.{name}")
-    return text_format.Parse(text, message_factory.GetMessageClass(descriptor)())
+    return text_format.Parse(text, CLASSES[f"tensord.v1.{name}"]())
 
 
 def set_operand(operand, value):

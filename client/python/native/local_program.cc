@@ -172,6 +172,10 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, int device, uintptr_t stream
   for (engine::Output& output : program.outputs) {
     output.in_caller_memory =
         output.destination.fetch && !on_host_.contains(output.destination.name);
+    // Views of the padding between a few images cost less than a launch that removes it.
+    constexpr int kFewImages = 4;
+    output.joined = by_image_ && output.in_caller_memory && output.CanBeJoined() &&
+                    output.view.spec.dim(0) > kFewImages;
     if (output.in_caller_memory && !output.sized_by_kernel) {
       allocated[output.index] = callbacks.Allocate(output);
     }
@@ -198,7 +202,8 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, int device, uintptr_t stream
   for (const engine::Output& output : program.outputs) {
     if (!output.in_caller_memory) continue;
     const TensorSpec& cut = (written++)->spec;
-    if (output.counts != nullptr && !by_image_) rows[output.destination.name.c_str()] = cut.dim(1);
+    if (output.counts == nullptr || (by_image_ && !output.joined)) continue;
+    rows[output.destination.name.c_str()] = cut.dim(1);
   }
   return nb::make_tuple(callbacks.results, rows);
 }

@@ -42,7 +42,8 @@ class Program:
         """Each input is a LentTensor or a number. `allocate` makes an output of a type and a shape,
         and returns it with its address.
 
-        Returns the outputs and, unless `by_image`, the longest count of each padded one.
+        Returns the outputs, and the longest count of each padded one. With `by_image`, it gives
+        counts only for the outputs whose images' rows follow each other with no padding between.
         """
 
 def bytes_of(dtype: int, elements: int, /) -> int: ...

@@ -1,7 +1,7 @@
 """`detect` and `nms` with a result for each image, as the client gives them."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple, Unpack
 
@@ -75,7 +75,7 @@ class _Op:
             if _is_plain(key):
                 self._prepared[key] = prepared
         operands = Operands(tensors)
-        return _Batch(operands, operands.run(prepared.program), prepared.image_sizes)
+        return _Batch(operands, *operands.run_uncut(prepared.program), prepared.image_sizes)
 
     def _prepare(self, tensors: dict[str, Any], options: dict[str, Any]) -> _Prepared:
         draft = Draft()
@@ -90,31 +90,37 @@ class _Batch:
     """The padded outputs of one call. Each is cut into its images' rows when it is first used,
     since making a view for every output of every image can take longer than the call."""
 
-    __slots__ = ("_cut", "_operands", "counts", "image_sizes", "outputs")
+    __slots__ = ("_fields", "_joined", "_operands", "counts", "image_sizes", "outputs")
 
     def __init__(
-        self, operands: Operands, outputs: dict[str, Any], sizes: list[Size | None]
+        self,
+        operands: Operands,
+        outputs: dict[str, Any],
+        joined: Collection[str],
+        sizes: list[Size | None],
     ) -> None:
-        self.outputs, self.image_sizes = outputs, sizes
+        self.outputs, self._joined, self.image_sizes = outputs, joined, sizes
         self.counts: list[int] = outputs["counts"]
         self._operands = operands
         operands.lent = {}  # The results must not keep the inputs alive.
-        self._cut: dict[str, list[Any]] = {}
 
     def results(self, kind: type[Any]) -> list[Any]:
-        made = []
-        for image in range(len(self.counts)):
-            made.append(result := object.__new__(kind))
-            result.__dict__["_source"] = (self, image)
+        made = list(map(object.__new__, [kind] * len(self.counts)))
+        # The batch holds the results' dictionaries and not the results, so there is no cycle.
+        self._fields = list(map(vars, made))
+        set_batch = kind._batch.__set__
+        for result in made:
+            set_batch(result, self)
         return made
 
-    def each(self, name: str) -> list[Any]:
-        """That field of each image's result."""
-        if (found := self._cut.get(name)) is None:
-            found = self._cut[name] = self._make(name)
-        return found
+    def fill(self, name: str) -> None:
+        """Gives each image's result that field."""
+        for known, value in zip(self._fields, self._make(name), strict=True):
+            known[name] = value
 
-    def _make(self, name: str) -> list[Any]:
+    def _make(self, name: str) -> Sequence[Any]:
+        if name in self._joined:
+            return self._operands.kind.split_joined(self.outputs[name], self.counts)
         outputs, images = self.outputs, len(self.counts)
         if name == "invalid":
             return list(outputs[name])
@@ -149,10 +155,8 @@ class _Field:
     def __get__(self, result: Any, _: object = None) -> Any:
         if result is None:
             return self
-        known = result.__dict__
-        batch, image = known["_source"]
-        value = known[self._name] = batch.each(self._name)[image]
-        return value
+        result._batch.fill(self._name)
+        return result.__dict__[self._name]
 
 
 def _lazy(base: type[Any]) -> type[Any]:
@@ -163,7 +167,7 @@ def _lazy(base: type[Any]) -> type[Any]:
         return base, tuple(getattr(self, name) for name in names)
 
     members = {name: _Field(name) for name in names}
-    return type(base.__name__, (base,), {**members, "__reduce__": reduce})
+    return type(base.__name__, (base,), {**members, "__reduce__": reduce, "__slots__": ["_batch"]})
 
 
 _DETECT, _NMS = _Op("detect", "DetectOp"), _Op("nms", "NmsOp")

@@ -1,7 +1,9 @@
 """Each framework's tensors: how the engine borrows them, and how results become them."""
 
+import itertools
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,6 +109,11 @@ class Kind:
         """Of each `rows` rows, the first few."""
         return [tensor[image * rows : image * rows + count] for image, count in enumerate(counts)]
 
+    def split_joined(self, tensor: Any, counts: list[int]) -> Sequence[Any]:
+        """The first rows, in parts of these lengths."""
+        ends = itertools.accumulate(counts)
+        return [tensor[end - count : end] for end, count in zip(ends, counts, strict=True)]
+
 
 class _DLPack(Kind):
     """Anything with DLPack. Results are of its own kind if it has an array API namespace."""
@@ -183,14 +190,12 @@ class _Torch(_DLPack):
         tensor = self._torch.empty(*(shape or [()]), dtype=self._types[dtype], device=place)
         return tensor, tensor.data_ptr()
 
-    def split(self, tensor: Any, rows: int, counts: list[int]) -> list[Any]:
-        if len(counts) == 1:
-            return [tensor[: counts[0]]]
-        # One call is faster than a slice for each image, although it also makes the gaps. It is
-        # "unsafe" only for gradients.
-        sizes = [rows] * (2 * len(counts))
-        sizes[::2], sizes[1::2] = counts, [rows - count for count in counts]
-        return list(tensor.unsafe_split_with_sizes(sizes)[::2])
+    def split_joined(self, tensor: Any, counts: list[int]) -> Sequence[Any]:
+        # One call is faster than a slice for each part. It is "unsafe" only for gradients.
+        parts: Sequence[Any] = tensor.unsafe_split_with_sizes(
+            [*counts, tensor.shape[0] - sum(counts)]
+        )
+        return parts[:-1]
 
 
 class _CuPy(_DLPack):

@@ -63,14 +63,19 @@ class Operands:
 
     def run(self, program: _engine.Program) -> dict[str, Any]:
         """The outputs by name. Padded ones are cut to their longest count."""
+        outputs, rows = self.run_uncut(program)
+        for name, count in rows.items():
+            outputs[name] = outputs[name][:, :count]
+        return outputs
+
+    def run_uncut(self, program: _engine.Program) -> tuple[dict[str, Any], dict[str, int]]:
+        """What `_engine.Program.run` returns, with the caller's kind of tensor."""
         outputs, rows = program.run(
             self.lent, self.device, self.stream, self._allocate, self.may_leave_queued
         )
         if not self.kind.follows_stream and self.kind is not NUMPY:
             outputs = {name: self._adopt(output) for name, output in outputs.items()}
-        for name, count in rows.items():
-            outputs[name] = outputs[name][:, :count]
-        return outputs
+        return outputs, rows
 
     def empty(self, dtype: str, *shape: int) -> Any:
         return self.kind.adopt(self.kind.empty(self.device, dtype_number(dtype), shape)[0])
