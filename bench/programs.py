@@ -81,7 +81,8 @@ def graph_rows(timer: Timer, head: Array, anchors: Array) -> Iterator[Row]:
         name: random.standard_normal((rows, 128), np.float32)
         for name, rows in [("gallery", 10_000), ("queries", 1)]
     }
-    detect = f"steps {{op {{detect {{head: HEAD_YOLOV8 predictions {{name: 'head'}}}}}} {heads.OUTPUTS}}}"
+    op = "op {detect {head: HEAD_YOLOV8 predictions {name: 'head'}}}"
+    detect = f"steps {{{op} {heads.OUTPUTS}}}"
     examples = Path(__file__).parents[1] / "examples" / "programs"
     for name, inputs in [
         ("yolov8", {"head": heads.generated_yolo(0)}),

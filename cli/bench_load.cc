@@ -45,6 +45,7 @@ class Tally {
   }
 
   LoadResult Result(Seconds elapsed) {
+    const MutexLock lock(mutex_);
     LoadResult result = sums_;
     const auto succeeded = static_cast<double>(latencies_.size());
     for (double* sum :

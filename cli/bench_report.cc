@@ -55,7 +55,7 @@ std::string BenchTable(std::span<const BenchRun> runs) {
       absl::StrAppend(&table, "  ", count, " ", absl::StatusCodeToString(code));
     }
     if (result.unsent > 0) absl::StrAppend(&table, "  ", result.unsent, " due but not sent");
-    table += "\n";
+    table += '\n';
   }
   return table;
 }

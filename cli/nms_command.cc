@@ -36,7 +36,7 @@ std::string KeptTable(const v1::Kept& kept) {
   const int count = kept.indices_size();
   std::string text = absl::StrCat(count, " kept", kept.truncated() ? ", cut by a cap" : "");
   if (kept.invalid() > 0) absl::StrAppend(&text, ", ", kept.invalid(), " invalid dropped");
-  text += "\n";
+  text += '\n';
   for (int i = 0; i < count; ++i) {
     absl::StrAppendFormat(&text, "%8d", kept.indices(i));
     const auto add = [&](const char* name, const auto& values) {
@@ -46,7 +46,7 @@ std::string KeptTable(const v1::Kept& kept) {
     add("score", kept.scores());
     add("class", kept.classes());
     add("box", kept.rotated_boxes().empty() ? kept.boxes() : kept.rotated_boxes());
-    text += "\n";
+    text += '\n';
   }
   return text;
 }
@@ -80,8 +80,7 @@ class Nms final : public Command {
     TD_ASSIGN_OR_RETURN(const bool batched, IsBatched(remote, request.op()));
     Json list = Json::array();
     for (const v1::Kept& kept : images) list.push_back(KeptJson(kept));
-    std::cout << (batched || list.size() != 1 ? Json{{"images", std::move(list)}} : list[0])
-              << "\n";
+    std::cout << (batched || list.size() != 1 ? Json{{"images", list}} : list[0]) << "\n";
     return absl::OkStatus();
   }
 

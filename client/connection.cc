@@ -43,7 +43,7 @@ struct Connection::Pending {
   Message& response;
   Attempts attempts;
   std::function<void(absl::Status)> done;
-  std::optional<grpc::ClientContext> context{};
+  std::optional<grpc::ClientContext> context;
 };
 
 Connection::Connection(std::string address, std::shared_ptr<grpc::Channel> channel,

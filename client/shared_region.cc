@@ -61,7 +61,7 @@ struct SharedRegion::State {
 
   const Client client;
   std::string name;
-  FileDescriptor object{};
+  FileDescriptor object;
   std::span<char> mapped;
   bool registered = false;
 };
@@ -70,7 +70,7 @@ absl::StatusOr<SharedRegion> SharedRegion::Create(const Client& client, int64_t 
                                                   const CallOptions& options) {
   v1::RegisterRegionRequest request;
   request.set_length(bytes);
-  std::unique_ptr<State> state(new State{client});
+  auto state = std::make_unique<State>(client);
   TD_RETURN_IF_ERROR(state->Register(std::move(request), options));
   return SharedRegion(std::move(state));
 }
@@ -88,7 +88,7 @@ absl::StatusOr<SharedRegion> SharedRegion::ShareCuda(const Client& client, void*
   request.set_cuda_handle(handle.data(), handle.size());
   request.set_offset(static_cast<int64_t>(address - base));
   request.set_length(bytes);
-  std::unique_ptr<State> state(new State{client});
+  auto state = std::make_unique<State>(client);
   TD_RETURN_IF_ERROR(state->Register(std::move(request), options));
   return SharedRegion(std::move(state));
 }

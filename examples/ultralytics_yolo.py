@@ -28,7 +28,7 @@ class TensordPredictor(DetectionPredictor):  # type: ignore[misc]
             iou_threshold=self.args.iou,
             class_agnostic=self.args.agnostic_nms,
             max_detections=self.args.max_det,
-            **options,  # type: ignore[arg-type]
+            **options,
         )
         rows = [torch.column_stack([one.boxes, one.scores, one.classes]) for one in images]
         # Ultralytics maps the boxes back to the photos, since it has resized those.

@@ -189,6 +189,7 @@ absl::Status Safetensors::ReadIndex(const std::string& text) {
 // The tensors must fill the data, without gaps or overlaps.
 absl::Status Safetensors::CheckPlaces(int64_t data_bytes) const {
   std::vector<std::tuple<int64_t, int64_t, size_t>> places;
+  places.reserve(entries_.size());
   for (const Entry& entry : entries_) places.emplace_back(entry.offset, entry.bytes, places.size());
   std::ranges::sort(places);
   int64_t end = 0;

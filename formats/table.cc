@@ -187,6 +187,7 @@ class TableParser {
     }
     const auto column = [&] {
       std::vector<Text> cells;
+      cells.reserve(rows_.size());
       for (const Line& row : rows_) cells.push_back(row.cells[begin_]);
       return cells;
     };

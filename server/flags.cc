@@ -30,7 +30,7 @@ void AddDuration(CLI::App& app, const char* name, Duration& duration, absl::Dura
     }
     duration = parsed;
   };
-  app.add_option_function<std::string>(name, set, help)->type_name("DURATION");
+  app.add_option(name)->description(help)->type_name("DURATION")->each(set);
 }
 
 // An empty value is an unset variable's, and must not turn a safeguard off.

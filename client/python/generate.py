@@ -127,7 +127,7 @@ class Op:
         return OUTPUT_COUNTS.get(self.name, str(len(names))) if names else None
 
     def source(self, name: str, count: str | None, *, lists: bool, local: bool) -> tuple[bool, str]:
-        """Whether it is a method of its first operand, and its definition. A local one is a function."""
+        """Whether it is a method of its first operand, and its definition."""
         bound = not local and bool(self.operands) and not (lists and is_list(self.operands[0]))
         prefix = "_ops." if local else ""
         parameters, arguments = [] if local else ["self"], []

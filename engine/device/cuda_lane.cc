@@ -87,6 +87,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
   for (int i = 0; i < kLanes; ++i) {
     TD_ASSIGN_OR_RETURN(std::unique_ptr<CudaLane> lane, CudaLane::Open(device->budget(), each));
     if (i == 0) TD_RETURN_IF_ERROR(CheckRunsKernels(*lane, properties));
+    TD_RETURN_IF_ERROR(lane->Wait());
     device->lanes().Add(std::move(lane));
   }
   TD_RETURN_IF_ERROR(LoadAllKernels());

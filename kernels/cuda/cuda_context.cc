@@ -57,7 +57,7 @@ CudaContext::CudaContext(std::unique_ptr<State> state) : state_(std::move(state)
 absl::StatusOr<std::unique_ptr<CudaContext>> CudaContext::Create(
     CUstream_st* stream, const CudaContextOptions& options) {
   constexpr uint64_t kKeptBytes = 256 << 20;
-  std::unique_ptr<State> state(new State{stream, options.graphs});
+  auto state = std::make_unique<State>(stream, options.graphs);
   TD_RETURN_IF_ERROR(CudaStatus(cudaGetDevice(&state->ordinal)));
   TD_ASSIGN_OR_RETURN(state->pool, options.pool ? *options.pool : MakeCudaPool(kKeptBytes));
   TD_ASSIGN_OR_RETURN(state->report, AllocatePinned(sizeof(PhaseReport)));

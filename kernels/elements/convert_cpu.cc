@@ -18,6 +18,7 @@ template <typename C>
 void StoreChunk(const C* from, int64_t count, Elements to, int64_t first) {
   VisitStorage(to.dtype, [&, from, count]<typename T>(T /*type*/) {
     T* __restrict stored = static_cast<T*>(to.data) + first;
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the caller has filled `count` values.
     for (int64_t i = 0; i < count; ++i) stored[i] = Narrow<T>(from[i]);
   });
 }

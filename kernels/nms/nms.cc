@@ -115,8 +115,14 @@ absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,
   const BoxScanner scanner = ScannerFor(context, plan, inputs);
   const auto scan = [&](const Candidates& found) { return RunScanner(context, found, scanner); };
   context.report().fault = 0;
-  // Suppress finishes a phase after every scan, so the report is up to date when it returns.
   TD_RETURN_IF_ERROR(Suppress(context, ProblemOf(plan, outputs), scan));
+  const bool wide_classes =
+      inputs.classes != nullptr && inputs.classes->spec.dtype() == DType::kI64;
+  if (!wide_classes && inputs.counts == nullptr && inputs.tile_offsets == nullptr) {
+    return absl::OkStatus();
+  }
+  // The scan may still be queued.
+  TD_RETURN_IF_ERROR(context.FinishPhase());
   return FaultStatus(context.report().fault, plan);
 }
 

@@ -17,7 +17,8 @@ bool SomeoneListensAt(const std::string& path) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof(address.sun_path) - 1);
   const FileDescriptor probe(socket(AF_UNIX, SOCK_STREAM, 0));
-  return connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
+  return probe.get() >= 0 &&
+         connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
 }
 
 }  // namespace

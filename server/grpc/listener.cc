@@ -131,6 +131,7 @@ absl::Status Listener::BindTcp(const std::string& address) {
 void Listener::Serve(const std::stop_token& stop) {
   using Clock = std::chrono::steady_clock;
   std::vector<pollfd> watched;
+  watched.reserve(sockets_.size());
   for (const FileDescriptor& listening : sockets_) watched.push_back({listening.get(), POLLIN});
   Clock::time_point next_warning;
   while (!stop.stop_requested()) {

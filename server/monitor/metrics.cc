@@ -67,8 +67,8 @@ struct Metrics::State {
   prometheus::Histogram& batches =
       Histograms("tensord_batch_size", "How many requests shared a request's launches")
           .Add({}, Buckets{1, 2, 4, 8, 16, 32});
-  httplib::Server http{};
-  std::jthread listener{};
+  httplib::Server http;
+  std::jthread listener;
 };
 
 Metrics::Metrics(Runtime& runtime) : state_(new State{runtime}) {}

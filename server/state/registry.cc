@@ -101,6 +101,7 @@ absl::Status Registry::Unregister(const std::string& name) {
 std::vector<std::shared_ptr<const v1::ProgramInfo>> Registry::List() const {
   const ReaderLock lock(mutex_);
   std::vector<std::shared_ptr<const v1::ProgramInfo>> listed;
+  listed.reserve(programs_.size());
   for (const auto& [name, entry] : programs_) listed.emplace_back(entry, &entry->info);
   return listed;
 }

@@ -44,14 +44,20 @@ absl::Status Upload::Append(int64_t bytes, Copier copy) {
                                  .connection = connection_};
   TD_RETURN_IF_ERROR(OnLane(*device_, interrupt_, demand, [&](engine::Lane& lane) -> absl::Status {
     if (tensor_.buffer == nullptr) {
+      // Small requests must be able to borrow as soon as the memory is taken.
+      SetUnfilled(total - bytes);
       TD_ASSIGN_OR_RETURN(tensor_.buffer, lane.Allocate(total));
     }
     return copy(lane, static_cast<char*>(tensor_.buffer.get()) + received_);
   }));
   received_ += bytes;
-  device_->budget().AddUnfilled(total - received_);
-  unfilled_ = {&device_->budget(), Forget{total - received_}};
+  SetUnfilled(total - received_);
   return absl::OkStatus();
+}
+
+void Upload::SetUnfilled(int64_t bytes) {
+  device_->budget().AddUnfilled(bytes);
+  unfilled_ = {&device_->budget(), Forget{bytes}};
 }
 
 absl::StatusOr<engine::TensorRef> Upload::Finish() && {

@@ -39,6 +39,7 @@ class Upload {
         connection_(connection) {}
 
   absl::Status Append(int64_t bytes, Copier copy);
+  void SetUnfilled(int64_t bytes);
 
   engine::Device* device_;
   engine::DeviceTensor tensor_;

@@ -67,7 +67,10 @@ def test_rgb_to_ycbcr_agrees_with_pillow(server):
 def test_ultralytics_gets_the_same_boxes_with_our_post_processing(tmp_path):
     photos = [need(DATA / "photos" / name) for name in ("crowd.jpg", "group.jpg", "1080p.jpg")]
     command = [ROOT / "examples" / "ultralytics_yolo.py", need(DATA / "models" / "yolov8n.onnx")]
-    environment = {"PYTHONPATH": str(BIN.parent / "python"), "YOLO_CONFIG_DIR": str(tmp_path)}
+    environment = {
+        "PYTHONPATH": os.pathsep.join([str(BIN.parent / "python"), *sys.path]),
+        "YOLO_CONFIG_DIR": str(tmp_path),
+    }
     printed = output_of(
         sys.executable, *command, *photos, env=os.environ | environment, cwd=tmp_path
     )

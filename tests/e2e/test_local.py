@@ -157,8 +157,8 @@ SHAPE = {"shape": (3, 5)}
 # The operands and the options of each op but detect.
 CALLS = {
     **dict.fromkeys(
-        "abs sqrt rsqrt exp log erf sin cos tan sigmoid relu copy softmax normalize all_finite sum mean"
-        " max min max_abs l2_norm argmax argmin sort transpose diagonal".split(),
+        "abs sqrt rsqrt exp log erf sin cos tan sigmoid relu copy softmax normalize all_finite"
+        " sum mean max min max_abs l2_norm argmax argmin sort transpose diagonal".split(),
         ([X], {}),
     ),
     **dict.fromkeys(
@@ -328,6 +328,8 @@ def test_work_is_in_order_with_the_current_stream(device):
         pytest.skip("it needs a GPU")
     head = torch.from_numpy(sparse_head((1, 20, 700), 300)).cuda()
     count = len(local.detect(head, "yolov8")[0])
+    local.add(head, head)  # CUDA waits for the device when it first loads a kernel.
+    torch.cuda.synchronize()
     for stream in [torch.cuda.Stream() for _ in range(3)] * 2:
         with torch.cuda.stream(stream):
             late = torch.zeros_like(head)

@@ -153,7 +153,7 @@ def test_a_saved_program_is_served_from_a_repository(tmp_path):
         {k: v.tolist() for k, v in expected.items()}
     )
     assert list(got) == ["values", "indices"]
-    with pytest.raises(tensord.InvalidArgumentError, match="ends in one of .txtpb"):
+    with pytest.raises(tensord.InvalidArgumentError, match=r"ends in one of \.txtpb"):
         program.save(tmp_path / "best.json")
 
 

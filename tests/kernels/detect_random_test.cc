@@ -94,6 +94,7 @@ class DetectRandomTest : public OpTest {
                               size.hostile ? " hostile " : " ", attributes));
     const RandomHead random = MakeRandomHead(head, size, size.anchors + size.classes);
     std::vector<Survivors> expected;
+    expected.reserve(random.images.size());
     for (const auto& image : random.images) {
       expected.push_back(Reference(image, Parse<v1::DetectOp>(attributes), Rules(head, rules)));
     }

@@ -337,6 +337,23 @@ TEST_P(NmsTest, TilesBecomeOneListAndCutObjectsMerge) {
       {{{{{80, 10, 130, 30}, 0.9F, 0, 0}, other}}});
 }
 
+TEST_P(NmsTest, BadDataIsFoundOnEveryPath) {
+  for (const int64_t count : {2, 2000, 40000}) {
+    std::vector<int64_t> classes(count);
+    classes.back() = 1LL << 32;
+    const std::pair<const char*, HostTensor> cases[] = {
+        {"classes", MakeTensor<int64_t>(DType::kI64, {count}, classes)},
+        {"counts", I32({1}, {-1})},
+        {"tile_offsets", F32({1, 2}, {NAN, 0})}};
+    for (const auto& [name, bad] : cases) {
+      const Tensors inputs = {{"boxes", Zeros(DType::kF32, {count, 4})},
+                              {"scores", Zeros(DType::kF32, {count})},
+                              {name, bad}};
+      EXPECT_TRUE(Fails(Run("nms", "", inputs), absl::StatusCode::kInvalidArgument, name)) << count;
+    }
+  }
+}
+
 TEST_P(NmsTest, BadArgumentsAreNamed) {
   const auto zeros = [](Shape shape, DType dtype = DType::kF32) {
     return Zeros(dtype, std::move(shape));

@@ -43,7 +43,7 @@ class BatchTest : public testing::TestWithParam<const char*> {
       for (int i = 1; i < (&op == &ops.back() ? outputs : 1); ++i) {
         absl::StrAppend(&text, "outputs {name: 'y", i, "' fetch: true}");
       }
-      text += "}";
+      text += '}';
     }
     ASSERT_OK(registry_->Register("p", Parse<v1::Program>(text)));
   }

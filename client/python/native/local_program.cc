@@ -48,8 +48,8 @@ class Callbacks {
     }
     const nb::object made = allocate_(static_cast<int>(spec.dtype()), ToTuple(shape));
     results[output.destination.name.c_str()] = made[0];
-    return reinterpret_cast<void*>(
-        nb::cast<uintptr_t>(made[1]));  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<void*>(nb::cast<uintptr_t>(made[1]));
   }
 
   absl::StatusOr<void*> AllocateWithGil(const engine::Output& output) {

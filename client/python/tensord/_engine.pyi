@@ -1,4 +1,4 @@
-"""The compiled engine. A type is its number in the protocol, and a device is a GPU's number or -1."""
+"""The compiled engine. A type is its number in the protocol. A device is a GPU's, or -1."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

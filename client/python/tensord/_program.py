@@ -60,8 +60,9 @@ class Value(Methods["Value", tuple["Value", ...]]):
     def detect(
         self, head: Head, *, out: Sequence[str] | None = None, **options: Unpack[DetectOptions]
     ) -> Outputs["Value"]:
-        """As `Client.detect`, with padded outputs: boxes, scores, classes, anchors, counts, invalid,
-        truncated and, where they apply, tiles, rotated_boxes, keypoints, masks, mask_grids."""
+        """As `Client.detect`, with padded outputs: boxes, scores, classes, anchors, counts,
+        invalid, truncated and, where they apply, tiles, rotated_boxes, keypoints, masks and
+        mask_grids."""
         return cast("Outputs[Value]", super().detect(head, out=out, **options))
 
     def nms(
@@ -110,7 +111,7 @@ class Program(Functions[Value, tuple[Value, ...]]):
             self._changes += 1
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the file that `tensord --repository` and `tensorctl run` read, constants included."""
+        """Writes the file that `tensord --repository` and `tensorctl run` read."""
         if not Path(path).name.lower().endswith(_FILE_ENDINGS):
             endings = ", ".join(_FILE_ENDINGS)
             raise InvalidArgumentError(

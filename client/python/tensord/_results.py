@@ -42,14 +42,14 @@ class ServerInfo:
 
 
 def image_sizes(op: Message) -> list[Size | None]:
-    """Of a detect op's source images: one for all, or one each. Tiles' sizes are not the image's."""
+    """Of a detect op's source images: one for all, or one each. With tiles it is not known."""
     if op.HasField("tile_offsets") or not op.image_size:
         return [None]
     return [(size.width, size.height) for size in op.image_size]
 
 
 def _nearest_cells(pixels: int, start: float, end: float, cells: int) -> tuple[Any, Any]:
-    """For each pixel's centre, the cell between `start` and `end` that holds it, and whether any does."""
+    """The cell between `start` and `end` that holds each pixel's centre, and whether any does."""
     places = (np.arange(pixels) + 0.5 - start) / (end - start) * cells
     return places.clip(0, cells - 1).astype(np.int64), (places >= 0) & (places < cells)
 
@@ -76,7 +76,7 @@ class _Rows:
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, rows: Any) -> Self:
-        """Some of the rows, by a slice, a mask or a list of positions. One position gives one row."""
+        """Some rows, by a slice, a mask or a list of positions. One position gives one row."""
         count = len(self)
         if not isinstance(rows, slice):
             rows = to_numpy(rows)

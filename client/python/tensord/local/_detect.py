@@ -107,7 +107,7 @@ class _Batch:
     def results(self, kind: type[Any]) -> list[Any]:
         made = list(map(object.__new__, [kind] * len(self.counts)))
         # The batch holds the results' dictionaries and not the results, so there is no cycle.
-        self._fields = list(map(vars, made))
+        self._fields = [result.__dict__ for result in made]
         set_batch = kind._batch.__set__
         for result in made:
             set_batch(result, self)

@@ -23,7 +23,7 @@ _PLAIN_TYPES = range(dtype_number("bool"), dtype_number("f64") + 1)
 
 @dataclass(frozen=True)
 class Packed:
-    """A tensor of a packed type such as q4_0, which no framework has. `data` is its bytes, as u8."""
+    """A tensor of a packed type such as q4_0, which no framework has. `data` is its bytes."""
 
     data: Any
     dtype: str

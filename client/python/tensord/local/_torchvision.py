@@ -148,8 +148,8 @@ def _iou_program(fmt: Any) -> _engine.Program:
 
 
 def box_iou(boxes1: Operand, boxes2: Operand, fmt: str = "xyxy") -> Any:
-    """The IoU of every pair of [..., N, 4] and [..., M, 4] boxes, as [..., N, M]. It is f64 if either
-    is, and otherwise f32. It has no gradient."""
+    """The IoU of every pair of [..., N, 4] and [..., M, 4] boxes, as [..., N, M]. It is f64 if
+    either is, and otherwise f32. It has no gradient."""
     if fmt not in _FORMATS:
         raise InvalidArgumentError(
             f"fmt: expected one of {', '.join(_FORMATS)}, got {fmt!r};"
@@ -157,7 +157,7 @@ def box_iou(boxes1: Operand, boxes2: Operand, fmt: str = "xyxy") -> Any:
         )
     operands = Operands({"boxes1": boxes1, "boxes2": boxes2})
     for name, lent in operands.lent.items():
-        shape = getattr(lent, "shape", ())
+        shape: tuple[int, ...] = getattr(lent, "shape", ())
         if len(shape) < 2 or shape[-1] != 4:
             raise InvalidArgumentError(f"{name}: expected the shape [..., N, 4], got {list(shape)}")
     first, second = operands.lent["boxes1"], operands.lent["boxes2"]
