@@ -81,7 +81,7 @@ def main() -> int:
         )
     if "variety" in options.tables:
         batches = variety.BATCHES if on_gpu else options.batches
-        columns = ["Work", *(f"B={batch}" for batch in batches), "Answers"]
+        columns = ["Work", "MB an image", *(f"B={batch}" for batch in batches), "Answers"]
         agrees &= print_table(columns, variety.rows(timer, checker, batches))
     if "dense" in options.tables:
         agrees &= print_table(dense.COLUMNS, dense.dense_rows(timer, checker, options.boxes))

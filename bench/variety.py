@@ -14,6 +14,7 @@ IMAGES = 2  # A batch repeats them.
 ROTATED_BYTES = 128 << 20  # The copies that are used in turn. An H100's L2 cache holds 50 MB.
 MOST_VALUES = 2_113_929_216  # The server's limit on the scores in one call.
 VAL = "score_threshold {value: 0.001} multi_label: true"
+INPUT_640 = "input_size {width: 640 height: 640}"
 
 Operands = dict[str, Array]
 
@@ -63,6 +64,75 @@ def detr(seed: int) -> Operands:
     return {"predictions": logits(seed, 300, 92), "boxes": boxes}
 
 
+def quantized(seed: int) -> Operands:
+    head = generated_yolo(seed)
+    head[:, :4] /= 640
+    return {"predictions": (head.clip(0, 1) * 255 - 128).round().astype(np.int8)}
+
+
+def channels_last(seed: int) -> Operands:
+    return {"predictions": generated_yolo(seed).transpose(0, 2, 1)}
+
+
+def end_to_end(seed: int) -> Operands:
+    random = np.random.default_rng(seed)
+    corners = random.uniform(0, 500, (1, 300, 2))
+    scores, classes = 0.95 ** np.arange(300)[None], random.integers(0, 80, (1, 300))
+    return {"predictions": np.dstack([corners, corners + 100, scores, classes]).astype(np.float32)}
+
+
+def noise(seed: int, anchors: int, values: int, mean: float = 0) -> Array:
+    return np.random.default_rng(seed).normal(mean, 0.3, (1, anchors, values)).astype(np.float32)
+
+
+def sigmoid_logits(seed: int, anchors: int, classes: int) -> Array:
+    scores = generated_yolo(seed, classes, anchors)[:, 4:].transpose(0, 2, 1).clip(1e-9, 0.999)
+    return np.asarray(np.log(scores / (1 - scores)), np.float32)
+
+
+def detr_sigmoid(seed: int) -> Operands:
+    return detr(seed) | {"predictions": sigmoid_logits(seed, 300, 80)}
+
+
+def yolox(seed: int) -> Operands:
+    rows = generated_yolo(seed)[:, 4:].transpose(0, 2, 1)
+    objectness = rows.max(2, keepdims=True)
+    return {"predictions": np.dstack([noise(seed, 8400, 4, 1), objectness, rows / objectness])}
+
+
+def dfl(seed: int) -> Operands:
+    return {
+        "predictions": np.dstack([noise(seed, 8400, 64), sigmoid_logits(seed, 8400, 80)]).transpose(
+            0, 2, 1
+        )
+    }
+
+
+def yolov5_seg(seed: int) -> Operands:
+    return {"predictions": np.dstack([yolov5(seed)["predictions"], noise(seed, 25_200, 32)])}
+
+
+def retinanet(seed: int) -> Operands:
+    return {"predictions": sigmoid_logits(seed, 76_725, 91), "boxes": noise(seed, 76_725, 4)}
+
+
+def fcos(seed: int) -> Operands:
+    return {
+        "predictions": sigmoid_logits(seed, 8525, 91),
+        "boxes": noise(seed, 8525, 4, 3),
+        "objectness": noise(seed, 8525, 1),
+    }
+
+
+def faces(seed: int, with_background: bool) -> Operands:
+    scores = generated_yolo(seed, 1, 16_800)[:, 4:].transpose(0, 2, 1)
+    return {
+        "predictions": np.dstack([1 - scores, scores]) if with_background else scores,
+        "boxes": noise(seed, 16_800, 4, 0 if with_background else 3),
+        "keypoints": noise(seed, 16_800, 10),
+    }
+
+
 @dataclass
 class Case:
     name: str
@@ -85,6 +155,22 @@ CASES = [
     Case("`squeezedet`", "SQUEEZEDET", squeezedet),
     Case("`rcnn`", "RCNN", rcnn),
     Case("`detr`", "DETR", detr),
+    Case(
+        "`yolov8`, i8",
+        "YOLOV8",
+        quantized,
+        "dequantize: [0.00392157, -128] box_units: BOX_UNITS_FRACTIONS",
+    ),
+    Case("`yolov8`, channels last", "YOLOV8", channels_last, "layout: LAYOUT_CHANNELS_LAST"),
+    Case("`yolo-end2end`", "YOLO_END2END", end_to_end),
+    Case("`detr-sigmoid`", "DETR_SIGMOID", detr_sigmoid),
+    Case("`yolox`", "YOLOX", yolox),
+    Case("`yolo-dfl`", "YOLO_DFL", dfl),
+    Case("`yolov5-seg`, without masks", "YOLOV5_SEG", yolov5_seg),
+    Case("`retinanet`", "RETINANET", retinanet, INPUT_640),
+    Case("`fcos`", "FCOS", fcos, INPUT_640),
+    Case("`scrfd`", "SCRFD", partial(faces, with_background=False)),
+    Case("`retinaface`", "RETINAFACE", partial(faces, with_background=True), INPUT_640),
 ]
 
 
@@ -97,7 +183,7 @@ def row(timer: Timer, other: Timer | None, case: Case, batches: Sequence[int]) -
     attributes = f"head: HEAD_{case.head} {case.attributes}"
     expected = other.ours("detect", attributes, inputs, OUTPUTS).outputs if other else {}
 
-    cells, agrees = [case.name], True
+    cells, agrees = [case.name, f"{sum(made[0][name].nbytes for name in batched) / 1e6:.2f}"], True
     for batch in batches:
         if batch * made[0]["predictions"].size > MOST_VALUES:
             cells.append("over the limit")

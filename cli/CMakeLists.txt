@@ -5,10 +5,12 @@ add_executable(tensorctl
   bench_inputs.cc
   bench_load.cc
   bench_report.cc
+  box_columns.cc
   canvas.cc
   connect.cc
   detect_command.cc
   detect_report.cc
+  detection_file.cc
   draw.cc
   labels.cc
   main.cc
@@ -24,7 +26,7 @@ add_executable(tensorctl
   save_tensor.cc
   store_commands.cc)
 target_link_libraries(tensorctl PRIVATE tensord::client tensord::formats CLI11::CLI11
-  nlohmann_json::nlohmann_json absl::time PkgConfig::Stb)
+  nlohmann_json::nlohmann_json absl::time PkgConfig::Stb PkgConfig::Yaml)
 tensord_embed(tensorctl tensord_font "${TENSORD_LABEL_FONT}")
 tensord_unify(tensorctl)
 tensord_optimize(-O1 tensorctl)

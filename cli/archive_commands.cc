@@ -56,6 +56,9 @@ class LoadArchive final : public Command {
   absl::Status Run(const Remote& remote) override {
     TD_ASSIGN_OR_RETURN(const CallOptions options, lifetime_.AddedTo(remote.options));
     TD_ASSIGN_OR_RETURN(const auto archive, formats::OpenArchive(path_));
+    if (!archive->shard().empty())
+      Warn(Quoted(path_) + " is " + archive->shard() +
+           "; load the others too, for the whole model");
     const std::vector<std::string>& names = archive->names();
     std::vector<HostTensor> tensors;
     for (size_t i = 0; i < names.size(); ++i) {

@@ -167,7 +167,7 @@ class OpBench final : public Bench {
 
   absl::Status Run(const Remote& remote) override {
     v1::Op op;
-    TD_RETURN_IF_ERROR(flags_.Fill(*v1::Op::GetReflection()->MutableMessage(&op, &kind_)));
+    TD_RETURN_IF_ERROR(flags_.Fill(remote, *v1::Op::GetReflection()->MutableMessage(&op, &kind_)));
     v1::Job job;
     if (named_ && op.has_detect()) {
       job.mutable_detect()->set_allocated_op(op.release_detect());

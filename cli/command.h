@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "tensord/client/client.h"
+#include "tensord/formats/read_options.h"
 
 namespace tensord::cli {
 
@@ -15,6 +16,7 @@ struct Remote {
   ClientOptions settings;
   Client client;
   CallOptions options;
+  formats::ReadOptions reading;
 };
 
 // Declares its flags when it is constructed. It runs if the command line chose it.
@@ -44,6 +46,9 @@ void AddOpCommands(CLI::App& app, Commands& commands);
 void AddProgramCommands(CLI::App& app, Commands& commands);
 void AddReferenceCommand(CLI::App& app, Commands& commands);
 void AddBenchCommands(CLI::App& app, Commands& commands);
+
+// On standard error.
+void Warn(const std::string& message);
 
 // "2s", "500ms" and the like, above zero.
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(const char* flag, const std::string& text);

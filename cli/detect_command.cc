@@ -5,23 +5,35 @@
 #include "tensord/cli/draw.h"
 #include "tensord/cli/op_flags.h"
 #include "tensord/formats/file.h"
+#include "tensord/formats/orientation.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
 namespace {
 
-// The photo gives the image size if the flags do not, and must agree with it if they do.
-absl::Status MatchImageSize(const formats::Picture& photo, v1::DetectOp& op) {
-  if (op.has_tile_offsets()) return absl::OkStatus();  // The image size is then a tile's.
+// The photo is turned upright, and gives the image size. If the flags give that, it must be the
+// photo's.
+absl::StatusOr<formats::Picture> ReadSourcePhoto(const std::string& path, v1::DetectOp& op) {
+  TD_ASSIGN_OR_RETURN(const formats::Picture stored, formats::ReadPicture(path));
+  TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(path));
+  const formats::Picture photo = formats::Upright(stored, formats::OrientationOf(file));
+  if (op.has_tile_offsets()) return photo;  // The image size is then a tile's.
   if (op.image_size().empty()) {
     v1::Size& size = *op.add_image_size();
     size.set_width(photo.width);
     size.set_height(photo.height);
   }
   const v1::Size& size = op.image_size(0);
-  if (size.width() == photo.width && size.height() == photo.height) return absl::OkStatus();
-  return Invalid("--draw: expected a photo of ", size.width(), "x", size.height(),
-                 ", as --image-size says, got one of ", photo.width, "x", photo.height);
+  if (size.width() == photo.width && size.height() == photo.height) return photo;
+  if (size.width() != stored.width || size.height() != stored.height) {
+    return Invalid("--draw: expected a photo of ", size.width(), "x", size.height(),
+                   ", as --image-size says, got one of ", photo.width, "x", photo.height);
+  }
+  Warn(
+      absl::StrCat("--image-size is that of the photo as it is stored, so its EXIF orientation is "
+                   "not applied; upright, it is ",
+                   photo.width, "x", photo.height));
+  return stored;
 }
 
 class Detect final : public Command {
@@ -36,7 +48,14 @@ class Detect final : public Command {
     };
     add_ids("--image-ids", image_ids_, "COCO's id of each image. Default: 0,1,...");
     add_ids("--category-ids", category_ids_, "COCO's id of each class. Default: 0,1,...");
-    app().add_option("--labels", labels_path_, "A text file with one class name a line");
+    app().add_option("--labels", labels_path_,
+                     "The classes' names: a text, YAML or JSON file, or coco or coco91");
+    app().add_flag_function(
+        "--labels-numbered,!--no-labels-numbered",
+        [this](int64_t count) {
+          numbering_ = count > 0 ? Labels::Numbering::kNumbered : Labels::Numbering::kByLine;
+        },
+        "Whether each line of that text file starts with its class's id");
     CLI::Option* draw = app().add_option("--draw", photo_path_, "The source photo: PNG or JPEG");
     draw->needs(app().add_option("-o,--output", picture_path_, "The PNG to draw")->needs(draw));
     app()
@@ -50,23 +69,23 @@ class Detect final : public Command {
     v1::DetectRequest request;
     TD_RETURN_IF_ERROR(CheckUtf8(store_as_));
     request.set_store_as(store_as_);
-    TD_RETURN_IF_ERROR(flags_.Fill(*request.mutable_op()));
+    TD_RETURN_IF_ERROR(flags_.Fill(remote, *request.mutable_op()));
     Labels labels;
     if (!labels_path_.empty()) {
-      TD_ASSIGN_OR_RETURN(labels, Labels::Read(labels_path_));
+      TD_ASSIGN_OR_RETURN(labels, Labels::Read(labels_path_, numbering_));
     }
     std::optional<formats::Picture> photo;
     if (!photo_path_.empty()) {
       if (!formats::HasExtension(picture_path_, ".png")) {
         return Invalid("-o: expected a path that ends in .png, got ", Quoted(picture_path_));
       }
-      TD_ASSIGN_OR_RETURN(photo, formats::ReadPicture(photo_path_));
-      TD_RETURN_IF_ERROR(MatchImageSize(*photo, *request.mutable_op()));
+      TD_ASSIGN_OR_RETURN(photo, ReadSourcePhoto(photo_path_, *request.mutable_op()));
     }
 
     CallOptions options = remote.options;
     options.filter_anchors = filter_anchors_;
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Detect(request, options));
+    std::ranges::for_each(response.warnings(), Warn);
     if (photo) {
       if (response.images_size() != 1) {
         return Invalid("--draw: expected the head of one image, got ", response.images_size());
@@ -101,6 +120,7 @@ class Detect final : public Command {
   std::vector<int64_t> image_ids_;
   std::vector<int64_t> category_ids_;
   std::string labels_path_;
+  Labels::Numbering numbering_ = Labels::Numbering::kDetect;
   std::string photo_path_;
   std::string picture_path_;
   std::string store_as_;

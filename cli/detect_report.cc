@@ -83,7 +83,9 @@ std::string DetectReport::AsJson() const {
   const Json times = {{"queue_us", micros(timings.queue_ns())},
                       {"copy_us", micros(timings.copy_ns())},
                       {"compute_us", micros(timings.compute_ns())}};
-  return Json{{"images", std::move(images)}, {"timings", times}}.dump() + "\n";
+  Json all = {{"images", std::move(images)}, {"timings", times}};
+  if (!response.warnings().empty()) all["warnings"] = response.warnings();
+  return all.dump() + "\n";
 }
 
 absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& image_ids,

@@ -2,10 +2,23 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tensord/core/status.h"
+
 namespace tensord::cli {
 
 // Keeps keys in order, and prints the shortest decimal that gives back the same f32.
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t,
                                   uint64_t, float>;
+
+inline absl::StatusOr<Json> ParseJson(const std::string& text) {
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    const std::string_view cause = what.substr(what.find(']') + 2);
+    return Invalid("expected JSON in UTF-8, got a ",
+                   std::string(cause.substr(0, cause.find("; last read"))));
+  }
+}
 
 }  // namespace tensord::cli

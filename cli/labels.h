@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "tensord/core/status.h"
 
@@ -9,14 +9,18 @@ namespace tensord::cli {
 // Names for class ids. A class without one goes by its number.
 class Labels {
  public:
-  // A UTF-8 file with the name of class 0 on its first line, and so on.
-  static absl::StatusOr<Labels> Read(const std::string& path);
+  // Whether each line of a text file starts with its class's id.
+  enum class Numbering { kDetect, kByLine, kNumbered };
 
-  bool Has(int32_t id) const { return id >= 0 && id < std::ssize(names_) && !names_[id].empty(); }
-  std::string Of(int32_t id) const { return Has(id) ? names_[id] : absl::StrCat(id); }
+  // A text, YAML or JSON file in UTF-8; or `coco` or `coco91`, unless a file has that name.
+  static absl::StatusOr<Labels> Read(const std::string& path,
+                                     Numbering numbering = Numbering::kDetect);
+
+  bool Has(int32_t id) const { return names_.contains(id); }
+  std::string Of(int32_t id) const { return Has(id) ? names_.at(id) : absl::StrCat(id); }
 
  private:
-  std::vector<std::string> names_;
+  std::map<int32_t, std::string> names_;
 };
 
 }  // namespace tensord::cli

@@ -9,6 +9,8 @@
 #include "tensord/cli/connect.h"
 #include "tensord/core/process.h"
 #include "tensord/core/version.h"
+#include "tensord/formats/decimal_flags.h"
+#include "tensord/formats/nearest_flags.h"
 
 namespace tensord::cli {
 namespace {
@@ -21,14 +23,19 @@ std::string UsageError(const CLI::App* app, const CLI::Error& error) {
   std::string cause = error.what();
   if (!choices.empty() && dynamic_cast<const CLI::RequiredError*>(&error) != nullptr) {
     const std::vector<std::string> unused = app->remaining(true);
-    cause = absl::StrCat("expected one of ", absl::StrJoin(choices, ", "), ", got ",
-                         unused.empty() ? "none" : Quoted(unused[0]));
+    cause =
+        absl::StrCat("expected one of ", absl::StrJoin(choices, ", "), ", got ",
+                     unused.empty() ? "none" : Quoted(unused[0]) + DidYouMean(unused[0], choices));
+  } else {
+    cause += formats::NearestFlags(*app);
   }
   return absl::StrCat("INVALID_ARGUMENT: ", cause, "\nRun with --help for the usage.\n");
 }
 
-absl::Status RunChosen(const Commands& commands, const ConnectionFlags& connection) {
-  TD_ASSIGN_OR_RETURN(const Remote remote, connection.Connect());
+absl::Status RunChosen(const Commands& commands, const ConnectionFlags& connection,
+                       std::optional<bool> header) {
+  TD_ASSIGN_OR_RETURN(Remote remote, connection.Connect());
+  remote.reading = {header, Warn};
   for (const auto& command : commands) {
     if (command->chosen()) TD_RETURN_IF_ERROR(command->Run(remote));
   }
@@ -55,6 +62,10 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1)->fallthrough();
   app.failure_message(UsageError);
   ConnectionFlags connection(app);
+  std::optional<bool> header;
+  app.add_flag_function(
+      "--header,!--no-header", [&](int64_t count) { header = count > 0; },
+      "Whether a table's first row names its columns. By default it does if it has no numbers");
   Commands commands;
   AddStoreCommands(app, commands);
   AddArchiveCommands(app, commands);
@@ -64,6 +75,7 @@ int Main(int argc, char** argv) {
   AddProgramCommands(app, commands);
   AddBenchCommands(app, commands);
   AddReferenceCommand(app, commands);
+  formats::ReadIntegersAsDecimal(app);
   try {
     app.parse(Arguments(argc, argv));
   } catch (const CLI::ParseError& error) {
@@ -72,7 +84,7 @@ int Main(int argc, char** argv) {
 
   absl::Status status;
   try {
-    status = RunChosen(commands, connection);
+    status = RunChosen(commands, connection, header);
   } catch (const std::bad_alloc&) {
     status = absl::ResourceExhaustedError("tensorctl is out of memory");
   }
@@ -82,11 +94,17 @@ int Main(int argc, char** argv) {
 
 }  // namespace
 
+void Warn(const std::string& message) { std::cerr << "warning: " << message << "\n"; }
+
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(const char* flag, const std::string& text) {
   absl::Duration duration;
-  if (!absl::ParseDuration(text, &duration) || duration <= absl::ZeroDuration() ||
-      duration > absl::Hours(24 * 365)) {
+  if (!absl::ParseDuration(text, &duration)) {
     return Invalid(flag, ": expected a duration such as 2s or 500ms, got ", Quoted(text));
+  }
+  if (const absl::Duration most = absl::Hours(24 * 365);
+      duration <= absl::ZeroDuration() || duration > most) {
+    return Invalid(flag, ": expected a duration above 0 and of at most ",
+                   absl::FormatDuration(most), ", got ", Quoted(text), ", which is out of range");
   }
   return absl::ToChronoNanoseconds(duration);
 }

@@ -31,7 +31,7 @@ class AnyOp final : public Command {
     v1::RunRequest request;
     v1::Step& step = *request.mutable_program()->add_steps();
     TD_RETURN_IF_ERROR(
-        flags_.Fill(*v1::Op::GetReflection()->MutableMessage(step.mutable_op(), &kind_)));
+        flags_.Fill(remote, *v1::Op::GetReflection()->MutableMessage(step.mutable_op(), &kind_)));
     const std::vector<std::string> names = absl::StrSplit(absl::StrJoin(names_, ","), ',');
     for (const std::string& name : names) {
       TD_RETURN_IF_ERROR(CheckUtf8(name));
@@ -40,6 +40,7 @@ class AnyOp final : public Command {
       output.set_store(!name.empty() || names.size() == 1);
     }
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Run(request, remote.options));
+    std::ranges::for_each(response.warnings(), Warn);
     for (const v1::TensorInfo& stored : response.stored()) {
       TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(stored));
       std::cout << stored.name() << "  " << spec.ToString() << "\n";

@@ -1,5 +1,10 @@
 #include "tensord/cli/op_flags.h"
 
+#include <filesystem>
+
+#include <absl/strings/str_split.h>
+
+#include "tensord/cli/box_columns.h"
 #include "tensord/cli/op_syntax.h"
 #include "tensord/proto/convert.h"
 
@@ -21,24 +26,61 @@ formats::Wanted WantedFor(const FieldDescriptor& operand) {
           .vector = name == "scores" || name == "offset"};
 }
 
-absl::Status FillField(const std::string& text, const FieldDescriptor* field, Message& op) {
-  if (!Holds<v1::Operand>(*field)) {
-    return InContext(FlagName(*field), ParseAttribute(text, field, op));
+// The codes of a quantised head are sent as they are.
+formats::Wanted WantedFor(const FieldDescriptor& operand, const Message& op) {
+  const auto* detect = dynamic_cast<const v1::DetectOp*>(&op);
+  const bool quantizable = FurtherLevelsOf(operand) != nullptr || operand.name() == "protos";
+  formats::Wanted wanted = WantedFor(operand);
+  wanted.keeps_codes = detect != nullptr && quantizable && !detect->dequantize().empty();
+  return wanted;
+}
+
+// The levels of a head may be several words, or files with commas between them.
+std::vector<std::string> LevelsIn(const std::vector<std::string>& texts) {
+  std::vector<std::string> levels;
+  for (const std::string& text : texts) {
+    std::vector<std::string> parts = absl::StrSplit(text, ',');
+    if (!std::ranges::all_of(parts, formats::NamesTensorFile)) parts = {text};
+    levels.insert(levels.end(), parts.begin(), parts.end());
   }
-  TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)),
-                      ParseOperand(text, WantedFor(*field)));
+  return levels;
+}
+
+absl::Status FillOperand(const Remote& remote, const std::vector<std::string>& texts,
+                         const FieldDescriptor* field, Message& op) {
+  const FieldDescriptor* further = FurtherLevelsOf(*field);
+  const formats::Wanted wanted = WantedFor(*field, op);
+  for (const std::string& text : further != nullptr ? LevelsIn(texts) : texts) {
+    const bool has_boxes = formats::NamesTable(text) && BoxFormatFieldOf(*field) != nullptr;
+    TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)),
+                        has_boxes ? ReadBoxTable(text, remote.reading, *field, op)
+                                  : ParseOperand(remote, text, wanted));
+    if (further != nullptr) field = further;
+  }
   return absl::OkStatus();
+}
+
+// A stored tensor may have the name of a file or a folder, so this asks the server.
+absl::Status CheckIsNoOtherPath(const Remote& remote, const std::string& text) {
+  std::error_code error;
+  const std::filesystem::file_status path = std::filesystem::status(text, error);
+  if (!exists(path) || remote.client.Stat(text, remote.options).ok()) return absl::OkStatus();
+  return Invalid(Quoted(text), ": expected a file that ends in ", formats::kTensorExtensions,
+                 ", got ", is_directory(path) ? "a folder" : "a file with another extension");
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Operand> ParseOperand(const std::string& text, const formats::Wanted& wanted) {
+absl::StatusOr<v1::Operand> ParseOperand(const Remote& remote, const std::string& text,
+                                         formats::Wanted wanted) {
   if (formats::NamesTensorFile(text)) {
+    wanted.reading = remote.reading;
     TD_ASSIGN_OR_RETURN(HostTensor tensor, formats::ReadTensorFile(text, wanted));
     return Inline(std::move(tensor));
   }
   if (v1::Operand number; ParseNumber(text, number)) return number;
   TD_RETURN_IF_ERROR(CheckUtf8(text));
+  TD_RETURN_IF_ERROR(CheckIsNoOtherPath(remote, text));
   return Stored(text);
 }
 
@@ -61,10 +103,13 @@ std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(Message& op) {
 OpFlags::OpFlags(CLI::App& app, const Descriptor& op) : op_(op) {
   for (int i = 0; i < op.field_count(); ++i) {
     const FieldDescriptor& field = *op.field(i);
+    if (IsCompanion(field)) continue;
     const std::string name = FlagName(field);
     const std::string help = FieldHelp(field);
     if (field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
-      const std::string negation = field.has_presence() ? ",!--no-" + Dashed(field.name()) : "";
+      const std::string negation = field.has_presence() || NegationOf(field) != nullptr
+                                       ? ",!--no-" + Dashed(field.name())
+                                       : "";
       app.add_flag_function(
           name + negation, [&on = switches_[i]](int64_t count) { on = count > 0; }, help);
       continue;
@@ -72,10 +117,11 @@ OpFlags::OpFlags(CLI::App& app, const Descriptor& op) : op_(op) {
     const bool positional = IsPositional(field);
     std::vector<std::string>& texts = texts_[i];
     CLI::Option* option =
-        field.is_repeated()
+        field.is_repeated() || FurtherLevelsOf(field) != nullptr
             ? app.add_option(name, texts, help)->allow_extra_args(positional)
             : app.add_option_function<std::string>(
-                  name, [&texts](const std::string& text) { texts = {text}; }, help);
+                     name, [&texts](const std::string& text) { texts = {text}; }, help)
+                  ->take_last();
     option->type_name(Syntax(field))->required(positional && from_list_on_.empty());
     if (positional && (field.is_repeated() || !from_list_on_.empty())) from_list_on_.push_back(i);
   }
@@ -95,15 +141,33 @@ absl::StatusOr<OpFlags::Texts> OpFlags::SharedOut() const {
   return texts;
 }
 
-absl::Status OpFlags::Fill(Message& op) const {
+absl::Status OpFlags::Fill(const Remote& remote, Message& op) const {
   for (const auto& [index, on] : switches_) {
-    if (on) op.GetReflection()->SetBool(&op, op_.field(index), *on);
+    if (on) TD_RETURN_IF_ERROR(ParseAttribute(*on ? "true" : "false", op_.field(index), op));
   }
   TD_ASSIGN_OR_RETURN(const Texts all, SharedOut());
+  // The options come first, since some say how to read the operands' files.
   for (const auto& [index, texts] : all) {
-    for (const std::string& text : texts) TD_RETURN_IF_ERROR(FillField(text, op_.field(index), op));
+    const FieldDescriptor* field = op_.field(index);
+    if (Holds<v1::Operand>(*field)) continue;
+    for (const std::string& text : texts)
+      TD_RETURN_IF_ERROR(InContext(FlagName(*field), ParseAttribute(text, field, op)));
+  }
+  for (const auto& [index, texts] : all) {
+    if (Holds<v1::Operand>(*op_.field(index)))
+      TD_RETURN_IF_ERROR(FillOperand(remote, texts, op_.field(index), op));
   }
   return absl::OkStatus();
+}
+
+std::string OpFlags::Take(const std::string& field) {
+  const std::vector<std::string> texts =
+      std::exchange(texts_[op_.FindFieldByName(field)->index()], {});
+  return texts.empty() ? "" : texts.back();
+}
+
+bool OpFlags::Has(const std::string& field) const {
+  return !texts_.at(op_.FindFieldByName(field)->index()).empty();
 }
 
 }  // namespace tensord::cli

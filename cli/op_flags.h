@@ -3,15 +3,14 @@
 
 #include <map>
 
-#include <CLI/CLI.hpp>
-
-#include "tensord/client/client.h"
+#include "tensord/cli/command.h"
 #include "tensord/formats/tensor_file.h"
 
 namespace tensord::cli {
 
 // A number, a file with a known extension, or else a stored name.
-absl::StatusOr<v1::Operand> ParseOperand(const std::string& text, const formats::Wanted& wanted);
+absl::StatusOr<v1::Operand> ParseOperand(const Remote& remote, const std::string& text,
+                                         formats::Wanted wanted);
 
 // The operands of an op's message that are set.
 std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(google::protobuf::Message& op);
@@ -21,7 +20,10 @@ class OpFlags {
   OpFlags(CLI::App& app, const google::protobuf::Descriptor& op);
 
   // Sets the fields that the command line gave. Reads the files among the operands.
-  absl::Status Fill(google::protobuf::Message& op) const;
+  absl::Status Fill(const Remote& remote, google::protobuf::Message& op) const;
+  // Removes what the command line gave for an operand, and returns it.
+  std::string Take(const std::string& field);
+  bool Has(const std::string& field) const;
 
  private:
   using Texts = std::map<int, std::vector<std::string>>;

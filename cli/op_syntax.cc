@@ -41,7 +41,7 @@ std::string OneLine(const std::string& comment) {
 }  // namespace
 
 bool IsPositional(const FieldDescriptor& field) {
-  return Holds<v1::Operand>(field) && !field.has_optional_keyword();
+  return Holds<v1::Operand>(field) && !field.has_optional_keyword() && !IsCompanion(field);
 }
 
 std::string FlagName(const FieldDescriptor& field) {

@@ -71,6 +71,7 @@ class RunProgram final : public Command {
     TD_ASSIGN_OR_RETURN(v1::RunRequest request, flags_.Request(remote));
     for (const std::string& text : if_versions_) TD_RETURN_IF_ERROR(AddCondition(text, request));
     TD_ASSIGN_OR_RETURN(const auto response, remote.client.Run(request, remote.options));
+    std::ranges::for_each(response.warnings(), Warn);
     for (const auto& [name, path] : paths) {
       TD_ASSIGN_OR_RETURN(const HostTensor tensor, Fetched(response, name));
       TD_RETURN_IF_ERROR(SaveTensor(path, name, tensor, {print_.format}));
@@ -94,6 +95,7 @@ class RunProgram final : public Command {
       json["stored"].push_back(stored.name());
       absl::StrAppend(&text, stored.name(), "  ", spec.ToString(), "  stored\n");
     }
+    if (!response.warnings().empty()) json["warnings"] = response.warnings();
     std::cout << (json_ ? json.dump() + "\n" : text);
     return absl::OkStatus();
   }
@@ -115,7 +117,7 @@ class Register final : public Command {
   }
 
   absl::Status Run(const Remote& remote) override {
-    TD_ASSIGN_OR_RETURN(v1::Program program, formats::ReadProgramFile(path_));
+    TD_ASSIGN_OR_RETURN(v1::Program program, formats::ReadProgramFile(path_, remote.reading));
     return remote.client.RegisterProgram(name_, std::move(program), remote.options);
   }
 

@@ -1,5 +1,7 @@
 #include "tensord/cli/program_flags.h"
 
+#include <absl/strings/str_replace.h>
+
 #include "tensord/cli/op_flags.h"
 #include "tensord/formats/program_file.h"
 #include "tensord/proto/convert.h"
@@ -17,13 +19,19 @@ ProgramFlags::ProgramFlags(CLI::App& app) {
   app.add_option("PROGRAM", program_, "A .txtpb file, or the name of a registered program")
       ->required();
   app.add_option("INPUTS", inputs_, "The program's inputs")->type_name("NAME=OPERAND");
+  app.add_option("--set", options_,
+                 "Replace an option of a step. If several have it, put the step's number first, as "
+                 "in 2.axis=1")
+      ->type_name("OPTION=VALUE")
+      ->allow_extra_args(false);
 }
 
 absl::StatusOr<v1::RunRequest> ProgramFlags::Request(const Remote& remote) const {
   v1::RunRequest request;
   google::protobuf::RepeatedPtrField<v1::Input> declared;
   if (formats::NamesProgramFile(program_)) {
-    TD_ASSIGN_OR_RETURN(*request.mutable_program(), formats::ReadProgramFile(program_));
+    TD_ASSIGN_OR_RETURN(*request.mutable_program(),
+                        formats::ReadProgramFile(program_, remote.reading));
     declared = request.program().inputs();
   } else {
     TD_RETURN_IF_ERROR(CheckUtf8(program_));
@@ -44,7 +52,12 @@ absl::StatusOr<v1::RunRequest> ProgramFlags::Request(const Remote& remote) const
       if (its.name() != name) continue;
       wanted = {.dtype = KnownType(its.dtype()), .vector = its.shape_size() == 1};
     }
-    TD_ASSIGN_OR_RETURN((*request.mutable_inputs())[name], ParseOperand(operand, wanted));
+    TD_ASSIGN_OR_RETURN((*request.mutable_inputs())[name], ParseOperand(remote, operand, wanted));
+  }
+  for (const std::string& text : options_) {
+    TD_RETURN_IF_ERROR(CheckUtf8(text));
+    TD_ASSIGN_OR_RETURN(const auto option, SplitAssignment("--set OPTION=VALUE", text));
+    (*request.mutable_options())[absl::StrReplaceAll(option.first, {{"-", "_"}})] = option.second;
   }
   return request;
 }

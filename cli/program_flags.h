@@ -8,7 +8,7 @@ namespace tensord::cli {
 absl::StatusOr<std::pair<std::string, std::string>> SplitAssignment(const char* expected,
                                                                     const std::string& text);
 
-// The arguments PROGRAM [NAME=OPERAND...].
+// The arguments PROGRAM [NAME=OPERAND...] [--set OPTION=VALUE...].
 class ProgramFlags {
  public:
   explicit ProgramFlags(CLI::App& app);
@@ -19,6 +19,7 @@ class ProgramFlags {
  private:
   std::string program_;
   std::vector<std::string> inputs_;
+  std::vector<std::string> options_;
 };
 
 }  // namespace tensord::cli

@@ -189,7 +189,9 @@ class Put final : public Command {
   absl::Status Run(const Remote& remote) override {
     TD_ASSIGN_OR_RETURN(CallOptions options, lifetime_.AddedTo(remote.options));
     options.if_version = if_version_;
-    TD_ASSIGN_OR_RETURN(const HostTensor tensor, formats::ReadTensorFile(path_, {.dtype = dtype_}));
+    TD_ASSIGN_OR_RETURN(
+        const HostTensor tensor,
+        formats::ReadTensorFile(path_, {.dtype = dtype_, .reading = remote.reading}));
     ProgressBar bar;
     return remote.client.Put(name_, tensor, bar.Watching(options));
   }

@@ -17,7 +17,7 @@ namespace {
 using Indices = std::vector<int32_t>;
 
 // Where a head has the values of which one must reach the threshold. The client does not link the
-// kernels, so what follows repeats some of kernels/detect/heads.cc; the tests hold the two
+// kernels, so what follows repeats some of kernels/detect/heads/; the tests hold the two
 // together.
 struct Layout {
   bool planes = false;  // [B, values, A], or else [B, A, values].
@@ -77,6 +77,34 @@ std::optional<Layout> LayoutOf(const v1::DetectOp& op, const TensorSpec& spec) {
   ++layout.first_score;  // Past the background.
   --layout.scores;
   return layout;
+}
+
+// Options that describe the head change where its scores are, and what they mean.
+bool DescribesHead(const v1::DetectOp& op) {
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  v1::DetectOp::GetReflection()->ListFields(op, &fields);
+  const auto describes = [](const google::protobuf::FieldDescriptor* field) {
+    return field->number() >= v1::DetectOp::kObjectnessFieldNumber &&
+           field->number() <= v1::DetectOp::kMaxPerLevelFieldNumber &&
+           field->number() != v1::DetectOp::kBoxUnitsFieldNumber;
+  };
+  return op.has_boxes() || op.has_proposals() ||
+         (op.has_protos() && op.head() != v1::HEAD_YOLO_SEG) ||
+         std::ranges::any_of(fields, describes);
+}
+
+// A YOLO head's anchors are a multiple of this at any input size, since its levels have 16, 4 and 1
+// cells for each of the coarsest. The server warns of such a number that does not fit the input's
+// size.
+constexpr int64_t kYoloCells = 21;
+
+bool MayBeOfAnotherSize(const v1::DetectOp& op, int64_t anchors) {
+  constexpr int64_t kCoarsest = 32;
+  const int64_t cells = op.has_input_size() ? (op.input_size().width() / kCoarsest) *
+                                                  (op.input_size().height() / kCoarsest)
+                                            : 20 * int64_t{20};
+  return op.head() != v1::HEAD_SSD && anchors % kYoloCells == 0 &&
+         anchors / kYoloCells != cells * (op.head() == v1::HEAD_YOLOV5 ? 3 : 1);
 }
 
 // 0 if there is none.
@@ -196,7 +224,7 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
   const float least = LowestThreshold(op);
   if (!spec.ok() || !request.store_as().empty() || !(least > 0)) return false;
   const std::optional<Layout> layout = LayoutOf(op, *spec);
-  if (!layout) return false;
+  if (!layout || DescribesHead(op) || MayBeOfAnotherSize(op, layout->anchors)) return false;
 
   // The images of an SSD head share one list of anchors.
   const bool shared = op.head() == v1::HEAD_SSD;
@@ -208,12 +236,15 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
                             shared ? images : 1, *layout, least));
     most = std::max(most, lists.back().size());
   }
+  if (most % kYoloCells == 0) ++most;
   // Past half, picking them costs more than sending all.
   if (static_cast<int64_t>(most) > layout->anchors / 2) return false;
   for (Indices& list : lists) PadTo(most, list);
 
   v1::DetectOp& sent = *fewer.mutable_op();
   CopyAllButPredictions(op, sent);
+  // Few anchors could otherwise look like a head of another kind.
+  sent.set_num_classes(static_cast<int32_t>(ClassesOf(op, layout->values)));
   *sent.mutable_predictions()->mutable_tensor() = Gather(head, layout->planes ? 2 : 1, lists);
   if (shared) *sent.mutable_anchors()->mutable_tensor() = Gather(op.anchors().tensor(), 0, lists);
   sent_ = std::move(lists);

@@ -20,11 +20,13 @@ tensord_library(engine
     exec/queued.cc
     exec/replayable_steps.cc
     exec/step_binder.cc
+    exec/step_options.cc
     ops/anchors.cc
     ops/arguments.cc
     ops/boxes.cc
     ops/create.cc
     ops/detect.cc
+    ops/detect_options.cc
     ops/elementwise.cc
     ops/image.cc
     ops/layout.cc

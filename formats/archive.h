@@ -16,6 +16,8 @@ class Archive {
   virtual const std::vector<std::string>& names() const = 0;
   // Reads only the tensor with this place among the names.
   virtual absl::StatusOr<HostTensor> Read(size_t index) = 0;
+  // For one file of several that hold a model together, such as "shard 1 of 3 of a split GGUF".
+  virtual std::string shard() const { return ""; }
 };
 
 absl::StatusOr<std::unique_ptr<Archive>> OpenNpz(const std::string& path);

@@ -20,7 +20,7 @@ constexpr const char* kTypeNames =
     "f16, bf16, f32, f64, i8, i16, i32, i64, q4_0, q8_0, q4_k or q6_k";
 
 // Of the metadata.
-enum ValueType : uint32_t { kU32 = 4, kString = 8, kArray = 9 };
+enum ValueType : uint32_t { kU16 = 2, kU32 = 4, kString = 8, kArray = 9 };
 constexpr uint64_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 // Checks every length against what is left of the file, before it allocates or seeks.
@@ -97,20 +97,28 @@ class Reader {
   uint64_t position_ = 0;
 };
 
-// Returns the alignment of the data.
-absl::StatusOr<uint32_t> ReadMetadata(Reader& reader, uint64_t count) {
-  uint32_t alignment = kDefaultAlignment;
+struct GgufMetadata {
+  uint32_t alignment = kDefaultAlignment;  // Of the data.
+  uint16_t shard = 0;
+  uint16_t shards = 0;
+};
+
+absl::StatusOr<GgufMetadata> ReadMetadata(Reader& reader, uint64_t count) {
+  GgufMetadata metadata;
   for (uint64_t i = 0; i < count; ++i) {
     TD_ASSIGN_OR_RETURN(const std::string key, reader.Name());
     TD_ASSIGN_OR_RETURN(const uint32_t type, reader.Number<uint32_t>());
-    if (key != "general.alignment") {
+    if (key == "general.alignment") {
+      TD_ASSIGN_OR_RETURN(metadata.alignment, reader.Number<uint32_t>());
+      if (type != kU32 || metadata.alignment == 0) return Invalid(key, ": expected a u32 above 0");
+    } else if (type == kU16 && (key == "split.no" || key == "split.count")) {
+      TD_ASSIGN_OR_RETURN((key == "split.no" ? metadata.shard : metadata.shards),
+                          reader.Number<uint16_t>());
+    } else {
       TD_RETURN_IF_ERROR(reader.SkipValues(type, 1));
-      continue;
     }
-    TD_ASSIGN_OR_RETURN(alignment, reader.Number<uint32_t>());
-    if (type != kU32 || alignment == 0) return Invalid(key, ": expected a u32 above 0");
   }
-  return alignment;
+  return metadata;
 }
 
 struct Record {
@@ -145,7 +153,8 @@ class Gguf final : public Archive {
     }
     TD_ASSIGN_OR_RETURN(const uint64_t tensors, reader_.Number<uint64_t>());
     TD_ASSIGN_OR_RETURN(const uint64_t keys, reader_.Number<uint64_t>());
-    TD_ASSIGN_OR_RETURN(const uint32_t alignment, ReadMetadata(reader_, keys));
+    TD_ASSIGN_OR_RETURN(metadata_, ReadMetadata(reader_, keys));
+    const uint32_t alignment = metadata_.alignment;
     for (uint64_t i = 0; i < tensors; ++i) {
       TD_ASSIGN_OR_RETURN(names_.emplace_back(), reader_.Name());
       TD_ASSIGN_OR_RETURN(records_.emplace_back(), ReadRecord(reader_));
@@ -155,6 +164,12 @@ class Gguf final : public Archive {
   }
 
   const std::vector<std::string>& names() const override { return names_; }
+
+  std::string shard() const override {
+    return metadata_.shards > 1 ? absl::StrCat("shard ", metadata_.shard + 1, " of ",
+                                               metadata_.shards, " of a split GGUF")
+                                : "";
+  }
 
   absl::StatusOr<HostTensor> Read(size_t index) override {
     const Record& record = records_[index];
@@ -172,6 +187,7 @@ class Gguf final : public Archive {
 
  private:
   Reader reader_;
+  GgufMetadata metadata_;
   std::vector<std::string> names_;
   std::vector<Record> records_;
   uint64_t data_start_ = 0;

@@ -22,7 +22,8 @@ struct FirstError final : google::protobuf::io::ErrorCollector {
   absl::Status status;
 };
 
-absl::Status ReadConstant(const fs::path& folder, v1::Constant& constant) {
+absl::Status ReadConstant(const fs::path& folder, const ReadOptions& options,
+                          v1::Constant& constant) {
   const fs::path relative = fs::path(constant.file()).lexically_normal();
   if (relative.is_absolute() || *relative.begin() == "..") {
     return Invalid("file: expected a path within the program's folder, got ",
@@ -30,14 +31,16 @@ absl::Status ReadConstant(const fs::path& folder, v1::Constant& constant) {
   }
   if (constant.has_tensor()) return Invalid("expected a file or a tensor, got both");
   TD_ASSIGN_OR_RETURN(HostTensor tensor,
-                      ReadTensorFile(folder / relative, {.dtype = KnownType(constant.dtype())}));
+                      ReadTensorFile(folder / relative,
+                                     {.dtype = KnownType(constant.dtype()), .reading = options}));
   *constant.mutable_tensor() = ToProto(std::move(tensor));
   constant.clear_file();
   constant.clear_dtype();
   return absl::OkStatus();
 }
 
-absl::Status Parse(const std::string& file, const fs::path& folder, v1::Program& program) {
+absl::Status Parse(const std::string& file, const fs::path& folder, const ReadOptions& options,
+                   v1::Program& program) {
   const std::string text = PlainText(file);
   if (!IsUtf8(text) || text.find('\0') != std::string::npos) {
     return Invalid("expected UTF-8 text; save the file as UTF-8");
@@ -49,7 +52,7 @@ absl::Status Parse(const std::string& file, const fs::path& folder, v1::Program&
   for (v1::Constant& constant : *program.mutable_constants()) {
     if (constant.file().empty()) continue;
     TD_RETURN_IF_ERROR(InContext(absl::StrCat("the constant ", Quoted(constant.name())),
-                                 ReadConstant(folder, constant)));
+                                 ReadConstant(folder, options, constant)));
   }
   return absl::OkStatus();
 }
@@ -61,14 +64,16 @@ bool NamesProgramFile(const std::string& path) {
          HasExtension(path, ".pbtxt");
 }
 
-absl::StatusOr<v1::Program> ReadProgramFile(const std::string& path) {
+absl::StatusOr<v1::Program> ReadProgramFile(const std::string& path, const ReadOptions& options) {
   TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
   v1::Program program;
-  TD_RETURN_IF_ERROR(InContext(Quoted(path), Parse(file, fs::path(path).parent_path(), program)));
+  TD_RETURN_IF_ERROR(
+      InContext(Quoted(path), Parse(file, fs::path(path).parent_path(), options, program)));
   return program;
 }
 
-absl::StatusOr<std::map<std::string, v1::Program>> ReadProgramFolder(const std::string& folder) {
+absl::StatusOr<std::map<std::string, v1::Program>> ReadProgramFolder(const std::string& folder,
+                                                                     const ReadOptions& options) {
   std::map<std::string, v1::Program> programs;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
@@ -79,7 +84,7 @@ absl::StatusOr<std::map<std::string, v1::Program>> ReadProgramFolder(const std::
     if (programs.contains(name)) {
       return Invalid(Quoted(folder), ": expected one file for ", Quoted(name), ", got several");
     }
-    TD_ASSIGN_OR_RETURN(programs[name], ReadProgramFile(entry->path()));
+    TD_ASSIGN_OR_RETURN(programs[name], ReadProgramFile(entry->path(), options));
   }
   if (error) return absl::ErrnoToStatus(error.value(), Quoted(folder));
   return programs;

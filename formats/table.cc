@@ -1,284 +1,237 @@
 #include "tensord/formats/table.h"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "tensord/formats/file.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::formats {
 namespace {
 
-using Text = absl::string_view;
+using Cells = std::vector<std::string>;
 
-struct Line {
-  int64_t number = 0;
-  Text text;
-  std::vector<Text> cells;
-};
-
-std::string QuotedCell(Text cell) {
-  const std::string text(cell);
-  return IsUtf8(text) ? Quoted(text) : "text that is not UTF-8";
+std::string Place(const TableRow& row, size_t column) {
+  return absl::StrCat("line ", row.line, ", column ", column + 1);
 }
 
-// What a spreadsheet writes for a formula that failed. It is no comment.
-bool StartsWithFailure(Text text) {
-  constexpr std::array kFailures = {"#N/A",  "#DIV/0!", "#VALUE!", "#REF!",
-                                    "#NUM!", "#NAME?",  "#NULL!"};
-  return std::ranges::any_of(kFailures, [&](const char* it) { return absl::StartsWith(text, it); });
+absl::Status NotANumber(const TableRow& row, size_t column) {
+  const std::string& cell = row.cells[column];
+  const std::string shown = IsUtf8(cell) ? Quoted(cell) : "text that is not UTF-8";
+  return Invalid(Place(row, column), ": expected a number, got ",
+                 cell.empty() ? "an empty cell" : shown);
 }
 
-// Without comments, and without lines that have nothing but separators.
-std::vector<Line> LinesOf(Text text) {
-  std::vector<Line> lines;
-  int64_t number = 0;
-  for (Text line : absl::StrSplit(text, '\n')) {
-    ++number;
-    const size_t hash = line.find('#');
-    if (hash != Text::npos && !StartsWithFailure(line.substr(hash))) line = line.substr(0, hash);
-    const size_t first = line.find_first_not_of(" \t,;\"");
-    if (first == Text::npos || line[first] == '%' || line.substr(first, 2) == "//") continue;
-    lines.push_back({number, line});
-  }
-  return lines;
-}
-
-// From a line of data. A space stands for any run of blanks.
-char SeparatorOf(Text line) {
-  line = absl::StripAsciiWhitespace(line);
-  if (absl::StrContains(line, ';')) return ';';
-  bool quoted = false;
-  bool has_comma = false;
-  for (size_t i = 0; i < line.size(); ++i) {
-    quoted ^= line[i] == '"';
-    if (quoted) continue;
-    has_comma |= line[i] == ',';
-    if (line[i] == ' ' && absl::ascii_isdigit(line[i - 1]) &&
-        line[line.find_first_not_of(' ', i)] != ',') {
-      return ' ';
-    }
-  }
-  if (absl::StrContains(line, '\t') && !absl::StrContains(line, ",\t")) return '\t';
-  return has_comma ? ',' : ' ';
-}
-
-// Empty cells at the end are dropped.
-std::vector<Text> CellsOf(Text line, char separator) {
-  std::vector<Text> cells;
-  bool quoted = false;
-  for (size_t start = 0, i = 0; i <= line.size(); ++i) {
-    if (i < line.size()) {
-      quoted ^= line[i] == '"';
-      if (quoted || (line[i] != separator && (separator != ' ' || line[i] != '\t'))) continue;
-    }
-    Text cell = absl::StripAsciiWhitespace(line.substr(start, i - start));
-    start = i + 1;
-    if (separator == ' ' && cell.empty()) continue;
-    if (cell.size() > 1 && cell.front() == '"' && cell.back() == '"') {
-      cell = absl::StripAsciiWhitespace(cell.substr(1, cell.size() - 2));
-    }
-    cells.push_back(cell);
-  }
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
-  return cells;
-}
+bool HasCells(const TableRow& row) { return !row.cells.empty(); }
 
 // A number, or what is likelier a damaged or missing one than a heading.
-bool LooksLikeData(Text cell) {
+bool LooksLikeData(const std::string& cell) {
   const size_t first = cell.find_first_not_of("+-.,([$");
-  double number = 0;
-  constexpr std::array kMissing = {"NA", "N/A", "null", "none", "-"};
-  return (first != Text::npos && absl::ascii_isdigit(cell[first])) ||
-         absl::SimpleAtod(cell, &number) || StartsWithFailure(cell) ||
-         absl::StartsWith(cell, "\u2212") || std::ranges::any_of(kMissing, [&](Text word) {
-           return absl::EqualsIgnoreCase(cell, word);
-         });
+  constexpr std::array kMissing = {"NA", "N/A", "<NA>", "NaT", "null", "none", "-"};
+  return (first != std::string::npos && absl::ascii_isdigit(cell[first])) || NumberIn(cell) ||
+         StartsWithFailure(cell) || cell.starts_with("\u2212") ||
+         std::ranges::any_of(kMissing,
+                             [&](const char* word) { return absl::EqualsIgnoreCase(cell, word); });
 }
 
 // A header has no numbers. A title may have, after a word, if it is not as wide as the data.
-bool IsHeading(const Line& line, size_t width) {
-  if (std::ranges::none_of(line.cells, LooksLikeData)) return true;
-  return line.cells.size() != width && !line.cells[0].empty() && !LooksLikeData(line.cells[0]);
+bool IsHeading(const TableRow& row, size_t width) {
+  if (row.cells == Cells{""}) return width > 1;
+  if (std::ranges::none_of(row.cells, LooksLikeData)) return true;
+  return row.cells.size() != width && !row.cells[0].empty() && !LooksLikeData(row.cells[0]);
 }
 
-// That of the last line with several numbers, since a file may end in a footer or be cut off.
-char SeparatorOf(const std::vector<Line>& lines) {
-  const auto found = std::find_if(lines.rbegin(), lines.rend(), [](const Line& line) {
-    return std::ranges::count_if(CellsOf(line.text, SeparatorOf(line.text)), LooksLikeData) > 1;
-  });
-  return SeparatorOf((found == lines.rend() ? lines.back() : *found).text);
-}
-
-bool CountsFrom(int64_t start, const std::vector<Text>& cells) {
-  return std::ranges::all_of(cells, [&](Text cell) { return cell == absl::StrCat(start++); });
+template <typename Range, typename Projection = std::identity>
+bool CountsFrom(int64_t start, const Range& range, Projection cell_of = {}) {
+  return std::ranges::all_of(
+      range, [&](const std::string& cell) { return cell == absl::StrCat(start++); }, cell_of);
 }
 
 // Such as 1,234.
-bool MayBeThousands(Text cell) {
+bool MayBeThousands(absl::string_view cell) {
   cell = absl::StripPrefix(cell, "-");
   const size_t comma = cell.find(',');
   return comma >= 1 && comma <= 3 && cell[0] != '0' && cell.size() == comma + 4;
 }
 
-class TableParser {
- public:
-  absl::StatusOr<HostTensor> Parse(Text text) {
-    rows_ = LinesOf(text);
-    Split();
-    if (rows_.empty()) return HostTensor::Make(DType::kF64, {0}, "");
-    TD_RETURN_IF_ERROR(DropHeadings());
-    if (rows_.empty()) return HostTensor::Make(DType::kF64, {0}, "");
-    TD_RETURN_IF_ERROR(FindColumns());
-    TD_RETURN_IF_ERROR(CheckDecimalMarks());
-    return Numbers();
-  }
-
- private:
-  void Split() {
-    if (rows_.empty()) return;
-    const Text declared = absl::StripSuffix(absl::StripPrefix(rows_[0].text, "\""), "\"");
-    if (declared.size() == 5 && absl::StartsWith(declared, "sep=")) {
-      separator_ = declared[4];
-      rows_.erase(rows_.begin());
-    } else {
-      separator_ = SeparatorOf(rows_);
-    }
-    for (Line& line : rows_) line.cells = CellsOf(line.text, separator_);
-    std::erase_if(rows_, [](const Line& line) { return line.cells.empty(); });
-  }
-
-  absl::Status DropHeadings() {
-    const size_t width = rows_.back().cells.size();
-    auto data =
-        std::ranges::find_if(rows_, [&](const Line& line) { return !IsHeading(line, width); });
-    if (data == rows_.end() && rows_.size() > 2) return NotANumber(rows_.back(), 0);
-    // pandas numbers columns that have no names.
-    if (rows_.end() - data > 1 && data->cells.size() > 1) {
-      const auto has_point = [](Text cell) { return absl::StrContains(cell, '.'); };
-      if (data->cells[0].empty() && !data[1].cells[0].empty() &&
-          CountsFrom(0, {data->cells.begin() + 1, data->cells.end()})) {
-        ++data;
-      } else if (CountsFrom(0, data->cells) && std::ranges::all_of(data[1].cells, has_point)) {
-        return Invalid("line ", data->number, ": it may be column numbers or data; ",
-                       "remove it, or write its numbers as the others are");
-      }
-    }
-    if (data != rows_.begin()) header_ = data[-1].cells;
-    rows_.erase(rows_.begin(), data);
-    return absl::OkStatus();
-  }
-
-  absl::Status FindColumns() {
-    end_ = rows_[0].cells.size();
-    for (const Line& row : rows_) {
-      if (row.cells.size() == end_) continue;
-      const bool may_be_decimals = separator_ == ',' && end_ + row.cells.size() == 3;
-      return Invalid("line ", row.number, ": expected ", end_, " values, as on line ",
-                     rows_[0].number, ", got ", row.cells.size(),
-                     may_be_decimals ? "; if the commas mark decimals, use points" : "");
-    }
-    const auto column = [&] {
-      std::vector<Text> cells;
-      cells.reserve(rows_.size());
-      for (const Line& row : rows_) cells.push_back(row.cells[begin_]);
-      return cells;
-    };
-    while (std::ranges::all_of(column(), &Text::empty)) ++begin_;
-    // pandas and R write an index under an empty heading.
-    if (header_.size() == end_ && header_[begin_].empty()) {
-      if (!CountsFrom(0, column()) && !CountsFrom(1, column())) {
-        return Invalid("column ", begin_ + 1,
-                       ": it has no heading, so it may be an index or data; ",
-                       "remove it or name it");
-      }
-      ++begin_;
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status CheckDecimalMarks() const {
-    std::string point;
-    std::string comma;
-    bool all_may_be_thousands = separator_ != ';';
-    for (const Line& row : rows_) {
-      for (size_t i = begin_; i < end_; ++i) {
-        const Text cell = row.cells[i];
-        if (point.empty() && absl::StrContains(cell, '.')) point = Place(row, i);
-        if (!absl::StrContains(cell, ',')) continue;
-        if (comma.empty()) comma = Place(row, i);
-        all_may_be_thousands &= MayBeThousands(cell);
-      }
-    }
-    if (!comma.empty() && (!point.empty() || all_may_be_thousands)) {
-      return Invalid(comma, ": the comma may mark thousands or decimals",
-                     point.empty() ? "" : ", since there is a point at " + point,
-                     "; save the numbers with one decimal mark and no grouping");
-    }
-    if (separator_ != ',' || end_ != 2 || !point.empty()) return absl::OkStatus();
-    const auto padded = std::ranges::find_if(
-        rows_, [](const Line& row) { return row.cells[1].size() > 1 && row.cells[1][0] == '0'; });
-    if (padded == rows_.end()) return absl::OkStatus();
-    return Invalid("line ", padded->number, ": ", QuotedCell(padded->text),
-                   " may be two numbers or one with a decimal comma; use a decimal point");
-  }
-
-  absl::StatusOr<HostTensor> Numbers() const {
-    std::string reals;
-    std::string integers;
-    bool all_integers = true;
-    for (const Line& row : rows_) {
-      for (size_t i = begin_; i < end_; ++i) {
-        const std::string cell = absl::StrReplaceAll(row.cells[i], {{",", "."}});
-        double real = 0;
-        int64_t integer = 0;
-        if (!absl::SimpleAtod(cell, &real) ||
-            (std::isinf(real) && std::ranges::any_of(cell, absl::ascii_isdigit))) {
-          return NotANumber(row, i);
-        }
-        all_integers = all_integers && cell != "-0" && absl::SimpleAtoi(cell, &integer);
-        reals.append(reinterpret_cast<const char*>(&real), sizeof(real));
-        if (all_integers) integers.append(reinterpret_cast<const char*>(&integer), sizeof(integer));
-      }
-    }
-    Shape shape = {std::ssize(rows_)};
-    if (end_ - begin_ > 1) shape.push_back(static_cast<int64_t>(end_ - begin_));
-    return all_integers ? HostTensor::Make(DType::kI64, shape, std::move(integers))
-                        : HostTensor::Make(DType::kF64, shape, std::move(reals));
-  }
-
-  static std::string Place(const Line& row, size_t column) {
-    return absl::StrCat("line ", row.number, ", column ", column + 1);
-  }
-
-  static absl::Status NotANumber(const Line& row, size_t column) {
-    const Text cell = row.cells[column];
-    return Invalid(Place(row, column), ": expected a number, got ",
-                   cell.empty() ? "an empty cell" : QuotedCell(cell));
-  }
-
-  std::vector<Line> rows_;
-  std::vector<Text> header_;
-  char separator_ = ' ';
-  size_t begin_ = 0;  // Of the columns that hold data.
-  size_t end_ = 0;
-};
+void WarnOfSkipped(const ReadOptions& options, const std::vector<int64_t>& lines, const char* why) {
+  if (lines.empty()) return;
+  options.Warn(
+      absl::StrCat("skipped line ", lines[0],
+                   lines.size() > 1 ? absl::StrCat(" and ", lines.size() - 1, " more") : "", why));
+}
 
 }  // namespace
 
-absl::StatusOr<HostTensor> ParseTable(const std::string& file) {
-  if (file.find('\0') != std::string::npos) {
-    return Invalid("expected UTF-8 text, got NUL bytes, as in UTF-16; save the file as UTF-8");
+absl::StatusOr<Table> Table::Parse(const std::string& file, const ReadOptions& options) {
+  TD_ASSIGN_OR_RETURN(TableRows split, SplitTable(file));
+  Table table;
+  table.separator_ = split.separator;
+  table.rows_ = std::move(split.rows);
+  while (!table.rows_.empty() && !HasCells(table.rows_.back())) table.rows_.pop_back();
+  table.rows_.erase(table.rows_.begin(), std::ranges::find_if(table.rows_, HasCells));
+  if (table.rows_.empty()) return table;
+  if (options.header != false) TD_RETURN_IF_ERROR(table.TakeHeadings(options));
+  table.DropEmptyRows(options);
+  if (table.rows_.empty()) {
+    table.end_ = table.headings_.size();
+    return table;
   }
-  const std::string text = PlainText(file);
-  return TableParser().Parse(text);
+  TD_RETURN_IF_ERROR(table.FindColumns());
+  return table;
+}
+
+absl::Status Table::TakeHeadings(const ReadOptions& options) {
+  const size_t width = rows_.back().cells.size();
+  const auto data = std::ranges::find_if(
+      rows_, [&](const TableRow& row) { return HasCells(row) && !IsHeading(row, width); });
+  std::vector<int64_t> titles;
+  auto after_header = rows_.begin();
+  for (auto row = rows_.begin(); row != data; ++row) {
+    if (!HasCells(*row)) continue;
+    titles.push_back(row->line);
+    after_header = row + 1;
+  }
+  if (data == rows_.end() && titles.size() > 2) return NotANumber(rows_.back(), 0);
+  if (!titles.empty()) {
+    headings_ = after_header[-1].cells;
+    // R leaves out the heading of its row names.
+    const bool has_row_names = data != rows_.end() && data->starts_quoted &&
+                               data->cells[0] == "1" && headings_.size() + 1 == width;
+    if (has_row_names) headings_.emplace(headings_.begin());
+    if (data == rows_.end() || headings_.size() == width) {
+      titles.pop_back();
+    } else {
+      headings_.clear();
+    }
+  }
+  WarnOfSkipped(options, titles, ", as text above the table");
+  rows_.erase(rows_.begin(), headings_.empty() ? data : after_header);
+  return headings_.empty() && !rows_.empty() ? TakeNumberedHeadings(options) : absl::OkStatus();
+}
+
+// pandas numbers the columns that have no names.
+absl::Status Table::TakeNumberedHeadings(const ReadOptions& options) {
+  const TableRow& first = rows_[0];
+  const auto next = std::find_if(rows_.begin() + 1, rows_.end(), HasCells);
+  const bool beside_index = next != rows_.end() && first.cells.size() > 1 &&
+                            first.cells[0].empty() && !next->cells[0].empty() &&
+                            CountsFrom(0, std::span(first.cells).subspan(1));
+  if (options.header == true || beside_index) {
+    headings_ = first.cells;
+    rows_.erase(rows_.begin());
+    return absl::OkStatus();
+  }
+  if (next == rows_.end() || !CountsFrom(0, first.cells)) return absl::OkStatus();
+  const auto has_point = [](const std::string& cell) { return absl::StrContains(cell, '.'); };
+  const bool unlike_the_rest = std::ranges::all_of(next->cells, has_point);
+  const std::string doubt = absl::StrCat("line ", first.line, ": it may be column numbers or data");
+  if (first.cells.size() > 1 && unlike_the_rest)
+    return Invalid(doubt, "; give --header or --no-header");
+  // A column of integers, such as classes, often starts with 0.
+  if (first.cells.size() > 1 || unlike_the_rest)
+    options.Warn(doubt + ", and was read as data; give --header or --no-header");
+  return absl::OkStatus();
+}
+
+// Such a line among the data could stand for missing values, unless it has too few cells for that.
+void Table::DropEmptyRows(const ReadOptions& options) {
+  const bool one_column = !rows_.empty() && rows_.back().cells.size() == 1;
+  std::vector<int64_t> doubtful;
+  std::erase_if(rows_, [&](const TableRow& row) {
+    if (HasCells(row) && (one_column || row.cells != Cells{""})) return false;
+    if (one_column || row.kind == TableRow::kCells) doubtful.push_back(row.line);
+    return true;
+  });
+  WarnOfSkipped(options, doubtful,
+                ", among the data and without values, so the rows after it have moved up");
+}
+
+absl::Status Table::FindColumns() {
+  end_ = rows_[0].cells.size();
+  for (const TableRow& row : rows_) {
+    if (row.cells.size() == end_) continue;
+    const bool may_be_decimals = separator_ == ',' && end_ + row.cells.size() == 3;
+    return Invalid("line ", row.line, ": expected ", end_, " values, as on line ", rows_[0].line,
+                   ", got ", row.cells.size(),
+                   may_be_decimals ? "; if the commas mark decimals, use points" : "");
+  }
+  const auto first_cell = [this](const TableRow& row) -> const std::string& {
+    return row.cells[begin_];
+  };
+  while (begin_ + 1 < end_ && std::ranges::all_of(rows_, &std::string::empty, first_cell)) ++begin_;
+  if (headings_.size() != end_) headings_.clear();
+  if (headings_.empty()) return absl::OkStatus();
+  // pandas and R write an index under an empty heading.
+  if (headings_[begin_].empty() && begin_ + 1 < end_) {
+    if (!CountsFrom(0, rows_, first_cell) && !CountsFrom(1, rows_, first_cell)) {
+      return Invalid("column ", begin_ + 1,
+                     ": it has no heading, so it may be an index or data; remove it or name it");
+    }
+    ++begin_;
+  }
+  headings_.erase(headings_.begin(), headings_.begin() + static_cast<int64_t>(begin_));
+  return absl::OkStatus();
+}
+
+absl::Status Table::CheckDecimalMarks(const std::vector<size_t>& columns) const {
+  std::string point;
+  std::string comma;
+  bool all_may_be_thousands = separator_ != ';';
+  for (const TableRow& row : rows_) {
+    for (const size_t column : columns) {
+      const std::string& cell = row.cells[begin_ + column];
+      if (point.empty() && absl::StrContains(cell, '.')) point = Place(row, begin_ + column);
+      if (!absl::StrContains(cell, ',')) continue;
+      if (comma.empty()) comma = Place(row, begin_ + column);
+      all_may_be_thousands &= MayBeThousands(cell);
+    }
+  }
+  if (!comma.empty() && (!point.empty() || all_may_be_thousands)) {
+    return Invalid(comma, ": the comma may mark thousands or decimals",
+                   point.empty() ? "" : ", since there is a point at " + point,
+                   "; save the numbers with one decimal mark and no grouping");
+  }
+  if (separator_ != ',' || end_ != 2 || !point.empty() || !headings_.empty())
+    return absl::OkStatus();
+  const auto padded = std::ranges::find_if(
+      rows_, [](const TableRow& row) { return row.cells[1].size() > 1 && row.cells[1][0] == '0'; });
+  if (padded == rows_.end()) return absl::OkStatus();
+  const std::string both = padded->cells[0] + "," + padded->cells[1];
+  return Invalid("line ", padded->line, ": ", IsUtf8(both) ? Quoted(both) : "it",
+                 " may be two numbers or one with a decimal comma; use a decimal point");
+}
+
+absl::StatusOr<HostTensor> Table::Numbers(const std::vector<size_t>& columns) const {
+  TD_RETURN_IF_ERROR(CheckDecimalMarks(columns));
+  std::string reals;
+  std::string integers;
+  bool all_integers = !rows_.empty();
+  for (const TableRow& row : rows_) {
+    for (const size_t column : columns) {
+      const std::string& cell = row.cells[begin_ + column];
+      const std::optional<double> real = NumberIn(cell);
+      if (!real) return NotANumber(row, begin_ + column);
+      int64_t integer = 0;
+      all_integers = all_integers && cell != "-0" && absl::SimpleAtoi(cell, &integer);
+      reals.append(reinterpret_cast<const char*>(&*real), sizeof(*real));
+      if (all_integers) integers.append(reinterpret_cast<const char*>(&integer), sizeof(integer));
+    }
+  }
+  Shape shape = {std::ssize(rows_)};
+  if (columns.size() > 1) shape.push_back(std::ssize(columns));
+  return all_integers ? HostTensor::Make(DType::kI64, shape, std::move(integers))
+                      : HostTensor::Make(DType::kF64, shape, std::move(reals));
+}
+
+absl::StatusOr<HostTensor> Table::AllNumbers() const {
+  std::vector<size_t> columns(rows_.empty() ? 0 : column_count());
+  std::iota(columns.begin(), columns.end(), 0);
+  return Numbers(columns);
 }
 
 }  // namespace tensord::formats

@@ -6,13 +6,13 @@
 
 #include <absl/strings/str_join.h>
 
+#include "tensord/core/nearest.h"
 #include "tensord/formats/coerce.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/gguf.h"
 #include "tensord/formats/npy.h"
 #include "tensord/formats/picture.h"
 #include "tensord/formats/safetensors.h"
-#include "tensord/formats/table.h"
 
 namespace tensord::formats {
 namespace {
@@ -50,9 +50,12 @@ absl::StatusOr<HostTensor> ReadMember(Archive& archive, const std::optional<std:
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min<size_t>(names.size(), 8); ++i) shown.push_back(Quoted(names[i]));
   if (shown.size() < names.size()) shown.emplace_back("...");
-  const std::string held = absl::StrCat("it has ", names.size(), ": ", absl::StrJoin(shown, ", "));
+  const std::string held =
+      absl::StrCat("it has ", names.size(), ": ", absl::StrJoin(shown, ", "),
+                   archive.shard().empty() ? "" : ", and is " + archive.shard());
   if (name)
-    return absl::NotFoundError(absl::StrCat("no tensor is named ", Quoted(*name), "; ", held));
+    return absl::NotFoundError(
+        absl::StrCat("no tensor is named ", Quoted(*name), "; ", held, DidYouMean(*name, names)));
   return Invalid("expected one tensor, or FILE:NAME; ", held);
 }
 
@@ -72,7 +75,8 @@ absl::StatusOr<HostTensor> AsWanted(HostTensor tensor, const Wanted& wanted, boo
   if (wanted.dtype) {
     dtype = *wanted.dtype;
   } else if (wanted.kind == Wanted::kFloats) {
-    if (IsInteger(dtype) || dtype == DType::kF64) dtype = DType::kF32;
+    const bool stays = wanted.keeps_codes && BlockBytes(dtype) <= 2;
+    if ((IsInteger(dtype) && !stays) || dtype == DType::kF64) dtype = DType::kF32;
   } else if (wanted.kind == Wanted::kIntegers) {
     if (IsFloat(dtype)) dtype = DType::kI64;
   } else if (is_text) {
@@ -82,15 +86,21 @@ absl::StatusOr<HostTensor> AsWanted(HostTensor tensor, const Wanted& wanted, boo
 }
 
 absl::StatusOr<HostTensor> ReadAsStored(const std::string& path,
-                                        const std::optional<std::string>& name) {
+                                        const std::optional<std::string>& name,
+                                        const ReadOptions& options) {
   if (HasAny(path, kPictures)) return ReadPixels(path);
   if (HasAny(path, kOfSeveral)) {
     TD_ASSIGN_OR_RETURN(const std::unique_ptr<Archive> archive, OpenArchive(path));
     return InContext(Quoted(path), ReadMember(*archive, name));
   }
-  if (!HasAny(path, kTables)) return ReadNpy(path);
-  TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
-  return InContext(Quoted(path), ParseTable(file));
+  if (NamesTable(path)) {
+    TD_ASSIGN_OR_RETURN(const Table table, ReadTable(path, options));
+    return InContext(Quoted(path), table.AllNumbers());
+  }
+  absl::StatusOr<HostTensor> tensor = ReadNpy(path);
+  if (!absl::IsInvalidArgument(tensor.status()) || HasExtension(path, ".npy")) return tensor;
+  return Invalid(tensor.status().message(), "; the extension says how to read a file, and must be ",
+                 kTensorExtensions);
 }
 
 }  // namespace
@@ -101,9 +111,20 @@ bool NamesTensorFile(const std::string& text) {
          HasAny(path, kPictures);
 }
 
+bool NamesTable(const std::string& path) { return HasAny(path, kTables); }
+
+absl::StatusOr<Table> ReadTable(const std::string& path, const ReadOptions& options) {
+  TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  return InContext(Quoted(path), Table::Parse(file, options.For(Quoted(path))));
+}
+
+absl::StatusOr<HostTensor> TableAsWanted(HostTensor numbers, const Wanted& wanted) {
+  return AsWanted(std::move(numbers), wanted, true);
+}
+
 absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted) {
   const auto [path, name] = SplitName(text);
-  TD_ASSIGN_OR_RETURN(HostTensor tensor, ReadAsStored(path, name));
+  TD_ASSIGN_OR_RETURN(HostTensor tensor, ReadAsStored(path, name, wanted.reading));
   return InContext(Quoted(text), AsWanted(std::move(tensor), wanted, HasAny(path, kTables)));
 }
 

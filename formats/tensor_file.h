@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tensord/formats/archive.h"
+#include "tensord/formats/table.h"
 
 namespace tensord::formats {
 
@@ -18,9 +19,19 @@ struct Wanted {
   Kind kind = kAny;
   std::optional<DType> dtype;  // In place of the kind: exactly this.
   bool vector = false;         // One line of text is a vector, not a matrix of one row.
+  bool keeps_codes = false;    // Integers of 8 or 16 bits stay so, even where floats are wanted.
+  ReadOptions reading;
 };
 
+inline constexpr const char* kTensorExtensions =
+    ".npy, .npz, .safetensors, .gguf, .csv, .tsv, .txt, .png or .jpg";
+
 bool NamesTensorFile(const std::string& text);
+bool NamesTable(const std::string& path);
+
+absl::StatusOr<Table> ReadTable(const std::string& path, const ReadOptions& options);
+// What ReadTensorFile makes of a table's numbers.
+absl::StatusOr<HostTensor> TableAsWanted(HostTensor numbers, const Wanted& wanted);
 
 // Text with no known extension is read as a .npy file.
 absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted = {});

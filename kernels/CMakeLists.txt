@@ -4,13 +4,28 @@ tensord_library(kernels
   PUBLIC tensord::core TBB::tbb
   PRIVATE PkgConfig::Highway PkgConfig::OpenBlas)
 
+# Each file in detect/heads is a family of heads, and this header lists them.
+file(GLOB head_files CONFIGURE_DEPENDS detect/heads/*.cc)
+list(TRANSFORM head_files REPLACE ".*/(.*)\\.cc" "X(\\1)" OUTPUT_VARIABLE families)
+list(JOIN families " " families)
+file(CONFIGURE OUTPUT "${TENSORD_INCLUDE_DIR}/tensord/head_families.h"
+  CONTENT "#define TD_HEAD_FAMILIES(X) ${families}\n")
+
 tensord_unit(tensord_kernels detection SOURCES
+  ${head_files}
   boxes/coding.cc
   boxes/image_map.cc
   detect/detect.cc
+  detect/head_grid.cc
+  detect/head_layout.cc
+  detect/head_tensors.cc
   detect/heads.cc
+  detect/level_cap_cpu.cc
+  detect/mismatch_messages.cc
   detect/plan.cc
   detect/scan_cpu.cc
+  detect/scan_described_cpu.cc
+  detect/scan_head.cc
   nms/nms.cc
   suppress/rule.cc
   suppress/suppress.cc
@@ -26,6 +41,7 @@ tensord_unit(tensord_kernels tensors SOURCES
   layout/join_rows.cc
   layout/layout.cc
   layout/moves_cpu.cc
+  layout/take_along_axis.cc
   matrix/gemm_cpu.cc
   matrix/matmul.cc
   order/long_sort_cpu.cc
@@ -75,6 +91,8 @@ if(TENSORD_WITH_CUDA)
   tensord_unit(tensord_kernels scans SOURCES
     boxes/box_ops_cuda.cu
     detect/extras_cuda.cu
+    detect/level_cap_cuda.cu
+    detect/scan_described_cuda.cu
     detect/scan_planes_cuda.cu
     detect/scan_rows_cuda.cu
     detect/scan_softmax_cuda.cu

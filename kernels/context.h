@@ -39,12 +39,21 @@ struct DataFault {
 // Of a program.
 inline constexpr int kMaxSteps = 1024;
 
+// What suppression tells the host of one image, if it is asked to.
+struct ImageNote {
+  static constexpr uint32_t kOddityBits = 0x3FF;
+
+  uint32_t findings;  // A tally's oddities, below the leading bits of its highest score.
+  int32_t survivors;  // It exceeds the rows of the result if those were too few.
+};
+
 // What a phase tells the host. The device writes it; read it after Context::FinishPhase.
 struct PhaseReport {
   uint32_t fault;       // Nonzero if the data held a bad value; each kernel has its own codes.
   uint32_t unfinished;  // Nonzero if another phase is needed.
   uint32_t candidates[kMaxImages];
   DataFault data_faults[kMaxSteps];  // The executor gives one to each op that asks.
+  ImageNote notes[kMaxImages];
 };
 
 class Allocator {

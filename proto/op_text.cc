@@ -5,6 +5,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
+#include "tensord/core/nearest.h"
 #include "tensord/v1/detection_ops.pb.h"
 
 namespace tensord {
@@ -67,12 +68,16 @@ bool ParseField(const std::string& text, const FieldDescriptor* field, Message& 
       for (int i = 1; i < field->enum_type()->value_count(); ++i) {
         const auto* choice = field->enum_type()->value(i);
         if (Dashed(ChoiceName(*choice)) != Dashed(text)) continue;
-        reflection.SetEnum(&op, field, choice);
+        field->is_repeated() ? reflection.AddEnum(&op, field, choice)
+                             : reflection.SetEnum(&op, field, choice);
         return true;
       }
       return false;
     case FieldDescriptor::CPPTYPE_BOOL:
-      return parse(absl::SimpleAtob, &Reflection::SetBool, &Reflection::AddBool);
+      if (!parse(absl::SimpleAtob, &Reflection::SetBool, &Reflection::AddBool)) return false;
+      if (const FieldDescriptor* negation = NegationOf(*field))
+        reflection.SetBool(&op, negation, !reflection.GetBool(op, field));
+      return true;
     case FieldDescriptor::CPPTYPE_FLOAT:
       return parse(absl::SimpleAtof, &Reflection::SetFloat, &Reflection::AddFloat);
     case FieldDescriptor::CPPTYPE_DOUBLE:
@@ -86,7 +91,42 @@ bool ParseField(const std::string& text, const FieldDescriptor* field, Message& 
   }
 }
 
+std::vector<std::string> ChoicesOf(const FieldDescriptor& field) {
+  std::vector<std::string> names;
+  for (int i = 1; field.enum_type() != nullptr && i < field.enum_type()->value_count(); ++i) {
+    names.push_back(ChoiceName(*field.enum_type()->value(i)));
+  }
+  return names;
+}
+
+// Such as 5000000000, where 32 bits must hold it.
+bool IsNumberOutOfRange(const std::string& text, const FieldDescriptor& field) {
+  const bool integer_field = Syntax(field).starts_with("INTEGER");
+  return integer_field && !text.empty() && text != "-" &&
+         text.find_first_not_of("0123456789", text[0] == '-' ? 1 : 0) == std::string::npos;
+}
+
 }  // namespace
+
+const FieldDescriptor* NegationOf(const FieldDescriptor& field) {
+  return field.containing_type()->FindFieldByName("no_" + field.name());
+}
+
+const FieldDescriptor* FurtherLevelsOf(const FieldDescriptor& field) {
+  return field.containing_type()->FindFieldByName("more_" + field.name());
+}
+
+bool IsCompanion(const FieldDescriptor& field) {
+  return field.name().starts_with("no_") || field.name().starts_with("more_");
+}
+
+std::vector<std::string> FieldNames(const google::protobuf::Descriptor& op) {
+  std::vector<std::string> names;
+  for (int i = 0; i < op.field_count(); ++i) {
+    if (!IsCompanion(*op.field(i))) names.push_back(op.field(i)->name());
+  }
+  return names;
+}
 
 std::string Dashed(const std::string& name) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", "-"}});
@@ -98,13 +138,7 @@ std::string ChoiceName(const google::protobuf::EnumValueDescriptor& value) {
 }
 
 std::string Syntax(const FieldDescriptor& field) {
-  if (const auto* choices = field.enum_type()) {
-    std::vector<std::string> names;
-    for (int i = 1; i < choices->value_count(); ++i) {
-      names.push_back(ChoiceName(*choices->value(i)));
-    }
-    return absl::StrJoin(names, "|");
-  }
+  if (field.enum_type() != nullptr) return absl::StrJoin(ChoicesOf(field), "|");
   if (Holds<v1::Operand>(field)) return "OPERAND";
   if (Holds<v1::Size>(field)) return "WxH";
   if (Holds<v1::Point>(field)) return "X,Y";
@@ -123,13 +157,24 @@ Message& NextMessage(const FieldDescriptor* field, Message& op) {
 }
 
 absl::Status ParseAttribute(const std::string& text, const FieldDescriptor* field, Message& op) {
+  const FieldDescriptor* vertical = field->containing_type()->FindFieldByName(field->name() + "_y");
+  if (const size_t comma = text.find(','); vertical != nullptr && comma != std::string::npos) {
+    TD_RETURN_IF_ERROR(ParseAttribute(text.substr(0, comma), field, op));
+    return ParseAttribute(text.substr(comma + 1), vertical, op);
+  }
   std::vector<std::string> items = {text};
   if (field->is_repeated() && !Holds<v1::Point>(*field)) items = absl::StrSplit(text, ',');
   if (field->is_repeated() && text.empty()) items.clear();
   for (const std::string& item : items) {
-    if (!ParseField(item, field, op)) {
-      return Invalid("expected ", Syntax(*field), ", got ", Quoted(item));
+    if (ParseField(item, field, op)) continue;
+    if (IsNumberOutOfRange(item, *field)) {
+      const bool is_unsigned = field->cpp_type() == FieldDescriptor::CPPTYPE_UINT64;
+      return Invalid("expected an integer ", is_unsigned ? "from 0 " : "", "that fits in ",
+                     field->cpp_type() == FieldDescriptor::CPPTYPE_INT32 ? 32 : 64, " bits, got ",
+                     Quoted(item), ", which is out of range");
     }
+    return Invalid("expected ", Syntax(*field), ", got ", Quoted(item),
+                   DidYouMean(item, ChoicesOf(*field)));
   }
   return absl::OkStatus();
 }

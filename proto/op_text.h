@@ -13,6 +13,16 @@ bool Holds(const google::protobuf::FieldDescriptor& field) {
   return field.message_type() == Type::descriptor();
 }
 
+// A field may have a companion, which text sets through the field's own name. These give null if it
+// has none. no_X, for a bool X that can be true by default.
+const google::protobuf::FieldDescriptor* NegationOf(const google::protobuf::FieldDescriptor& field);
+// more_X, for an operand X that can have a tensor for each level of a head.
+const google::protobuf::FieldDescriptor* FurtherLevelsOf(
+    const google::protobuf::FieldDescriptor& field);
+bool IsCompanion(const google::protobuf::FieldDescriptor& field);
+// Without companions.
+std::vector<std::string> FieldNames(const google::protobuf::Descriptor& op);
+
 // In lower case, with dashes for underscores.
 std::string Dashed(const std::string& name);
 // HEAD_YOLO_POSE is yolo-pose.

@@ -6,6 +6,8 @@
 
 #include "tensord/core/host.h"
 #include "tensord/core/version.h"
+#include "tensord/formats/decimal_flags.h"
+#include "tensord/formats/nearest_flags.h"
 
 namespace tensord::server {
 namespace {
@@ -21,12 +23,16 @@ void AddSize(CLI::App& app, const char* name, Size& bytes, int64_t least, const 
 template <typename Duration>
 void AddDuration(CLI::App& app, const char* name, Duration& duration, absl::Duration least,
                  const char* help) {
-  const auto set = [&duration, name, least](const std::string& text) {
+  const auto set = [&duration, least](const std::string& text) {
     absl::Duration parsed;
-    if (!absl::ParseDuration(text, &parsed) || parsed < least || parsed > absl::Hours(24 * 3650)) {
+    if (!absl::ParseDuration(text, &parsed)) {
       throw CLI::ValidationError(
-          name, absl::StrCat("expected a duration such as 30s or 5m, from ",
-                             absl::FormatDuration(least), " on, got ", Quoted(text)));
+          absl::StrCat("expected a duration such as 30s or 5m, got ", Quoted(text)));
+    }
+    if (const absl::Duration most = absl::Hours(24 * 3650); parsed < least || parsed > most) {
+      throw CLI::ValidationError(absl::StrCat(
+          "expected a duration from ", absl::FormatDuration(least), " to ",
+          absl::FormatDuration(most), ", got ", Quoted(text), ", which is out of range"));
     }
     duration = parsed;
   };
@@ -137,6 +143,11 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     option->envname("TENSORD_" + absl::StrReplaceAll(name, {{"-", "_"}}));
   }
   app.set_version_flag("--version", kVersion);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return absl::StrCat(error.what(), formats::NearestFlags(*failed),
+                        "\nRun with --help for more information.\n");
+  });
+  formats::ReadIntegersAsDecimal(app);
   CLI11_PARSE(app, argc, argv);
   return flags;
 }

@@ -102,7 +102,10 @@ absl::Status Serve(const Flags& flags) {
   StartWorkers(flags.threads);
   std::map<std::string, v1::Program> programs;
   if (!flags.repository.empty()) {
-    TD_ASSIGN_OR_RETURN(programs, formats::ReadProgramFolder(flags.repository));
+    TD_ASSIGN_OR_RETURN(programs, formats::ReadProgramFolder(
+                                      flags.repository, {.warn = [](const std::string& message) {
+                                        Log(Severity::kWarning, message);
+                                      }}));
   }
   TD_ASSIGN_OR_RETURN(const auto device, engine::OpenDevice(flags.device, flags.device_options));
   TD_ASSIGN_OR_RETURN(auto server, Server::Start(*device, flags.server, programs));

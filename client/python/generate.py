@@ -20,7 +20,7 @@ PREAMBLE = '''\
 from collections.abc import Sequence
 from typing import Generic, Literal, TypedDict, Unpack
 
-from ._fields import DType, Operand, Point, Size, as_list
+from ._fields import DType, Named, Operand, Point, Size, as_list
 from ._operators import Applier, Many, One, Operators
 '''
 LOCAL_PREAMBLE = '''\
@@ -111,9 +111,11 @@ class Op:
         message = protocol.messages[type_name(kind)]
         comments = protocol.comments
         self.summary = f"{comments[f'Op.{kind.name}']} {comments[message.name]}".strip()
-        self.help = {f.name: comments[f"{message.name}.{f.name}"] for f in message.field}
-        self.operands = [field for field in message.field if is_positional(field)]
-        self.options = [field for field in message.field if not is_positional(field)]
+        # The package sets a field such as more_boxes or no_plus_one through the one that it is for.
+        fields = [field for field in message.field if not field.name.startswith(("more_", "no_"))]
+        self.help = {f.name: comments[f"{message.name}.{f.name}"] for f in fields}
+        self.operands = [field for field in fields if is_positional(field)]
+        self.options = [field for field in fields if not is_positional(field)]
         self.listed = next((field.name for field in self.operands if is_list(field)), None)
 
     def output_names(self) -> list[str]:
@@ -193,7 +195,12 @@ class Op:
         ]
 
     def options_class(self) -> str:
-        fields = (f"    {f.name}: {annotation(f)}\n" for f in self.options if f.name != "head")
+        pairs = {"scale": " | Point"}
+        fields = (
+            f"    {f.name}: {annotation(f)}{pairs.get(f.name, '')} | Named\n"
+            for f in self.options
+            if f.name != "head"
+        )
         return f"class {WITH_OPTIONS[self.name]}(TypedDict, total=False):\n{''.join(fields)}"
 
 

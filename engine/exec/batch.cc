@@ -156,7 +156,10 @@ absl::StatusOr<std::vector<Outcome>> ExecuteBatch(Lane& lane, std::span<const Ba
   Program batch = {.origin = {.charge = &charge}, .response_room = response_room};
   BatchPlanner planner(members, batch);
   TD_RETURN_IF_ERROR(planner.Plan());
+  batch.warnings.clear();  // Each member has those of its own plan.
   TD_ASSIGN_OR_RETURN(const Outcome whole, Execute(lane, batch));
+  if (!whole.warnings.empty())
+    return Invalid("the members must run alone, to tell whose data a warning is about");
 
   std::vector<const HostTensor*> fetched(members[0].program.value_count());
   auto next = whole.fetched.begin();
@@ -168,6 +171,7 @@ absl::StatusOr<std::vector<Outcome>> ExecuteBatch(Lane& lane, std::span<const Ba
   for (const BatchMember& member : members) {
     TD_ASSIGN_OR_RETURN(std::vector<Fetched> part, PartOf(member, first_item, fetched));
     outcomes.push_back({.fetched = std::move(part),
+                        .warnings = member.program.warnings,
                         .replayed_steps = whole.replayed_steps,
                         .batched_requests = static_cast<int>(members.size()),
                         .copy_time = whole.copy_time,

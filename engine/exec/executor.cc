@@ -31,6 +31,7 @@ class Execution {
     TD_RETURN_IF_ERROR(FetchOutputs(lane_, program_, placement_, outcome));
     outcome.fetch_time = stopwatch.Lap();
     outcome.copy_time += outcome.fetch_time;
+    outcome.warnings = program_.warnings;
     for (const Output& output : program_.outputs) {
       if (!output.destination.store) continue;
       outcome.to_store.emplace_back(output.destination.name,

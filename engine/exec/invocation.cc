@@ -2,6 +2,10 @@
 
 #include <set>
 
+#include <absl/strings/str_join.h>
+
+#include "tensord/core/nearest.h"
+#include "tensord/engine/exec/step_options.h"
 #include "tensord/engine/ops/arguments.h"
 
 namespace tensord::engine {
@@ -57,6 +61,7 @@ absl::StatusOr<std::vector<Step>> StepsOf(const v1::Program& program) {
   for (const v1::Step& message : program.steps()) {
     const absl::StatusOr<OpRef> op = OpRef::HeldBy(message.op());
     absl::Status status = op.status();
+    if (!message.options_from().empty()) status.Update(CheckOptionNames(message));
     std::vector<Destination> outputs;
     for (const v1::Output& output : message.outputs()) {
       if (output.store() || output.fetch()) status.Update(CheckName(output.name()));
@@ -88,13 +93,22 @@ absl::Status AddInput(const std::string& name, ProgramInput input, Scope& scope)
 absl::Status MatchDeclaredInputs(const v1::Program& program, Scope& scope) {
   if (program.inputs().empty()) return absl::OkStatus();
   for (const v1::Input& input : program.inputs()) {
-    const auto found = scope.find(input.name());
-    if (found == scope.end()) return Invalid("expected ", Quoted(input.name()), ", got none");
-    found->second.declared = &input;
+    if (const auto found = scope.find(input.name()); found != scope.end())
+      found->second.declared = &input;
   }
   for (const auto& [name, given] : scope) {
     if (given.is_constant || given.declared != nullptr) continue;
-    return Invalid("expected only those that the program declares, got ", Quoted(name));
+    std::vector<std::string> declared;
+    for (const v1::Input& input : program.inputs()) declared.push_back(input.name());
+    const std::string nearest = DidYouMean(name, declared);
+    declared.resize(std::min<size_t>(declared.size(), 8));
+    const auto quote = [](std::string* text, const std::string& one) { *text += Quoted(one); };
+    return Invalid("expected only those that the program declares, got ", Quoted(name),
+                   nearest.empty() ? "; it has " + absl::StrJoin(declared, ", ", quote) : nearest);
+  }
+  for (const v1::Input& input : program.inputs()) {
+    if (!input.optional() && !scope.contains(input.name()))
+      return Invalid("expected ", Quoted(input.name()), ", got none");
   }
   return absl::OkStatus();
 }

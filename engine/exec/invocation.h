@@ -12,6 +12,7 @@ struct Invocation {
   std::vector<Step> steps;
   Scope scope;
   std::list<v1::Tensor> listed_constants;
+  std::vector<std::unique_ptr<google::protobuf::Message>> changed_ops;
   std::shared_ptr<const void>
       owner;  // Keeps a registered program, should it be replaced meanwhile.
 };

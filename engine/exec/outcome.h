@@ -29,6 +29,7 @@ struct Outcome {
   // To windows or to the caller's memory, with the shapes that they would be fetched in. In a
   // window the padding is gone, and in the caller's memory it is still there.
   std::vector<NamedSpec> written;
+  std::vector<std::string> warnings;
   NamedTensors to_store;  // Until they are published.
   std::vector<NamedSpec> stored;
   int64_t stored_version = 0;

@@ -81,13 +81,17 @@ absl::Status Placement::Place(Output& output, Lane* recording) {
   if (output.joined) return Allocate(output, lane_);
   if (output.in_caller_memory) return AskCaller(output);
   if (recording != nullptr) return Allocate(output, *recording);
+  return PlaceNearHost(output);
+}
+
+absl::Status Placement::PlaceNearHost(Output& output) {
   const auto bytes = static_cast<size_t>(AlignedBytes(output.view.spec.bytes()));
   const bool stays_on_device = output.destination.store || output.last_step != output.first_step;
   // The host reads it, or it is discarded and too small to be worth an allocation.
   const bool suits_staging = output.read_by_host || bytes <= Lane::kAlignment;
-  if (stays_on_device || !suits_staging || bytes >= staging_.size()) return Allocate(output, lane_);
+  slots_[output.index].in_staging = !stays_on_device && suits_staging && bytes < staging_.size();
+  if (!IsInStaging(output)) return Allocate(output, lane_);
   output.view.data = Carve(staging_, bytes);
-  slots_[output.index].in_staging = true;
   return absl::OkStatus();
 }
 
@@ -96,7 +100,8 @@ absl::Status Placement::PlaceRows(Output& output, int64_t rows) {
   shape[1] = rows;
   TD_ASSIGN_OR_RETURN(output.view.spec,
                       TensorSpec::Make(output.view.spec.dtype(), std::move(shape)));
-  return output.in_caller_memory && !output.joined ? AskCaller(output) : Allocate(output, lane_);
+  if (!output.in_caller_memory) return PlaceNearHost(output);
+  return output.joined ? Allocate(output, lane_) : AskCaller(output);
 }
 
 absl::Status Placement::MoveLastingOutputs() {

@@ -35,6 +35,8 @@ class Placement {
     bool in_staging = false;
   };
 
+  // In the staging memory, if it suits that.
+  absl::Status PlaceNearHost(Output& output);
   absl::Status Allocate(Value& value, Lane& lane);
   absl::Status AskCaller(Output& output);
 

@@ -53,6 +53,7 @@ struct Program {
   std::vector<std::unique_ptr<std::string>> number_data;
 
   Work work;  // Beyond reading and writing the operands.
+  std::vector<std::string> warnings;
   Origin origin;
   int64_t message_bytes = 0;
 

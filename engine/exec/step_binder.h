@@ -13,6 +13,7 @@ class StepBinder : public Binder {
   absl::Status Alias(const TensorView& input, OutputSpec spec) final;
   FaultSlot OnFault(FaultMessage message) final;
   void AddWork(const Work& work) final;
+  std::vector<std::string>& warnings() final { return program_.warnings; }
   void DeclareWaits() final { step().waits = true; }
   void AllowBatching(Batching batching) final { step().batching = std::move(batching); }
   const RowAllocator* OfferFewerRows() final;

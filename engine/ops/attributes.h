@@ -18,17 +18,26 @@ auto ValueOrNone(const Message& message) {
 inline kernels::Size FromProto(const v1::Size& size) { return {size.width(), size.height()}; }
 inline kernels::Point FromProto(const v1::Point& point) { return {point.x(), point.y()}; }
 
+inline absl::Status ReadOverlap(const char* name, v1::Overlap overlap,
+                                kernels::SuppressOptions& options) {
+  int checked = 0;
+  TD_RETURN_IF_ERROR(ReadEnum(name, overlap, checked));
+  if (overlap != v1::OVERLAP_UNSPECIFIED) options.over_smaller = overlap == v1::OVERLAP_IOS;
+  options.prob_iou = overlap == v1::OVERLAP_PROBIOU;
+  return absl::OkStatus();
+}
+
 template <typename Op>
 absl::Status ReadSuppressOptions(const Op& op, kernels::SuppressOptions& options) {
   TD_RETURN_IF_ERROR(ReadEnum("suppression", op.suppression(), options.method));
-  TD_RETURN_IF_ERROR(ReadEnum("overlap", op.overlap(), options.over_smaller));
+  TD_RETURN_IF_ERROR(ReadOverlap("overlap", op.overlap(), options));
   if (op.has_score_threshold()) options.score_threshold = ValueOrNone(op.score_threshold());
   if (op.has_iou_threshold()) options.iou_threshold = op.iou_threshold();
   if (op.has_sigma()) options.sigma = op.sigma();
-  options.score_inclusive = op.score_inclusive();
-  options.iou_inclusive = op.iou_inclusive();
-  options.plus_one = op.plus_one();
-  options.class_agnostic = op.class_agnostic();
+  options.score_inclusive |= op.score_inclusive();
+  options.iou_inclusive |= op.iou_inclusive();
+  options.plus_one |= op.plus_one();
+  options.class_agnostic |= op.class_agnostic();
   if (op.has_max_candidates()) options.max_candidates = ValueOrNone(op.max_candidates());
   if (op.has_max_detections()) options.max_detections = ValueOrNone(op.max_detections());
   if (op.has_max_per_class()) options.max_per_class = ValueOrNone(op.max_per_class());

@@ -153,6 +153,9 @@ absl::StatusOr<Kernel> Bind(const v1::BoxIouOp& op, Binder& binder) {
       (op.plus_one() || metric == kernels::Metric::kGiou || metric == kernels::Metric::kDiou)) {
     return Invalid("giou, diou and plus_one: expected upright boxes, got rotated ones");
   }
+  if (format != BoxFormat::kCxcywha && metric == kernels::Metric::kProbIou) {
+    return Invalid("probiou: expected rotated boxes, got upright ones");
+  }
   TD_ASSIGN_OR_RETURN(const TensorView* first, BindBoxes(binder, "first", op.first(), format));
   TD_ASSIGN_OR_RETURN(const TensorView* second, BindBoxes(binder, "second", op.second(), format));
   Shape shape = first->spec.shape();

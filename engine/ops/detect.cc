@@ -1,6 +1,6 @@
 #include "tensord/kernels/detect/detect.h"
 
-#include "tensord/engine/ops/attributes.h"
+#include "tensord/engine/ops/detect_options.h"
 #include "tensord/engine/ops/selection_outputs.h"
 #include "tensord/kernels/layout/layout.h"
 
@@ -8,28 +8,20 @@ namespace tensord::engine {
 namespace {
 
 using kernels::DetectPlan;
-using kernels::Head;
 
-static_assert(kernels::kHeadCount == v1::Head_MAX);
-
-absl::StatusOr<kernels::DetectOptions> ReadOptions(const v1::DetectOp& op) {
-  TD_ASSIGN_OR_RETURN(const Head head, RequiredEnum<Head>("head", op.head()));
-  kernels::DetectOptions options(head);
-  TD_RETURN_IF_ERROR(ReadSuppressOptions(op, options.suppress));
-  TD_RETURN_IF_ERROR(ReadGeometry(op, options.geometry));
-  TD_ASSIGN_OR_RETURN(options.coding_factors,
-                      ReadCodingFactors(op, head == Head::kSsd, head == Head::kRcnn));
-  if (op.has_num_classes()) options.num_classes = op.num_classes();
-  if (op.has_multi_label()) options.multi_label = op.multi_label();
-  if (op.has_mask_size()) options.mask_size = FromProto(op.mask_size());
-  options.only_classes.assign(op.only_classes().begin(), op.only_classes().end());
-  options.class_thresholds.assign(op.class_thresholds().begin(), op.class_thresholds().end());
-
-  kernels::SuppressOptions& tiles = options.across_tiles;
-  TD_RETURN_IF_ERROR(ReadEnum("tile_suppression", op.tile_suppression(), tiles.method));
-  TD_RETURN_IF_ERROR(ReadEnum("tile_overlap", op.tile_overlap(), tiles.over_smaller));
-  if (op.has_tile_threshold()) tiles.iou_threshold = op.tile_threshold();
-  return options;
+absl::Status BindLevels(const char* name,
+                        const google::protobuf::RepeatedPtrField<v1::Operand>& operands,
+                        const TensorView* kernels::LevelInputs::*member, Binder& binder,
+                        kernels::DetectInputs& inputs) {
+  if (operands.size() >= kernels::kMaxHeadLevels) {
+    return Invalid(name, ": expected at most ", kernels::kMaxHeadLevels, " levels, got ",
+                   operands.size() + 1);
+  }
+  inputs.more_levels.resize(std::max<size_t>(inputs.more_levels.size(), operands.size()));
+  for (int level = 0; level < operands.size(); ++level) {
+    TD_ASSIGN_OR_RETURN(inputs.more_levels[level].*member, binder.Input(name, operands[level]));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<kernels::DetectInputs> BindInputs(const v1::DetectOp& op, Binder& binder) {
@@ -41,7 +33,32 @@ absl::StatusOr<kernels::DetectInputs> BindInputs(const v1::DetectOp& op, Binder&
   TD_ASSIGN_OR_RETURN(inputs.proposals, binder.OptionalInput("proposals", op.proposals()));
   TD_ASSIGN_OR_RETURN(inputs.protos, binder.OptionalInput("protos", op.protos()));
   TD_ASSIGN_OR_RETURN(inputs.tile_offsets, binder.OptionalInput("tile_offsets", op.tile_offsets()));
+  TD_ASSIGN_OR_RETURN(inputs.objectness, binder.OptionalInput("objectness", op.objectness()));
+  TD_ASSIGN_OR_RETURN(inputs.keypoints, binder.OptionalInput("keypoints", op.keypoints()));
+  TD_ASSIGN_OR_RETURN(inputs.classes, binder.OptionalInput("classes", op.classes()));
+  TD_ASSIGN_OR_RETURN(inputs.counts, binder.OptionalInput("counts", op.counts(), kIndices));
+  using kernels::LevelInputs;
+  TD_RETURN_IF_ERROR(
+      BindLevels("predictions", op.more_predictions(), &LevelInputs::predictions, binder, inputs));
+  TD_RETURN_IF_ERROR(BindLevels("boxes", op.more_boxes(), &LevelInputs::boxes, binder, inputs));
+  TD_RETURN_IF_ERROR(
+      BindLevels("objectness", op.more_objectness(), &LevelInputs::objectness, binder, inputs));
+  TD_RETURN_IF_ERROR(
+      BindLevels("keypoints", op.more_keypoints(), &LevelInputs::keypoints, binder, inputs));
   return inputs;
+}
+
+Batching BatchingOf(const kernels::DetectInputs& inputs) {
+  Batching batching = {{}, "image_size"};
+  const auto add = [&](std::initializer_list<const TensorView*> tensors) {
+    std::ranges::copy_if(tensors, std::back_inserter(batching.items), std::identity());
+  };
+  add({inputs.proposals, inputs.protos, inputs.classes, inputs.counts});
+  for (int index = 0; index < inputs.level_count(); ++index) {
+    const kernels::LevelInputs level = inputs.Level(index);
+    add({level.predictions, level.boxes, level.objectness, level.keypoints});
+  }
+  return batching;
 }
 
 struct Outputs : SelectionOutputs {
@@ -53,13 +70,15 @@ struct Outputs : SelectionOutputs {
             .tiles = DataOrNull<int32_t>(tiles),
             .keypoints = DataOrNull<float>(keypoints),
             .masks = DataOrNull<uint8_t>(masks),
-            .mask_grids = DataOrNull<kernels::MaskGrid>(mask_grids)};
+            .mask_grids = DataOrNull<kernels::MaskGrid>(mask_grids),
+            .warnings = warnings};
   }
 
   const TensorView* tiles = nullptr;
   const TensorView* keypoints = nullptr;
   const TensorView* masks = nullptr;
   const TensorView* mask_grids = nullptr;
+  std::vector<std::string>* warnings = nullptr;
 };
 
 absl::StatusOr<Outputs> DeclareOutputs(const DetectPlan& plan, Binder& binder) {
@@ -69,6 +88,7 @@ absl::StatusOr<Outputs> DeclareOutputs(const DetectPlan& plan, Binder& binder) {
     return binder.Output({name, dtype, std::move(shape), OutputSpec::kRows});
   };
   Outputs out;
+  out.warnings = &binder.warnings();
   TD_ASSIGN_OR_RETURN(out.boxes, rows("boxes", DType::kF32, {4}));
   TD_ASSIGN_OR_RETURN(out.scores, rows("scores", DType::kF32, {}));
   TD_ASSIGN_OR_RETURN(out.classes, rows("classes", DType::kI32, {}));
@@ -100,20 +120,47 @@ absl::StatusOr<int32_t> LongestCount(kernels::Context& context, const TensorView
   return static_cast<int32_t>(*std::max_element(on_host, on_host + counts.spec.elements()));
 }
 
-// The selection gets rows for the candidates, and the keypoints or masks for the detections.
-absl::Status DetectWithFewerRows(kernels::Context& context, DetectPlan plan,
-                                 const kernels::DetectInputs& inputs, const Outputs& out,
-                                 const RowAllocator& allocate) {
-  if (IsWorthCounting(plan.layout, plan.rule)) {
-    TD_ASSIGN_OR_RETURN(plan, FitToCandidates(context, std::move(plan), inputs));
-  }
+// Most photos have fewer detections than this, unless the threshold is a low one.
+constexpr int32_t kLikelyRows = 256;
+
+bool IsLikelyToBeShort(const DetectPlan& plan) {
+  return plan.rows > 4 * kLikelyRows && plan.rule.min_score.common >= 0.1F && !plan.across_tiles &&
+         !plan.rule.soft();
+}
+
+// Returns the most detections of any image, which exceeds the plan's rows if those were too few.
+absl::StatusOr<int32_t> Select(kernels::Context& context, const DetectPlan& plan,
+                               const kernels::DetectInputs& inputs, const Outputs& out,
+                               const RowAllocator& allocate) {
   TD_RETURN_IF_ERROR(out.Allocate(allocate, plan.rows));
   if (out.tiles != nullptr) TD_RETURN_IF_ERROR(allocate(out.tiles, plan.rows));
   TD_RETURN_IF_ERROR(SelectDetections(context, plan, inputs, out.AllData()));
-  if (out.extras() == nullptr) return absl::OkStatus();
-  TD_ASSIGN_OR_RETURN(const int32_t rows, LongestCount(context, *out.counts));
-  TD_RETURN_IF_ERROR(allocate(out.extras(), rows));
-  return WriteExtras(context, plan, inputs, out.AllData(), rows);
+  return plan.across_tiles ? LongestCount(context, *out.counts) : MostSurvivors(context, plan);
+}
+
+// The selection gets a few rows if those are enough, and otherwise rows for the candidates. The
+// keypoints or masks get rows for the detections.
+absl::Status DetectWithFewerRows(kernels::Context& context, const DetectPlan& whole,
+                                 const kernels::DetectInputs& inputs, const Outputs& out,
+                                 const RowAllocator& allocate) {
+  DetectPlan plan = whole;
+  std::optional<int32_t> most;
+  if (IsLikelyToBeShort(whole)) {
+    plan.rows = plan.rule.max_detections = kLikelyRows;
+    TD_ASSIGN_OR_RETURN(most, Select(context, plan, inputs, out, allocate));
+  }
+  if (!most || *most > kLikelyRows) {
+    TD_ASSIGN_OR_RETURN(plan, IsWorthCounting(whole.layout, whole.rule)
+                                  ? FitToCandidates(context, whole, inputs)
+                                  : whole);
+    TD_ASSIGN_OR_RETURN(most, Select(context, plan, inputs, out, allocate));
+  }
+  if (out.extras() != nullptr) {
+    const int32_t rows = std::min(*most, plan.rows);
+    TD_RETURN_IF_ERROR(allocate(out.extras(), rows));
+    TD_RETURN_IF_ERROR(WriteExtras(context, plan, inputs, out.AllData(), rows));
+  }
+  return ReportMismatches(context, plan, out.AllData());
 }
 
 Work WorkOf(const DetectPlan& plan, const Outputs& out) {
@@ -132,21 +179,22 @@ Work WorkOf(const DetectPlan& plan, const Outputs& out) {
 }  // namespace
 
 absl::StatusOr<Kernel> Bind(const v1::DetectOp& op, Binder& binder) {
-  TD_ASSIGN_OR_RETURN(const kernels::DetectOptions options, ReadOptions(op));
+  TD_ASSIGN_OR_RETURN(const kernels::DetectOptions options, ReadDetectOptions(op));
   TD_ASSIGN_OR_RETURN(const kernels::DetectInputs inputs, BindInputs(op, binder));
   absl::StatusOr<DetectPlan> plan = kernels::PlanDetect(options, inputs);
-  if (!plan.ok()) return InContext(kernels::TraitsOf(options.head).name, plan.status());
+  if (!plan.ok()) return InContext((*TraitsOf(op.head()))->name, plan.status());
+  std::ranges::move(plan->warnings, std::back_inserter(binder.warnings()));
   TD_ASSIGN_OR_RETURN(const Outputs out, DeclareOutputs(*plan, binder));
   binder.AddWork(WorkOf(*plan, out));
   binder.DeclareWaits();
-  if (inputs.tile_offsets == nullptr) {
-    binder.AllowBatching(
-        {{inputs.predictions, inputs.boxes, inputs.proposals, inputs.protos}, "image_size"});
-  }
+  if (inputs.tile_offsets == nullptr && plan->places.batched)
+    binder.AllowBatching(BatchingOf(inputs));
   const bool large_extras =
       out.extras() != nullptr && out.extras()->spec.bytes() >= kLeastBytesToShorten;
   const RowAllocator* allocate =
-      large_extras || IsWorthCounting(plan->layout, plan->rule) ? binder.OfferFewerRows() : nullptr;
+      large_extras || IsLikelyToBeShort(*plan) || IsWorthCounting(plan->layout, plan->rule)
+          ? binder.OfferFewerRows()
+          : nullptr;
   return [plan = *std::move(plan), inputs, out, allocate](kernels::Context& context) {
     if (allocate != nullptr && *allocate)
       return DetectWithFewerRows(context, plan, inputs, out, *allocate);

@@ -6,6 +6,7 @@
 #include "tensord/engine/ops/arguments.h"
 #include "tensord/kernels/arguments.h"
 #include "tensord/kernels/elementwise/elementwise.h"
+#include "tensord/kernels/layout/take_along_axis.h"
 
 namespace tensord::engine {
 namespace {
@@ -35,6 +36,12 @@ absl::StatusOr<std::vector<int64_t>> ReadSplitSizes(const v1::SplitOp& op, int64
   if (open != nullptr) *open = std::exchange(left, 0);
   if (left > 0) return Invalid("sizes: expected them to add up to ", whole, ", got ", whole - left);
   return sizes;
+}
+
+FaultMessage BadIndexOn(int64_t size) {
+  return [size](int64_t index) {
+    return Invalid("indices: expected positions on an axis of size ", size, ", got ", index);
+  };
 }
 
 }  // namespace
@@ -195,11 +202,33 @@ absl::StatusOr<Kernel> Bind(const v1::GatherOp& op, Binder& binder) {
                indices->spec.shape().end());
   TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Result(input->spec.dtype(), shape));
   binder.AllowBatching({{axis == 0 ? indices : input}});
-  const FaultSlot fault = binder.OnFault([size = input->spec.dim(axis)](int64_t index) {
-    return Invalid("indices: expected positions on an axis of size ", size, ", got ", index);
-  });
+  const FaultSlot fault = binder.OnFault(BadIndexOn(input->spec.dim(axis)));
   return [=](Context& context) {
     return kernels::Gather(context, *input, axis, *indices, fault.In(context), *out);
+  };
+}
+
+absl::StatusOr<Kernel> Bind(const v1::TakeAlongAxisOp& op, Binder& binder) {
+  TD_ASSIGN_OR_RETURN(const TensorView* input, binder.Input("input", op.input()));
+  TD_ASSIGN_OR_RETURN(const TensorView* indices, binder.Input("indices", op.indices(), kIndices));
+  TD_RETURN_IF_ERROR(kernels::CheckIntegers("indices", *indices));
+  TD_ASSIGN_OR_RETURN(const int axis,
+                      ReadAxis("axis", op.has_axis() ? op.axis() : -1, input->spec.rank()));
+  Shape others = input->spec.shape();
+  others[axis] = 1;
+  const std::optional<Shape> shape = kernels::BroadcastShapes(others, indices->spec.shape());
+  if (!shape || indices->spec.rank() != input->spec.rank()) {
+    return Invalid("indices: expected the rank of ", ShapeText(input->spec.shape()),
+                   ", and axes that broadcast with its own but for axis ", axis, ", got ",
+                   ShapeText(indices->spec.shape()));
+  }
+  TD_ASSIGN_OR_RETURN(const TensorView* out, binder.Result(input->spec.dtype(), *shape));
+  binder.AddWork(out->spec, 16);
+  if (axis != 0 && input->spec.dim(0) == indices->spec.dim(0))
+    binder.AllowBatching({{input, indices}});
+  const FaultSlot fault = binder.OnFault(BadIndexOn(input->spec.dim(axis)));
+  return [=](Context& context) {
+    return kernels::TakeAlongAxis(context, *input, axis, *indices, fault.In(context), *out);
   };
 }
 

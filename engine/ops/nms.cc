@@ -13,7 +13,8 @@ absl::StatusOr<SelectionOutputs> DeclareOutputs(const kernels::NmsPlan& plan,
     if (values > 1) shape.push_back(values);
     return binder.Output({name, dtype, std::move(shape), OutputSpec::kOptionalRows, !is_new});
   };
-  const bool per_class = inputs.scores->spec.rank() == 3;
+  const bool per_class =
+      inputs.scores->spec.rank() == 3 && inputs.scores->spec.dim(2) == inputs.boxes->spec.dim(1);
   const bool moved =
       inputs.tile_offsets != nullptr || plan.rule.method == kernels::Suppression::kMerge;
   SelectionOutputs out;

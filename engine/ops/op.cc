@@ -11,6 +11,7 @@
   X(RandomOp) X(InitializeOp) X(DropoutMaskOp) X(ZoneoutMaskOp)                                   \
   X(CopyOp) X(CastOp) X(ReshapeOp) X(TransposeOp) X(ConcatOp) X(SplitOp) X(TileOp) X(GatherOp)    \
   X(SliceOp) X(UpdateSliceOp) X(DiagonalOp) X(SetDiagonalOp) X(SetOffDiagonalOp)                  \
+  X(TakeAlongAxisOp)                                                                              \
   X(ArithmeticOp) X(PowOp) X(UnaryOp) X(TrigonometricOp) X(ClipOp) X(CompareOp) X(WhereOp)        \
   X(AllFiniteOp) X(AllCloseOp)                                                                    \
   X(SumOp) X(ReduceOp) X(ArgReduceOp) X(SoftmaxOp) X(NormalizeOp) X(SortOp) X(TopKOp)             \

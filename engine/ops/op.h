@@ -61,7 +61,7 @@ struct Work {
 };
 
 // Gives one of a step's padded outputs its memory, and `rows` rows an image in place of the
-// declared.
+// declared. A later call replaces what an earlier one gave.
 using RowAllocator = std::function<absl::Status(const TensorView* output, int64_t rows)>;
 
 // How one launch of an op can serve several requests. It promises that each index of the first axis
@@ -103,6 +103,9 @@ class Binder {
 
   // For an op that does more than a few operations for each element that it reads or writes.
   virtual void AddWork(const Work& work) = 0;
+
+  // What the caller is told beside the answer. An op may add to it now, or when its kernel runs.
+  virtual std::vector<std::string>& warnings() = 0;
 
   // For an op whose kernel usually waits for the device, to read a count. It is never recorded.
   virtual void DeclareWaits() = 0;

@@ -69,7 +69,7 @@ struct GridAnchors {
   TD_PORTABLE float Finish(float value) const { return clamp ? Clamp(value, 0.0F, 1.0F) : value; }
 };
 
-enum class Metric { kIou, kGiou, kDiou, kIos };
+enum class Metric { kIou, kGiou, kDiou, kIos, kProbIou };
 
 // One call per pair. A pair with a box that is not finite gives NaN.
 struct PairwiseOverlap {
@@ -94,6 +94,7 @@ struct PairwiseOverlap {
 
   TD_PORTABLE float Rotated(const RotatedBox& a, const RotatedBox& b) const {
     if (!IsFinite(Enclosing(a)) || !IsFinite(Enclosing(b))) return NAN;
+    if (metric == Metric::kProbIou) return ProbIou(a, b);
     return OverlapRatio(Intersection(a, b), Area(a), Area(b), metric == Metric::kIos);
   }
 

@@ -16,14 +16,28 @@ absl::Status Check(const Geometry& geometry, int64_t images) {
   for (const Size size : geometry.image_sizes) TD_RETURN_IF_ERROR(CheckSize("image_size", size));
   if (geometry.input_size) TD_RETURN_IF_ERROR(CheckSize("input_size", *geometry.input_size));
   if (geometry.scale) TD_RETURN_IF_ERROR(CheckPositive("scale", *geometry.scale));
+  if (geometry.scale_y) {
+    if (!geometry.scale) return Invalid("scale_y: expected a scale with it, got none");
+    TD_RETURN_IF_ERROR(CheckPositive("scale_y", *geometry.scale_y));
+  }
   if (geometry.pad) {
     TD_RETURN_IF_ERROR(CheckFinite("pad", geometry.pad->x));
     TD_RETURN_IF_ERROR(CheckFinite("pad", geometry.pad->y));
   }
   TD_RETURN_IF_ERROR(CheckFinite("shift", geometry.shift.x));
   TD_RETURN_IF_ERROR(CheckFinite("shift", geometry.shift.y));
-  if (geometry.resize == Resize::kFractions && (geometry.scale || geometry.pad) &&
-      !geometry.input_size) {
+  if (geometry.resize == Resize::kShortSide && geometry.input_size && !geometry.scale) {
+    for (const Size size : geometry.image_sizes) {
+      const Size resized = ShortSideSize(size);
+      if (resized.width <= geometry.input_size->width &&
+          resized.height <= geometry.input_size->height)
+        continue;
+      return Invalid("input_size: expected room for ", SizeText(resized),
+                     ", which is what short-side makes of ", SizeText(size), ", got ",
+                     SizeText(*geometry.input_size), "; give --resize or --scale");
+    }
+  }
+  if (geometry.in_fractions() && (geometry.scale || geometry.pad) && !geometry.input_size) {
     return Invalid("input_size: expected a size, since scale and pad are in input pixels and the ",
                    "boxes are fractions, got none");
   }
@@ -35,20 +49,58 @@ double CentringPad(Resize resize, double input, double scaled) {
   return std::nearbyint((input - std::nearbyint(scaled)) / 2 - 0.1);
 }
 
+// Input pixels per source pixel, across and down.
+std::pair<double, double> ScalesOf(Resize resize, Size input, Size image) {
+  const double width = image.width;
+  const double height = image.height;
+  const double fitting = std::min(input.width / width, input.height / height);
+  switch (resize) {
+    case Resize::kStretch:
+    case Resize::kFractions:
+      return {input.width / width, input.height / height};
+    case Resize::kLetterboxPerAxis:
+      return {std::max(std::nearbyint(width * fitting), 1.0) / width,
+              std::max(std::nearbyint(height * fitting), 1.0) / height};
+    case Resize::kTopLeftTruncated: {
+      const bool tall = height / width > 1.0 * input.height / input.width;
+      const double scale =
+          (tall ? input.height : std::max(std::floor(input.width * (height / width)), 1.0)) /
+          height;
+      return {scale, scale};
+    }
+    case Resize::kShortSide:
+      return {ShortSideSize(image).width / width, ShortSideSize(image).height / height};
+    default:
+      return {fitting, fitting};
+  }
+}
+
+// Without a size, an input that is padded and has fractions is a square, and any other is the
+// image's.
+Size InputOf(const Geometry& geometry, Size image) {
+  if (geometry.input_size) return *geometry.input_size;
+  if (geometry.resize == Resize::kShortSide) return ShortSideSize(image);
+  if (!geometry.fractions || geometry.resize == Resize::kStretch ||
+      geometry.resize == Resize::kFractions)
+    return image;
+  const int32_t side = std::max(image.width, image.height);
+  return {side, side};
+}
+
 ImageMap MapFor(const Geometry& geometry, std::optional<Size> image) {
-  const Size input = geometry.input_size.value_or(image.value_or(Size{1, 1}));
+  const Size input = InputOf(geometry, image.value_or(Size{1, 1}));
   const double input_width = input.width;
   const double input_height = input.height;
-  const bool letterbox =
-      geometry.resize == Resize::kLetterbox || geometry.resize == Resize::kExactLetterbox;
+  const bool letterbox = geometry.resize == Resize::kLetterbox ||
+                         geometry.resize == Resize::kExactLetterbox ||
+                         geometry.resize == Resize::kLetterboxPerAxis;
   double scale_x = 1;
   double scale_y = 1;
   if (geometry.scale) {
-    scale_x = scale_y = *geometry.scale;
+    scale_x = *geometry.scale;
+    scale_y = geometry.scale_y.value_or(*geometry.scale);
   } else if (image) {
-    scale_x = input_width / image->width;
-    scale_y = input_height / image->height;
-    if (letterbox) scale_x = scale_y = std::min(scale_x, scale_y);
+    std::tie(scale_x, scale_y) = ScalesOf(geometry.resize, input, *image);
   }
   double pad_x = 0;
   double pad_y = 0;
@@ -59,7 +111,7 @@ ImageMap MapFor(const Geometry& geometry, std::optional<Size> image) {
     pad_x = CentringPad(geometry.resize, input_width, image->width * scale_x);
     pad_y = CentringPad(geometry.resize, input_height, image->height * scale_y);
   }
-  if (geometry.resize == Resize::kFractions && (image || geometry.scale || geometry.pad)) {
+  if (geometry.in_fractions() && (image || geometry.scale || geometry.pad)) {
     scale_x /= input_width;
     pad_x /= input_width;
     scale_y /= input_height;
@@ -79,9 +131,20 @@ ImageMap MapFor(const Geometry& geometry, std::optional<Size> image) {
 
 }  // namespace
 
+Size ShortSideSize(Size image) {
+  const auto [shorter, longer] = std::minmax(image.width, image.height);
+  const double scale = std::min(800.0 / std::max(shorter, 1), 1333.0 / std::max(longer, 1));
+  const auto scaled = [&](int32_t side) {
+    return static_cast<int32_t>(std::max(side * scale, 1.0));
+  };
+  return {scaled(image.width), scaled(image.height)};
+}
+
+std::string SizeText(Size size) { return absl::StrCat(size.width, "x", size.height); }
+
 absl::Status CheckSize(const char* name, Size size) {
   if (size.width > 0 && size.height > 0) return absl::OkStatus();
-  return Invalid(name, ": expected a width and height above 0, got ", size.width, "x", size.height);
+  return Invalid(name, ": expected a width and height above 0, got ", SizeText(size));
 }
 
 absl::StatusOr<std::vector<ImageMap>> MakeImageMaps(const Geometry& geometry, int64_t images) {

@@ -50,7 +50,11 @@ enum class Resize {
   kLetterbox,       // Centred, with the padding rounded to whole pixels.
   kExactLetterbox,  // Centred, with the padding not rounded.
   kStretch,
-  kFractions,  // Stretched, with coordinates as fractions of the input.
+  kFractions,         // Stretched, with coordinates as fractions of the input.
+  kLetterboxPerAxis,  // As kLetterbox, and each axis has the scale of its rounded length.
+  kTopLeft,           // Padded at the right and the bottom.
+  kTopLeftTruncated,  // The same, with the scale of the height once that is rounded down.
+  kShortSide,         // To ShortSideSize(), and padded at the right and the bottom.
 };
 
 struct Geometry {
@@ -62,7 +66,17 @@ struct Geometry {
   Point shift;
   bool clip = false;                // Has no effect without image sizes.
   bool clip_to_last_pixel = false;  // The upper limit is size - 1.
+  bool fractions = false;           // Coordinates are fractions of the input, whatever the resize.
+  std::optional<float> scale_y;     // With `scale`, which is then for x alone.
+
+  bool in_fractions() const { return fractions || resize == Resize::kFractions; }
 };
+
+// The short side becomes 800, unless the long side would then exceed 1333.
+Size ShortSideSize(Size image);
+
+// Such as 640x480.
+std::string SizeText(Size size);
 
 absl::Status CheckSize(const char* name, Size size);
 

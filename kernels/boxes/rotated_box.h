@@ -41,6 +41,37 @@ TD_PORTABLE Box SafelyEnclosing(const RotatedBox& box) {
   return {tight.x1 - x, tight.y1 - y, tight.x2 + x, tight.y2 + y};
 }
 
+// For probIoU, a box stands for the Gaussian with the variances of a uniform distribution over it.
+// This box reaches a number of deviations from its centre, whatever the rounding.
+TD_PORTABLE Box AroundGaussian(const RotatedBox& box, float deviations) {
+  const float across = box.width * box.width / 12;
+  const float down = box.height * box.height / 12;
+  const float x = deviations * sqrtf(across * box.cos * box.cos + down * box.sin * box.sin) +
+                  fabsf(box.cx) * 0x1p-22F;
+  const float y = deviations * sqrtf(across * box.sin * box.sin + down * box.cos * box.cos) +
+                  fabsf(box.cy) * 0x1p-22F;
+  return {box.cx - x, box.cy - y, box.cx + x, box.cy + y};
+}
+
+// 1 less the Hellinger distance of two such Gaussians. It is 0 if either box has no area.
+TD_PORTABLE float ProbIou(const RotatedBox& a, const RotatedBox& b) {
+  // In units of the largest side, so that no product leaves the range of f32.
+  const float unit = Max(Max(a.width, a.height), Max(b.width, b.height));
+  const auto square = [](float value) { return value * value; };
+  const float wa = square(a.width / unit), ha = square(a.height / unit);
+  const float wb = square(b.width / unit), hb = square(b.height / unit);
+  const float dx = (a.cx - b.cx) / unit, dy = (a.cy - b.cy) / unit;
+  // The determinant of the sum of the covariances, as terms that cannot cancel.
+  const float determinant = wa * ha + wb * hb +
+                            (wa * hb + wb * ha) * square(a.cos * b.cos + a.sin * b.sin) +
+                            (wa * wb + ha * hb) * square(a.sin * b.cos - a.cos * b.sin);
+  const float spread = ha * square(dx * a.cos + dy * a.sin) + wa * square(dy * a.cos - dx * a.sin) +
+                       hb * square(dx * b.cos + dy * b.sin) + wb * square(dy * b.cos - dx * b.sin);
+  const float shapes = 4 * sqrtf(wa * ha) * sqrtf(wb * hb) / determinant;
+  const float coefficient = sqrtf(shapes) * Exp(-3 * spread / determinant);
+  return coefficient > 0 ? 1 - sqrtf(Max(1 - coefficient, 0.0F)) : 0.0F;
+}
+
 namespace rotated_internal {
 
 // The mean of Clamp(x, -limit, limit) as x runs evenly between two values.

@@ -1,7 +1,9 @@
-// One small decoder per head layout, shared by the CPU and the GPU.
+// One small decoder for each layout that has a scan of its own, shared by the CPU and the GPU.
+// described_head.h reads these and all other layouts, more slowly.
 //
 // A decoder derives from HeadData and has:
 //   Row Open(image, anchor)        where the anchor's class scores are, and what scales them
+//   Row Peek(image, anchor)        only where they are
 //   float Score(row, label)        optional; by default the stored value
 //   bool Store(candidates, image, anchor, label)   decodes the box; false if it is not finite
 // It may also replace the other defaults of HeadData.
@@ -42,6 +44,7 @@ struct HeadData {
   TD_PORTABLE static bool Excludes(const Row& /*row*/, float /*min_score*/) { return false; }
   TD_PORTABLE static bool TooSmall(const Box& /*box*/) { return false; }
   TD_PORTABLE float Score(const Row& row, int32_t label) const { return Value(row, label); }
+  TD_PORTABLE int32_t logits() const { return classes; }
 
   TD_PORTABLE float Value(const Row& row, int32_t label) const {
     return predictions[row.first + label * row.stride];
@@ -87,6 +90,7 @@ struct YoloDecoder : HeadData {
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
     return {Place(image, 4, anchor), anchors};
   }
+  TD_PORTABLE Row Peek(int image, int32_t anchor) const { return Open(image, anchor); }
 
   TD_PORTABLE bool Store(const Candidates& candidates, int image, int32_t anchor,
                          int32_t /*label*/) const {
@@ -103,14 +107,15 @@ struct YoloObbDecoder : YoloDecoder {
   }
 };
 
-// [B, A, 5+C]
+// [B, A, 5+C+extras]
 struct Yolov5Decoder : HeadData {
   static constexpr bool kRanksByValue = false;
 
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
-    const int64_t first = Flat(image, anchor) * (5 + classes);
+    const int64_t first = Flat(image, anchor) * (5 + classes + extras);
     return {.first = first + 5, .confidence = predictions[first + 4]};
   }
+  TD_PORTABLE Row Peek(int image, int32_t anchor) const { return Open(image, anchor); }
 
   // As in YOLOv5's own code, the objectness must pass the threshold by itself.
   TD_PORTABLE static bool Excludes(const Row& row, float min_score) {
@@ -123,7 +128,7 @@ struct Yolov5Decoder : HeadData {
 
   TD_PORTABLE bool Store(const Candidates& candidates, int image, int32_t anchor,
                          int32_t /*label*/) const {
-    const Quad box = QuadAt(predictions, Flat(image, anchor) * (5 + classes));
+    const Quad box = QuadAt(predictions, Flat(image, anchor) * (5 + classes + extras));
     return candidates.Store(candidates.Slot(image, anchor, 0), ToCorners(box, BoxFormat::kCxcywh));
   }
 };
@@ -135,6 +140,7 @@ struct SsdDecoder : HeadData {
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
     return {Flat(image, anchor) * (4 + classes) + 4};
   }
+  TD_PORTABLE Row Peek(int image, int32_t anchor) const { return Open(image, anchor); }
 
   TD_PORTABLE bool Store(const Candidates& candidates, int image, int32_t anchor,
                          int32_t /*label*/) const {
@@ -178,11 +184,10 @@ struct SqueezeDetDecoder : HeadData {
 struct RcnnDecoder : HeadData {
   static constexpr int32_t kFirstClass = 1;
 
-  TD_PORTABLE int32_t logits() const { return classes; }
-
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
-    return WithSoftmax({Flat(image, anchor) * logits()}, logits());
+    return WithSoftmax(Peek(image, anchor), logits());
   }
+  TD_PORTABLE Row Peek(int image, int32_t anchor) const { return {Flat(image, anchor) * logits()}; }
 
   TD_PORTABLE float Score(const Row& row, int32_t label) const { return Softmax(row, label); }
 
@@ -206,8 +211,9 @@ struct DetrDecoder : HeadData {
   TD_PORTABLE int32_t logits() const { return classes + 1; }
 
   TD_PORTABLE Row Open(int image, int32_t anchor) const {
-    return WithSoftmax({Flat(image, anchor) * logits()}, logits());
+    return WithSoftmax(Peek(image, anchor), logits());
   }
+  TD_PORTABLE Row Peek(int image, int32_t anchor) const { return {Flat(image, anchor) * logits()}; }
 
   TD_PORTABLE float Score(const Row& row, int32_t label) const { return Softmax(row, label); }
 

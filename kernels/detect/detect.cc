@@ -2,84 +2,13 @@
 
 #include "tensord/kernels/arguments.h"
 #include "tensord/kernels/detect/extras.h"
-#include "tensord/kernels/detect/head_scanner.h"
-#include "tensord/kernels/suppress/scan.h"
+#include "tensord/kernels/detect/head_tensors.h"
+#include "tensord/kernels/detect/mismatch_messages.h"
+#include "tensord/kernels/detect/scan_head.h"
+#include "tensord/kernels/for_each.h"
 
 namespace tensord::kernels {
 namespace {
-
-template <typename Decoder>
-absl::Status ScanPlanes(Context& context, const Candidates& candidates,
-                        const HeadScanner<Decoder>& scanner) {
-  if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda) return ScanPlanesCuda(context, candidates, scanner);
-  }
-  return ScanPlanesCpu(context, candidates, scanner);
-}
-
-absl::Status ScanRows(Context& context, const Candidates& candidates,
-                      const HeadScanner<SsdDecoder>& scanner) {
-  if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda) return ScanRowsCuda(context, candidates, scanner);
-  }
-  return ScanRowsCpu(context, candidates, scanner);
-}
-
-template <typename Decoder>
-absl::Status ScanSoftmax(Context& context, const Candidates& candidates,
-                         const HeadScanner<Decoder>& scanner) {
-  if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda) return ScanSoftmaxCuda(context, candidates, scanner);
-  }
-  return RunScannerCpu(context, candidates, scanner);
-}
-
-absl::Status ScanSqueezeDet(Context& context, const Candidates& candidates,
-                            const HeadScanner<SqueezeDetDecoder>& scanner, int32_t max_candidates) {
-  if (candidates.multi_label) return RunScanner(context, candidates, scanner);
-  if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda) {
-      return ScanSqueezeDetCuda(context, candidates, scanner, max_candidates);
-    }
-  }
-  return ScanSqueezeDetCpu(context, candidates, scanner);
-}
-
-absl::Status ScanHead(Context& context, Head head, const HeadData& data, const Rule& rule,
-                      const Candidates& candidates) {
-  const Lookup<float> min_score = rule.min_score;
-  switch (head) {
-    case Head::kYolov8:
-    case Head::kYoloPose:
-    case Head::kYoloSeg:
-      return ScanPlanes(context, candidates, HeadScanner<YoloDecoder>{{data}, min_score});
-    case Head::kYoloObb:
-      return ScanPlanes(context, candidates, HeadScanner<YoloObbDecoder>{{{data}}, min_score});
-    case Head::kSsd:
-      return ScanRows(context, candidates, {{data}, min_score});
-    case Head::kYolov5:
-      return RunScanner(context, candidates, HeadScanner<Yolov5Decoder>{{data}, min_score});
-    case Head::kSqueezeDet:
-      return ScanSqueezeDet(context, candidates, {{data}, min_score}, rule.max_candidates);
-    case Head::kRcnn:
-      return ScanSoftmax(context, candidates, HeadScanner<RcnnDecoder>{{data}, min_score});
-    case Head::kDetr:
-      return ScanSoftmax(context, candidates, HeadScanner<DetrDecoder>{{data}, min_score});
-  }
-  return absl::InternalError("unknown head");
-}
-
-HeadData DataOf(const DetectPlan& plan, const DetectInputs& inputs) {
-  return {.predictions = AsFloats(inputs.predictions),
-          .priors = AsFloats(inputs.anchors != nullptr ? inputs.anchors : inputs.proposals),
-          .boxes = AsFloats(inputs.boxes),
-          .anchors = plan.layout.anchors,
-          .classes = plan.layout.labels,
-          .extras = static_cast<int32_t>(plan.shape.extras),
-          .cells = static_cast<int32_t>(plan.shape.cells),
-          .shapes = static_cast<int32_t>(plan.shape.anchors / Max<int64_t>(plan.shape.cells, 1)),
-          .coder = plan.coder};
-}
 
 // The least score of each class, or null if all have the rule's. It lasts as long as `storage`.
 absl::StatusOr<const float*> MakeScoreTable(Context& context, const DetectPlan& plan,
@@ -112,19 +41,18 @@ std::invoke_result_t<Use, const SuppressProblem&, Scan> WithScan(Context& contex
                                                                  const DetectInputs& inputs,
                                                                  const Selection& outputs,
                                                                  Use use) {
-  HeadData data = DataOf(plan, inputs);
-  SuppressProblem problem = {.layout = plan.layout,
-                             .mostly_candidates = plan.rule.min_score.common == -kInfinity,
-                             .rule = plan.rule,
-                             .writer = {outputs, plan.rule.max_detections}};
+  SuppressProblem problem = {
+      .layout = plan.layout,
+      .mostly_candidates = plan.rule.min_score.common == -kInfinity,
+      .rule = plan.rule,
+      .writer = {outputs, plan.rule.max_detections, {}, context.report().notes}};
   Buffer map_storage;
   Buffer score_storage;
-  Lookup<ImageMap>& maps =
-      TraitsOf(plan.head).maps_before_suppression ? data.maps : problem.writer.maps;
-  TD_ASSIGN_OR_RETURN(maps, MakeLookup(context, plan.maps, map_storage));
+  TD_ASSIGN_OR_RETURN(const auto maps, MakeLookup(context, plan.maps, map_storage));
+  if (!plan.description.maps_before_suppression) problem.writer.maps = maps;
   TD_ASSIGN_OR_RETURN(problem.rule.min_score.table, MakeScoreTable(context, plan, score_storage));
   return use(problem, [&](const Candidates& candidates) {
-    return ScanHead(context, plan.head, data, problem.rule, candidates);
+    return ScanHead(context, plan, inputs, problem.rule, maps, candidates);
   });
 }
 
@@ -162,7 +90,10 @@ absl::Status WriteKeypoints(Context& context, const DetectPlan& plan, const Dete
   TD_ASSIGN_OR_RETURN(const auto maps, MakeLookup(context, plan.keypoint_maps, storage));
   return ForEach(
       context, int64_t{plan.images} * rows * plan.keypoints,
-      GatherKeypoints{.decoder = {DataOf(plan, inputs)},
+      GatherKeypoints{.head = DescribeTensors(plan, inputs),
+                      .per_row = plan.keypoints,
+                      .values = plan.description.keypoint_values,
+                      .notes = context.report().notes,
                       .maps = maps,
                       .rows = {outputs.selection.indices, plan.rows, rows},
                       .tiles = offsets != nullptr ? outputs.tiles : nullptr,
@@ -171,15 +102,19 @@ absl::Status WriteKeypoints(Context& context, const DetectPlan& plan, const Dete
                       .keypoints = outputs.keypoints});
 }
 
+// In the units of the head's boxes.
+Point InputExtent(const DetectPlan& plan) {
+  if (plan.in_fractions) return {1, 1};
+  return {static_cast<float>(plan.input_size.width), static_cast<float>(plan.input_size.height)};
+}
+
 absl::Status WriteMaskGrids(Context& context, const DetectPlan& plan, MaskGrid* output) {
-  const auto as_point = [](Size size) {
-    return Point{static_cast<float>(size.width), static_cast<float>(size.height)};
-  };
-  const Point size = as_point(*plan.mask_size);
+  const Point size = {static_cast<float>(plan.mask_size->width),
+                      static_cast<float>(plan.mask_size->height)};
   std::vector<MaskGrid> grids(plan.images);
   for (size_t image = 0; image < grids.size(); ++image) {
     const ImageMap& map = plan.maps[image % plan.maps.size()];
-    grids[image] = {map.Unclipped({}), map.Unclipped(as_point(plan.input_size)), size.x, size.y};
+    grids[image] = {map.Unclipped({}), map.Unclipped(InputExtent(plan)), size.x, size.y};
   }
   return context.Upload(output, grids.data(), plan.images * static_cast<int64_t>(sizeof(MaskGrid)));
 }
@@ -194,19 +129,16 @@ absl::Status WriteMasks(Context& context, const DetectPlan& plan, const DetectIn
   TD_RETURN_IF_ERROR(scratch.Add(parts.coefficients, rows * parts.coefficient_count)
                          .Add(parts.crops, rows)
                          .Allocate(context));
-  const Point ratio = {
-      static_cast<float>(size.width) / static_cast<float>(plan.input_size.width),
-      static_cast<float>(size.height) / static_cast<float>(plan.input_size.height)};
+  const Point ratio = {static_cast<float>(size.width) / InputExtent(plan).x,
+                       static_cast<float>(size.height) / InputExtent(plan).y};
   TD_RETURN_IF_ERROR(ForEach(context, rows * parts.coefficient_count,
-                             GatherMaskParts{{DataOf(plan, inputs)},
+                             GatherMaskParts{DescribeTensors(plan, inputs),
                                              {outputs.selection.indices, plan.rows, rows_per_image},
                                              ratio,
                                              parts}));
-  const TensorSpec& protos = inputs.protos->spec;
-  const Size proto_size = {static_cast<int32_t>(protos.dim(3)),
-                           static_cast<int32_t>(protos.dim(2))};
+  const Size proto_size = ProtoSize(inputs.protos->spec, plan.description.protos_layout);
   return ForEach(context, rows * size.height * CeilDiv(size.width, 8),
-                 AssembleMasks{parts, AsFloats(inputs.protos), proto_size, outputs.masks},
+                 AssembleMasks{parts, ProtoField(plan, inputs), proto_size, outputs.masks},
                  CostOfMaskByte(plan));
 }
 
@@ -242,10 +174,38 @@ absl::Status WriteExtras(Context& context, const DetectPlan& plan, const DetectI
   return absl::OkStatus();
 }
 
+absl::Status ReportMismatches(Context& context, const DetectPlan& plan,
+                              const DetectOutputs& outputs) {
+  const bool fails = plan.on_mismatch == OnMismatch::kFail;
+  const bool warns = plan.on_mismatch == OnMismatch::kWarn && outputs.warnings != nullptr;
+  if (!fails && !warns) return absl::OkStatus();
+  TD_RETURN_IF_ERROR(context.FinishPhase());
+  uint32_t oddities = 0;
+  uint32_t highest = 0;
+  for (const ImageNote& note : std::span(context.report().notes, plan.layout.images)) {
+    oddities |= note.findings & ImageNote::kOddityBits;
+    highest = Max(highest, note.findings & ~ImageNote::kOddityBits);
+  }
+  if (oddities == 0) return absl::OkStatus();
+  const std::vector<std::string> mismatches = DataMismatches(plan, highest | oddities);
+  if (fails) return MismatchError(mismatches);
+  outputs.warnings->insert(outputs.warnings->end(), mismatches.begin(), mismatches.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int32_t> MostSurvivors(Context& context, const DetectPlan& plan) {
+  TD_RETURN_IF_ERROR(context.FinishPhase());
+  int32_t most = 0;
+  for (const ImageNote& note : std::span(context.report().notes, plan.layout.images))
+    most = Max(most, note.survivors);
+  return most;
+}
+
 absl::Status Detect(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
                     const DetectOutputs& outputs) {
   TD_RETURN_IF_ERROR(SelectDetections(context, plan, inputs, outputs));
-  return WriteExtras(context, plan, inputs, outputs, plan.rows);
+  TD_RETURN_IF_ERROR(WriteExtras(context, plan, inputs, outputs, plan.rows));
+  return ReportMismatches(context, plan, outputs);
 }
 
 }  // namespace tensord::kernels

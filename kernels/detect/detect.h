@@ -1,14 +1,26 @@
 // From a detector's raw head to its detections.
 #pragma once
 
-#include "tensord/kernels/detect/heads.h"
+#include "tensord/kernels/detect/head_layout.h"
+#include "tensord/kernels/detect/mismatch.h"
 #include "tensord/kernels/nms/nms.h"
 
 namespace tensord::kernels {
 
+// What to do if a head's shape or data contradicts its description.
+enum class OnMismatch { kIgnore, kWarn, kFail };
+
+// A stored number stands for (number - zero_point) * scale.
+struct Dequantization {
+  float scale = 1;
+  float zero_point = 0;
+};
+
 struct DetectOptions {
-  // The settings of the model's own post-processing.
+  // The settings of the model's own post-processing. A mismatch is a warning.
   explicit DetectOptions(Head head);
+  // The same for what FindHead() gives. A mismatch is an error.
+  explicit DetectOptions(const HeadTraits& traits);
 
   Head head;
   std::optional<int64_t> num_classes;
@@ -21,6 +33,12 @@ struct DetectOptions {
   std::optional<Size> mask_size;        // By default that of the prototypes.
   // With tile offsets: how the tiles' detections are joined. Each tile is processed first.
   SuppressOptions across_tiles = {.method = Suppression::kMerge, .over_smaller = true};
+  std::optional<HeadDescription> description;  // In place of that of `head`.
+  // One for all the tensors of integers, or for all tensors if there are none of those. Or else one
+  // for each tensor: the predictions of each level, likewise the boxes, objectness and keypoints,
+  // then the protos.
+  std::vector<Dequantization> dequantize;
+  OnMismatch on_mismatch = OnMismatch::kWarn;
 };
 
 struct DetectPlan {
@@ -30,7 +48,7 @@ struct DetectPlan {
   int32_t keypoints = 0;          // Per row.
   std::optional<Size> mask_size;  // Set if there are masks.
 
-  Head head = Head::kYolov8;
+  Head head = Head::kYolov8;  // Whose scan to use, if `has_own_scan`.
   HeadShape shape;
   CandidateLayout layout;
   Rule rule;
@@ -42,6 +60,18 @@ struct DetectPlan {
   std::optional<NmsPlan> across_tiles;
   // In order. If there are any, only these classes pass, and `min_scores` is empty.
   std::vector<int32_t> only_classes;
+
+  bool has_own_scan = false;
+  HeadDescription description;
+  HeadLayout places;
+  bool in_fractions = false;
+  // For classes that the data gives: the ids must be below this. `shape.classes` is then how many
+  // have thresholds.
+  int32_t class_limit = 0;
+  std::vector<Dequantization> dequantize;  // Empty, or one for each tensor.
+  OnMismatch on_mismatch = OnMismatch::kIgnore;
+  Expectations expected;
+  std::vector<std::string> warnings;  // Of what the shapes contradict.
 };
 
 // The rectangle that an image's masks cover, in the coordinates of its boxes, and their size.
@@ -53,10 +83,11 @@ struct MaskGrid {
 // `selection.indices`, the anchors, must not be null. Each of the rest is needed where it applies.
 struct DetectOutputs {
   Selection selection;
-  int32_t* tiles = nullptr;        // [1, rows]
-  float* keypoints = nullptr;      // [images, rows, keypoints, 3]
-  uint8_t* masks = nullptr;        // [images, rows, height, ceil(width / 8)]
-  MaskGrid* mask_grids = nullptr;  // [images]
+  int32_t* tiles = nullptr;                      // [1, rows]
+  float* keypoints = nullptr;                    // [images, rows, keypoints, 3]
+  uint8_t* masks = nullptr;                      // [images, rows, height, ceil(width / 8)]
+  MaskGrid* mask_grids = nullptr;                // [images]
+  std::vector<std::string>* warnings = nullptr;  // On the host. It gets what the data contradicts.
 };
 
 // Checks all arguments. Reads the inputs' types and shapes, not their data.
@@ -71,13 +102,20 @@ absl::Status Detect(Context& context, const DetectPlan& plan, const DetectInputs
 // candidates to fill them, fewer rows.
 absl::StatusOr<DetectPlan> FitToCandidates(Context& context, DetectPlan plan,
                                            const DetectInputs& inputs);
-// Detect is these two in turn. The first writes `selection` and `tiles`. The second writes the
+// Detect is these three in turn. The first writes `selection` and `tiles`. The second writes the
 // keypoints or masks of each image's first `rows` detections, into outputs that have that many
 // rows.
 absl::Status SelectDetections(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
                               const DetectOutputs& outputs);
 absl::Status WriteExtras(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
                          const DetectOutputs& outputs, int32_t rows);
+// It waits for the other two, unless there is nobody to tell of a mismatch.
+absl::Status ReportMismatches(Context& context, const DetectPlan& plan,
+                              const DetectOutputs& outputs);
+
+// After SelectDetections without tiles, waits and gives the most detections of any image. That
+// exceeds the plan's rows if they were too few.
+absl::StatusOr<int32_t> MostSurvivors(Context& context, const DetectPlan& plan);
 
 // About how many operations it takes to write one byte of a mask.
 inline int64_t CostOfMaskByte(const DetectPlan& plan) { return 32 * (plan.shape.extras + 1); }

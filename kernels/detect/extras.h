@@ -1,7 +1,8 @@
 // What is gathered for each detection after suppression: its tile, keypoints and mask.
 #pragma once
 
-#include "tensord/kernels/detect/decoders.h"
+#include "tensord/kernels/detect/described_head.h"
+#include "tensord/kernels/detect/mismatch.h"
 #include "tensord/kernels/suppress/selection.h"
 
 namespace tensord::kernels {
@@ -41,7 +42,13 @@ struct ExtraRows {
 
 // One call per keypoint of every row.
 struct GatherKeypoints {
-  YoloDecoder decoder;
+  // No visibility is this high, even as a logit.
+  static constexpr float kMostVisibility = 16;
+
+  DescribedHead head;
+  int32_t per_row;
+  int32_t values;  // Of a keypoint. With two, its visibility is 1.
+  ImageNote* notes;
   Lookup<ImageMap> maps;
   ExtraRows rows;
   const int32_t* tiles;  // Null without tiles, as is `offsets`.
@@ -50,17 +57,20 @@ struct GatherKeypoints {
   float* keypoints;
 
   TD_PORTABLE void operator()(int64_t i) const {
-    const int32_t per_row = decoder.extras / 3;
     const int64_t row = i / per_row;
-    const auto first = static_cast<int32_t>(i % per_row * 3);
+    const auto first = static_cast<int32_t>(i % per_row * values);
     const int32_t anchor = rows.AnchorOf(row);
     Point point;
     float visibility = 0;
     if (anchor >= 0) {
       const int image = tiles != nullptr ? tiles[row] : rows.ImageOf(row);
-      point = maps[image](
-          Point{decoder.Extra(image, first, anchor), decoder.Extra(image, first + 1, anchor)});
-      visibility = decoder.Extra(image, first + 2, anchor);
+      const Spot spot = head.Locate(image, anchor);
+      float stored[3];
+      head.Values(spot, kExtrasSlot, first, first + values - 1, stored);
+      point = maps[image](head.DecodeKeypoint(spot, {stored[0], stored[1]}));
+      visibility =
+          values == 2 ? 1 : (head.activation == Activation::kNone ? stored[2] : Sigmoid(stored[2]));
+      if (visibility > kMostVisibility) NoteBadVisibility(notes[image]);
       if (tiles != nullptr) {
         point.x += static_cast<float>(NumberAt(offsets, offset_type, int64_t{2} * image));
         point.y += static_cast<float>(NumberAt(offsets, offset_type, int64_t{2} * image + 1));
@@ -69,6 +79,15 @@ struct GatherKeypoints {
     keypoints[3 * i] = point.x;
     keypoints[3 * i + 1] = point.y;
     keypoints[3 * i + 2] = visibility;
+  }
+
+  TD_PORTABLE static void NoteBadVisibility(ImageNote& note) {
+#ifdef __CUDA_ARCH__
+    // The host's memory takes no atomic operations, but all threads that race here write the same.
+    note.findings |= kBadVisibility;
+#else
+    std::atomic_ref(note.findings).fetch_or(kBadVisibility);
+#endif
   }
 };
 
@@ -83,7 +102,7 @@ struct MaskParts {
 
 // One call per coefficient of every row.
 struct GatherMaskParts {
-  YoloDecoder decoder;
+  DescribedHead head;
   ExtraRows rows;
   Point mask_per_input;
   MaskParts parts;
@@ -93,10 +112,10 @@ struct GatherMaskParts {
     const auto coefficient = static_cast<int32_t>(i % parts.coefficient_count);
     const int image = rows.ImageOf(row);
     const int32_t anchor = rows.AnchorOf(row);
-    parts.coefficients[i] = anchor >= 0 ? decoder.Extra(image, coefficient, anchor) : 0.0F;
+    const Spot spot = head.Locate(image, Max(anchor, 0));
+    parts.coefficients[i] = anchor >= 0 ? head.Value(spot, kExtrasSlot, coefficient) : 0.0F;
     if (coefficient != 0) return;
-    const Box box =
-        anchor >= 0 ? Ordered(ToCorners(decoder.Cxcywh(image, anchor), BoxFormat::kCxcywh)) : Box{};
+    const Box box = anchor >= 0 ? Ordered(head.Decode(spot, head.BoxValues(spot, 0))) : Box{};
     parts.crops[row] = {box.x1 * mask_per_input.x, box.y1 * mask_per_input.y,
                         box.x2 * mask_per_input.x, box.y2 * mask_per_input.y};
   }
@@ -105,7 +124,7 @@ struct GatherMaskParts {
 // One call per byte of the masks: eight pixels of a line, the first in the highest bit.
 struct AssembleMasks {
   MaskParts parts;
-  Floats protos;
+  Field protos;
   Size proto_size;
   uint8_t* masks;
 
@@ -151,10 +170,19 @@ struct AssembleMasks {
   TD_PORTABLE float Combination(int64_t row, int32_t x, int32_t y) const {
     const int64_t plane = int64_t{proto_size.width} * proto_size.height;
     const int32_t count = parts.coefficient_count;
-    const int64_t first = row / parts.rows * count * plane + int64_t{y} * proto_size.width + x;
+    const int64_t first =
+        row / parts.rows * count * plane + (int64_t{y} * proto_size.width + x) * protos.item_stride;
+    constexpr int kAtOnce = 4;
     float sum = 0;
-    for (int32_t k = 0; k < count; ++k)
-      sum += parts.coefficients[row * count + k] * protos[first + k * plane];
+    for (int32_t k = 0; k < count; k += kAtOnce) {
+      float values[kAtOnce];
+      protos.Read(
+          [&](int i) { return first + int64_t{Min(k + i, count - 1)} * protos.value_stride; },
+          values);
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (k + i < count) sum += parts.coefficients[row * count + k + i] * values[i];
+      }
+    }
     return sum;
   }
 };

@@ -3,6 +3,7 @@
 
 #include "tensord/kernels/context.h"
 #include "tensord/kernels/detect/decoders.h"
+#include "tensord/kernels/detect/mismatch.h"
 
 namespace tensord::kernels {
 
@@ -13,6 +14,16 @@ template <typename Decoder>
 struct HeadScanner {
   Decoder decoder;
   Lookup<float> min_score;  // As in Rule.
+  Expectations expected = {};
+
+  TD_PORTABLE uint32_t Sample(int image, int32_t anchor) const {
+    const Row row = decoder.Peek(image, anchor);
+    float values[Expectations::kSampledScores];
+    for (int i = 0; i < Expectations::kSampledScores; ++i) {
+      values[i] = decoder.Value(row, Expectations::SampledScore(i, decoder.logits()));
+    }
+    return expected.OdditiesOf(values);
+  }
 
   // True for a NaN score too, so that it gets counted.
   TD_PORTABLE bool Passes(float score, int32_t label) const {
@@ -24,8 +35,11 @@ struct HeadScanner {
   TD_PORTABLE void Offer(const Candidates& candidates, int image, int32_t anchor, int32_t label,
                          float score, Sink& sink) const {
     if (!Passes(score, label)) return;
+    expected.CheckScore(candidates.tallies[image], score);
     if (IsNan(score) || !decoder.Store(candidates, image, anchor, label)) return sink.Invalid();
-    if (Decoder::TooSmall(candidates.boxes[candidates.Slot(image, anchor, label)])) return;
+    const Box& box = candidates.boxes[candidates.Slot(image, anchor, label)];
+    if (Decoder::TooSmall(box)) return;
+    if (score >= Expectations::kConfident) expected.CheckBox(candidates.tallies[image], box);
     sink.Add(MakeKey(score, anchor * candidates.labels + label));
   }
 
@@ -71,6 +85,9 @@ absl::Status ScanRowsCpu(Context& context, const Candidates& candidates,
                          const HeadScanner<SsdDecoder>& scanner);
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner);
+
+absl::Status ScanEachAnchorCuda(Context& context, const Candidates& candidates,
+                                const HeadScanner<Yolov5Decoder>& scanner);
 
 template <typename Decoder>
 absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,

@@ -2,11 +2,14 @@
 
 #include "tensord/kernels/arguments.h"
 #include "tensord/kernels/detect/detect.h"
+#include "tensord/kernels/detect/head_tensors.h"
+#include "tensord/kernels/detect/mismatch_messages.h"
 
 namespace tensord::kernels {
 namespace {
 
-constexpr int64_t kMaxChannels = 1 << 24;
+constexpr int32_t kMaxClassIds = 1 << 24;
+constexpr int32_t kMaxDescribedScores = 1 << 23;
 constexpr int32_t kMaxMaskSide = 16384;
 
 // A plan grows only with the options, and not with the number of classes that a shape claims.
@@ -40,10 +43,86 @@ absl::Status PlanClassScores(const DetectOptions& options, DetectPlan& plan) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<BoxCoder> CoderFor(const DetectOptions& options) {
-  if (options.head == Head::kSsd) return MakeCoder(Coding::kSsd, options.coding_factors);
-  if (options.head == Head::kRcnn) return MakeCoder(Coding::kRcnn, options.coding_factors);
-  return MakeCoder(Coding::kSqueezeDet, options.coding_factors);
+// A head that gives each anchor's class has as many classes as the options speak of.
+absl::Status PlanGivenClasses(const DetectOptions& options, DetectPlan& plan) {
+  const auto thresholds = std::ssize(options.class_thresholds);
+  const int64_t limit = options.num_classes.value_or(thresholds > 0 ? thresholds : kMaxClassIds);
+  if (limit > kMaxClassIds)
+    return Invalid("num_classes: expected at most ", kMaxClassIds, ", got ", limit);
+  plan.layout.class_table = true;
+  plan.shape.classes = plan.class_limit = static_cast<int32_t>(limit);
+  TD_RETURN_IF_ERROR(PlanClassScores(options, plan));
+  if (!plan.only_classes.empty()) plan.shape.classes = plan.only_classes.back() + 1;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BoxCoder> CoderFor(BoxCoding coding, std::optional<Quad> factors) {
+  if (coding == BoxCoding::kSsd) return MakeCoder(Coding::kSsd, factors);
+  if (coding == BoxCoding::kRcnn) return MakeCoder(Coding::kRcnn, factors);
+  return MakeCoder(Coding::kSqueezeDet, factors);
+}
+
+// Whether both read an anchor's box and scores alike. Keypoints and masks may follow those.
+bool ReadAlike(const HeadDescription& own, const HeadDescription& stock) {
+  const auto options = [](const HeadDescription& head) {
+    return std::tie(head.layout, head.grouped_by_part, head.activation, head.background,
+                    head.objectness, head.coding, head.box_per_class, head.max_per_level,
+                    head.least_side, head.maps_before_suppression);
+  };
+  const bool has_extras = own.parts.back() == Part::kKeypoints || own.parts.back() == Part::kMask;
+  const bool takes_extras =
+      !stock.needs_anchors() && stock.Has(Part::kBox) && !stock.Has(Part::kAngle);
+  return options(own) == options(stock) &&
+         std::equal(own.parts.begin(), own.parts.end() - (has_extras && takes_extras ? 1 : 0),
+                    stock.parts.begin(), stock.parts.end());
+}
+
+// The head of the enum whose scan reads these tensors, if there is one.
+std::optional<Head> OwnScanOf(const DetectPlan& plan, const DetectInputs& inputs) {
+  const bool plain = plan.dequantize.empty() && inputs.more_levels.empty() &&
+                     inputs.objectness == nullptr && inputs.keypoints == nullptr &&
+                     inputs.classes == nullptr && inputs.counts == nullptr;
+  if (!plain) return std::nullopt;
+  for (const Head head : {Head::kYolov8, Head::kYolov5, Head::kYoloObb, Head::kSsd,
+                          Head::kSqueezeDet, Head::kRcnn, Head::kDetr}) {
+    const HeadTraits& stock = TraitsOf(head);
+    if (!ReadAlike(plan.description, stock.description)) continue;
+    const bool same_operands = stock.takes_anchors == (inputs.anchors != nullptr) &&
+                               stock.takes_boxes == (inputs.boxes != nullptr) &&
+                               stock.takes_proposals == (inputs.proposals != nullptr);
+    const bool boxes_in_rows =
+        inputs.boxes == nullptr || plan.places.levels[0].places[kBoxSlot].value_stride == 1;
+    if (same_operands && boxes_in_rows) return head;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Geometry> GeometryOf(const DetectOptions& options, const DetectPlan& plan) {
+  Geometry geometry = options.geometry;
+  geometry.input_size = plan.places.input_size;
+  if (plan.places.anchors_from_grid && geometry.in_fractions()) {
+    if (plan.description.coding == BoxCoding::kLtrb)
+      return Invalid("box_units: expected pixels or strides for ltrb on a grid, got fractions");
+    geometry.fractions = false;  // A grid's anchors are in pixels.
+    if (geometry.resize == Resize::kFractions) geometry.resize = Resize::kStretch;
+  }
+  if (!plan.layout.rotated) return geometry;
+  if (plan.description.maps_before_suppression)
+    return Invalid("parts: expected no angle for this head");
+  const bool stretched =
+      geometry.resize == Resize::kStretch || geometry.resize == Resize::kFractions;
+  const Size input = geometry.input_size.value_or(Size{1, 1});
+  const auto is_distorted = [&](Size image) {
+    return int64_t{image.width} * input.height != int64_t{image.height} * input.width;
+  };
+  if ((geometry.in_fractions() && input.width != input.height) ||
+      (stretched && geometry.input_size && !geometry.scale &&
+       std::ranges::any_of(geometry.image_sizes, is_distorted))) {
+    return Invalid(
+        "expected rotated boxes with one scale for both axes, since a stretched one is no "
+        "rectangle");
+  }
+  return geometry;
 }
 
 absl::Status PlanMasks(const DetectOptions& options, const DetectInputs& inputs, DetectPlan& plan) {
@@ -55,13 +134,16 @@ absl::Status PlanMasks(const DetectOptions& options, const DetectInputs& inputs,
     return Invalid(
         "protos: expected none with tile_offsets, since a mask covers only its own tile");
   }
+  if (!plan.places.input_size && !plan.in_fractions) {
+    return Invalid("input_size: expected the size that the protos cover, got none");
+  }
   const TensorSpec& protos = inputs.protos->spec;
-  if (Max(protos.dim(2), protos.dim(3)) > kMaxMaskSide) {
+  const int rows_axis = plan.description.protos_layout == Layout::kChannelsFirst ? 2 : 1;
+  if (Max(protos.dim(rows_axis), protos.dim(rows_axis + 1)) > kMaxMaskSide) {
     return WrongShape("protos", absl::StrCat("[B, M, H, W] with H, W <= ", kMaxMaskSide),
                       *inputs.protos);
   }
-  const Size size = options.mask_size.value_or(
-      Size{static_cast<int32_t>(protos.dim(3)), static_cast<int32_t>(protos.dim(2))});
+  const Size size = options.mask_size.value_or(ProtoSize(protos, plan.description.protos_layout));
   TD_RETURN_IF_ERROR(CheckSize("mask_size", size));
   if (Max(size.width, size.height) > kMaxMaskSide) {
     return Invalid("mask_size: expected sides of at most ", kMaxMaskSide, ", got ", size.width, "x",
@@ -72,7 +154,7 @@ absl::Status PlanMasks(const DetectOptions& options, const DetectInputs& inputs,
 }
 
 absl::Status PlanTiles(const DetectOptions& options, const DetectInputs& inputs, DetectPlan& plan) {
-  if (options.geometry.resize == Resize::kFractions && options.geometry.image_sizes.empty()) {
+  if (plan.in_fractions && options.geometry.image_sizes.empty()) {
     return Invalid("image_size: expected the tiles' size, since the boxes are fractions, got none");
   }
   NmsOptions joining = {plan.layout.rotated ? BoxFormat::kCxcywha : BoxFormat::kXyxy,
@@ -89,13 +171,22 @@ absl::Status PlanTiles(const DetectOptions& options, const DetectInputs& inputs,
 
 }  // namespace
 
-DetectOptions::DetectOptions(Head head)
-    : head(head),
-      multi_label(TraitsOf(head).multi_label),
-      suppress(TraitsOf(head).suppress),
-      geometry(TraitsOf(head).geometry) {
+DetectOptions::DetectOptions(Head head) : DetectOptions(TraitsOf(head)) {
+  this->head = head;
+  description.reset();
+  on_mismatch = OnMismatch::kWarn;
+}
+
+DetectOptions::DetectOptions(const HeadTraits& traits)
+    : head(Head::kYolov8),
+      multi_label(traits.multi_label),
+      suppress(traits.suppress),
+      geometry(traits.geometry),
+      coding_factors(traits.coding_factors),
+      description(traits.description),
+      on_mismatch(OnMismatch::kFail) {
   // The union of two rotated boxes is no rotated box.
-  if (head == Head::kYoloObb) across_tiles.method = Suppression::kGreedy;
+  if (description->Has(Part::kAngle)) across_tiles.method = Suppression::kGreedy;
 }
 
 TileDetections::TileDetections(const DetectPlan& plan, const Selection& selection) {
@@ -114,29 +205,49 @@ TileDetections::TileDetections(const DetectPlan& plan, const Selection& selectio
 
 absl::StatusOr<DetectPlan> PlanDetect(const DetectOptions& options, const DetectInputs& inputs) {
   DetectPlan plan;
-  plan.head = options.head;
-  TD_ASSIGN_OR_RETURN(plan.shape, CheckHead(options.head, inputs, options.num_classes));
-  const HeadShape& shape = plan.shape;
-  if (shape.classes + shape.extras > kMaxChannels) {
-    return Invalid("predictions: expected at most ", kMaxChannels, " values an anchor, got ",
-                   shape.classes + shape.extras);
-  }
+  plan.description =
+      options.description ? *options.description : TraitsOf(options.head).description;
+  const HeadDescription& head = plan.description;
+  TD_ASSIGN_OR_RETURN(plan.places,
+                      ResolveLayout(head, inputs, options.num_classes, options.geometry));
+  TD_ASSIGN_OR_RETURN(plan.dequantize, CheckTypes(inputs, options.dequantize));
+  const HeadShape& shape = plan.shape = plan.places.shape;
   TD_ASSIGN_OR_RETURN(plan.layout, MakeLayout(shape.images, shape.anchors, shape.classes));
   plan.layout.multi_label = options.multi_label;
-  plan.layout.box_per_label = options.head == Head::kRcnn;
-  plan.layout.rotated = options.head == Head::kYoloObb;
+  plan.layout.box_per_label = head.box_per_class;
+  plan.layout.rotated = plan.places.extras == Part::kAngle;
   TD_ASSIGN_OR_RETURN(plan.rule, MakeRule(options.suppress, plan.layout));
-  TD_RETURN_IF_ERROR(PlanClassScores(options, plan));
-  TD_ASSIGN_OR_RETURN(plan.coder, CoderFor(options));
-  TD_ASSIGN_OR_RETURN(plan.maps, MakeImageMaps(options.geometry, shape.images));
-  plan.input_size = options.geometry.input_size.value_or(Size{});
+  plan.layout.gaussian_reach = GaussianReach(plan.rule);
+  if (head.max_per_level && *head.max_per_level < 0)
+    return Invalid("max_per_level: expected 0 or more, or none, got ", *head.max_per_level);
+  TD_RETURN_IF_ERROR(plan.places.Has(kClassSlot) ? PlanGivenClasses(options, plan)
+                                                 : PlanClassScores(options, plan));
+  TD_ASSIGN_OR_RETURN(plan.coder, CoderFor(head.coding, options.coding_factors));
+  const std::optional<Head> scan = OwnScanOf(plan, inputs);
+  plan.has_own_scan = scan.has_value();
+  plan.head = scan.value_or(options.head);
+  if (!scan && plan.places.scores > kMaxDescribedScores) {
+    return Invalid("predictions: expected at most ", kMaxDescribedScores, " classes, got ",
+                   plan.places.scores);
+  }
+
+  TD_ASSIGN_OR_RETURN(Geometry geometry, GeometryOf(options, plan));
+  TD_ASSIGN_OR_RETURN(plan.maps, MakeImageMaps(geometry, shape.images));
+  plan.input_size = geometry.input_size.value_or(Size{});
+  plan.in_fractions = geometry.in_fractions();
   plan.images = plan.layout.images;
   plan.rows = plan.rule.max_detections;
+  plan.on_mismatch = options.on_mismatch;
+  if (options.on_mismatch != OnMismatch::kIgnore) {
+    plan.expected = ExpectationsOf(plan, geometry);
+    plan.warnings = ShapeMismatches(plan, geometry, options.num_classes.has_value());
+    if (options.on_mismatch == OnMismatch::kFail && !plan.warnings.empty())
+      return MismatchError(plan.warnings);
+  }
 
-  if (options.head == Head::kYoloPose) {
-    plan.keypoints = static_cast<int32_t>(shape.extras / 3);
-    Geometry geometry = options.geometry;
-    geometry.resize = Resize::kExactLetterbox;
+  if (plan.places.extras == Part::kKeypoints) {
+    plan.keypoints = static_cast<int32_t>(shape.extras / head.keypoint_values);
+    if (geometry.resize == Resize::kLetterbox) geometry.resize = Resize::kExactLetterbox;
     TD_ASSIGN_OR_RETURN(plan.keypoint_maps, MakeImageMaps(geometry, shape.images));
   }
   TD_RETURN_IF_ERROR(PlanMasks(options, inputs, plan));

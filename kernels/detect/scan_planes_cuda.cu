@@ -1,6 +1,7 @@
 // The scan of heads that store one row per class. A block takes 128 anchors; each of its warps
 // takes every eighth class, and each lane four anchors, with ten loads in flight.
 #include "tensord/kernels/detect/head_scanner.h"
+#include "tensord/kernels/detect/scan_sample.cuh"
 #include "tensord/kernels/suppress/scan.cuh"
 
 namespace tensord::kernels {
@@ -82,6 +83,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   // A key of the score and the label, so that the largest is the best score's lowest class.
   __shared__ unsigned long long best[kBlockAnchors];
   LetNextKernelStart();
+  if (SampleInLastBlock(candidates, scanner)) return;
   if (threadIdx.x < kBlockAnchors) best[threadIdx.x] = 0;
   __syncthreads();
   const int image = blockIdx.y;
@@ -120,6 +122,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     MultiLabelKernel(const __grid_constant__ Candidates candidates,
                      const __grid_constant__ HeadScanner<Decoder> scanner) {
   LetNextKernelStart();
+  if (SampleInLastBlock(candidates, scanner)) return;
   const int image = blockIdx.y;
   const int32_t anchor = blockIdx.x * kBlockAnchors + Lane() * kLaneAnchors;
   const CudaSink sink = {candidates, image};
@@ -131,12 +134,18 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     // Bit j * kLoads + i stands for scores[i][j].
     uint64_t passed = 0;
     uint64_t invalid = 0;
+    uint32_t confident = 0;  // Bit j stands for an anchor.
+    float highest = 0;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       if (label + i * kWarps >= scanner.decoder.classes) break;
 #pragma unroll
       for (int j = 0; j < kLaneAnchors; ++j) {
-        if (scanner.Passes(scores[i][j], label + i * kWarps)) passed |= 1ULL << (j * kLoads + i);
+        if (scanner.Passes(scores[i][j], label + i * kWarps)) {
+          passed |= 1ULL << (j * kLoads + i);
+          if (scores[i][j] >= Expectations::kConfident) confident |= 1U << j;
+          if (scores[i][j] < kInfinity) highest = fmaxf(highest, scores[i][j]);
+        }
         if (IsNan(scores[i][j])) invalid |= 1ULL << (j * kLoads + i);
       }
     }
@@ -144,10 +153,15 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     for (int j = 0; j < kLaneAnchors; ++j) {
       const uint64_t own = ((1ULL << kLoads) - 1) << (j * kLoads);
       if (anchor + j >= candidates.anchors) passed &= ~own;
-      if ((passed & own) != 0 && !scanner.decoder.Store(candidates, image, anchor + j, 0)) {
+      if ((passed & own) == 0) continue;
+      if (!scanner.decoder.Store(candidates, image, anchor + j, 0)) {
         invalid |= own;
+      } else if ((confident >> j & 1) != 0) {
+        scanner.expected.CheckBox(candidates.tallies[image],
+                                  candidates.boxes[candidates.Slot(image, anchor + j, 0)]);
       }
     }
+    scanner.expected.CheckScore(candidates.tallies[image], highest);
     if ((passed & invalid) != 0) sink.Invalid(__popcll(passed & invalid));
     passed &= ~invalid;
 
@@ -188,7 +202,7 @@ absl::Status ScanPlanesCuda(Context& context, const Candidates& candidates,
                  ? KernelFor<Decoder, Loads::kWideF32>(candidates.multi_label)
                  : KernelFor<Decoder, Loads::kWideHalf>(candidates.multi_label);
   }
-  const dim3 blocks(CeilDiv(candidates.anchors, kBlockAnchors), candidates.images);
+  const dim3 blocks = BlocksWithSample(CeilDiv(candidates.anchors, kBlockAnchors), candidates);
   return Launch(context, kernel, {blocks, kWarps * kWarp}, candidates, scanner);
 }
 

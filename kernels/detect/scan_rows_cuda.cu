@@ -1,5 +1,6 @@
 // The scans with a thread per anchor.
 #include "tensord/kernels/detect/head_scanner.h"
+#include "tensord/kernels/detect/scan_sample.cuh"
 #include "tensord/kernels/suppress/scan.cuh"
 
 namespace tensord::kernels {
@@ -11,6 +12,7 @@ __global__ void __launch_bounds__(kScanThreads)
                    const __grid_constant__ HeadScanner<SsdDecoder> scanner) {
   __shared__ uint32_t marked[kScanThreads / kWarp];
   LetNextKernelStart();
+  if (SampleInLastBlock(candidates, scanner)) return;
   if (Lane() == 0) marked[WarpIndex()] = 0;
   __syncthreads();
   const SsdDecoder& decoder = scanner.decoder;
@@ -44,15 +46,31 @@ __global__ void __launch_bounds__(kScanThreads)
   }
 }
 
+__global__ void __launch_bounds__(kScanThreads)
+    EachAnchorKernel(const __grid_constant__ Candidates candidates,
+                     const __grid_constant__ HeadScanner<Yolov5Decoder> scanner) {
+  LetNextKernelStart();
+  if (SampleInLastBlock(candidates, scanner)) return;
+  const int image = blockIdx.y;
+  const int32_t anchor = blockIdx.x * kScanThreads + threadIdx.x;
+  CudaSink sink = {candidates, image};
+  if (anchor < candidates.anchors) scanner(candidates, image, anchor, sink);
+}
+
 }  // namespace
 
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
-  const dim3 blocks(CeilDiv(candidates.anchors, kScanThreads), candidates.images);
+  const dim3 blocks = BlocksWithSample(CeilDiv(candidates.anchors, kScanThreads), candidates);
   return Launch(context, ScanRowsKernel, {blocks, kScanThreads}, candidates, scanner);
 }
 
-TD_INSTANTIATE_SCANNER(HeadScanner<Yolov5Decoder>);
+absl::Status ScanEachAnchorCuda(Context& context, const Candidates& candidates,
+                                const HeadScanner<Yolov5Decoder>& scanner) {
+  if (candidates.anchors == 0) return absl::OkStatus();
+  const dim3 blocks = BlocksWithSample(CeilDiv(candidates.anchors, kScanThreads), candidates);
+  return Launch(context, EachAnchorKernel, {blocks, kScanThreads}, candidates, scanner);
+}
 
 }  // namespace tensord::kernels

@@ -1,6 +1,7 @@
 // The scan of heads that store a row of logits per anchor. They have few anchors and much
 // arithmetic for each, so a warp takes one.
 #include "tensord/kernels/detect/head_scanner.h"
+#include "tensord/kernels/detect/scan_sample.cuh"
 #include "tensord/kernels/suppress/scan.cuh"
 
 namespace tensord::kernels {
@@ -30,6 +31,7 @@ __global__ void __launch_bounds__(kSoftmaxWarps* kWarp)
     SoftmaxKernel(const __grid_constant__ Candidates candidates,
                   const __grid_constant__ HeadScanner<Decoder> scanner) {
   LetNextKernelStart();
+  if (SampleInLastBlock(candidates, scanner)) return;
   const Decoder& decoder = scanner.decoder;
   const int image = blockIdx.y;
   const int32_t anchor = blockIdx.x * kSoftmaxWarps + WarpIndex();
@@ -60,7 +62,7 @@ template <typename Decoder>
 absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
                              const HeadScanner<Decoder>& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
-  const dim3 blocks(CeilDiv(candidates.anchors, kSoftmaxWarps), candidates.images);
+  const dim3 blocks = BlocksWithSample(CeilDiv(candidates.anchors, kSoftmaxWarps), candidates);
   return Launch(context, SoftmaxKernel<Decoder>, {blocks, kSoftmaxWarps * kWarp}, candidates,
                 scanner);
 }

@@ -1,6 +1,7 @@
 #include "tensord/kernels/for_each.cuh"
 #include "tensord/kernels/layout/join_rows.h"
 #include "tensord/kernels/layout/moves.h"
+#include "tensord/kernels/layout/take_along_axis.h"
 
 namespace tensord::kernels {
 namespace {
@@ -191,5 +192,6 @@ absl::Status MoveCuda(Context& context, const GatherMove& move) {
 
 TD_INSTANTIATE_FOR_EACH(CheckIndex);
 TD_INSTANTIATE_FOR_EACH(JoinRowsOfImages);
+TD_INSTANTIATE_FOR_EACH(TakeElement);
 
 }  // namespace tensord::kernels

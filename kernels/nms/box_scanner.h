@@ -30,11 +30,7 @@ struct BoxScanner {
       if (row == 0 && (count < 0 || count > boxes_per_entry)) Report(kCountOutOfRange);
       if (row >= count) return;
     }
-    if (classes.data != nullptr) {
-      const int64_t class_id = classes[slot];
-      if (class_id != static_cast<int32_t>(class_id)) Report(kClassOutOfRange);
-      candidates.classes[slot] = static_cast<int32_t>(class_id);
-    }
+    if (classes.data != nullptr) candidates.classes[slot] = ClassAt(slot);
     if (!StoreBox(candidates, slot, entry)) return sink.Invalid();
     for (int32_t label = 0; label < candidates.labels; ++label) {
       const float score =
@@ -42,6 +38,14 @@ struct BoxScanner {
       if (IsNan(score)) sink.Invalid();
       if (score >= min_score) sink.Add(MakeKey(score, anchor * candidates.labels + label));
     }
+  }
+
+  TD_PORTABLE int32_t ClassAt(int32_t slot) const {
+    const double id = NumberAt(classes.data, classes.dtype, slot);
+    if (id >= INT32_MIN && id <= INT32_MAX && id == static_cast<int32_t>(id))
+      return static_cast<int32_t>(id);
+    Report(kClassOutOfRange);
+    return 0;
   }
 
   TD_PORTABLE bool StoreBox(const Candidates& candidates, int32_t slot, int64_t entry) const {

@@ -18,10 +18,17 @@ absl::StatusOr<Shape> LeadingShape(const TensorView& boxes, BoxFormat format) {
   return Shape(spec.shape().begin(), spec.shape().end() - 1);
 }
 
+// Whether it has one value for each box, alone or as the only column of a table.
+bool HasOneEach(const TensorSpec& spec, Shape leading) {
+  if (spec.shape() == leading) return true;
+  leading.push_back(1);
+  return spec.shape() == leading;
+}
+
 // The number of scores that each box has.
 absl::StatusOr<int64_t> ScoresPerBox(const TensorView& scores, const Shape& leading) {
   const TensorSpec& spec = scores.spec;
-  if (spec.shape() == leading) return 1;
+  if (HasOneEach(spec, leading)) return 1;
   if (leading.size() == 1) return WrongShape("scores", ShapeText(leading), scores);
   if (spec.rank() == 3 && spec.dim(0) == leading[0] && spec.dim(1) > 0 &&
       spec.dim(2) == leading[1]) {
@@ -38,7 +45,7 @@ absl::Status FaultStatus(uint32_t fault, const NmsPlan& plan) {
       return Invalid("counts: expected values from 0 to ", plan.boxes_per_entry,
                      ", got one outside");
     case kClassOutOfRange:
-      return Invalid("classes: expected ids that fit in 32 bits, got one that does not");
+      return Invalid("classes: expected whole numbers that fit in 32 bits, got one that does not");
     case kOffsetNotFinite:
       return Invalid("tile_offsets: expected finite numbers, got NaN or an infinity");
     default:
@@ -78,12 +85,14 @@ absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inpu
   TD_ASSIGN_OR_RETURN(const int64_t labels, ScoresPerBox(*inputs.scores, leading));
   const int64_t entries = leading.size() == 2 ? leading[0] : 1;
   if (inputs.classes != nullptr) {
-    if (inputs.scores->spec.rank() == 3) {
+    if (!HasOneEach(inputs.scores->spec, leading)) {
       return Invalid("classes: expected none, since the scores are per class, got ",
                      inputs.classes->spec.ToString());
     }
-    TD_RETURN_IF_ERROR(CheckIntegers("classes", *inputs.classes));
-    TD_RETURN_IF_ERROR(CheckShape("classes", *inputs.classes, leading));
+    if (!IsFloat(inputs.classes->spec.dtype()))
+      TD_RETURN_IF_ERROR(CheckIntegers("classes", *inputs.classes));
+    if (!HasOneEach(inputs.classes->spec, leading))
+      return WrongShape("classes", ShapeText(leading), *inputs.classes);
   }
   if (inputs.counts != nullptr) {
     TD_RETURN_IF_ERROR(CheckIntegers("counts", *inputs.counts));
@@ -100,6 +109,7 @@ absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inpu
   plan.layout.rotated = options.format == BoxFormat::kCxcywha;
   plan.layout.class_table = inputs.classes != nullptr;
   TD_ASSIGN_OR_RETURN(plan.rule, MakeRule(options.suppress, plan.layout));
+  plan.layout.gaussian_reach = GaussianReach(plan.rule);
   return plan;
 }
 
@@ -116,8 +126,7 @@ absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,
   const auto scan = [&](const Candidates& found) { return RunScanner(context, found, scanner); };
   context.report().fault = 0;
   TD_RETURN_IF_ERROR(Suppress(context, ProblemOf(plan, outputs), scan));
-  const bool wide_classes =
-      inputs.classes != nullptr && inputs.classes->spec.dtype() == DType::kI64;
+  const bool wide_classes = IsFloat(scanner.classes.dtype) || scanner.classes.dtype == DType::kI64;
   if (!wide_classes && inputs.counts == nullptr && inputs.tile_offsets == nullptr) {
     return absl::OkStatus();
   }

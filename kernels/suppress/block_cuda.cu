@@ -204,16 +204,19 @@ __global__ void __launch_bounds__(kFullBlock, 1)
     writer.Padding(image, row);
   }
   AwaitPreviousKernel();
-  const Tally tally = {candidates.tallies[image].candidates, candidates.tallies[image].invalid};
-  const bool complete = tally.candidates <= static_cast<uint32_t>(candidates.capacity);
-  const int32_t survivors =
-      complete && !only_count ? SuppressImage(shared, work, tally.candidates) : -1;
+  Tally& tally = candidates.tallies[image];
+  const uint32_t count = tally.candidates;
+  // Copied now, since a load after the last barrier would lengthen the kernel.
+  __shared__ Tally scanned;
+  if (threadIdx.x == kFullBlock - 1) scanned.CopyFrom(tally);
+  const bool complete = count <= static_cast<uint32_t>(candidates.capacity);
+  const int32_t survivors = complete && !only_count ? SuppressImage(shared, work, count) : -1;
   __syncthreads();
   if (threadIdx.x != 0) return;
-  candidates.tallies[image].Clear();
-  report->candidates[image] = tally.candidates;
+  tally.Clear();
+  report->candidates[image] = count + scanned.capped;
   if (survivors >= 0) {
-    writer.Summary(rule, image, tally, survivors, false);
+    writer.Summary(rule, image, scanned, survivors, false);
   } else {
     report->unfinished = 1;
   }

@@ -20,11 +20,21 @@ inline constexpr int64_t kMaxCandidates = (int64_t{1} << 31) - (int64_t{1} << 25
 
 // A cache line each, since atomic additions to one line queue up.
 struct alignas(128) Tally {
-  TD_PORTABLE void Clear() { candidates = invalid = chunks_taken = 0; }
+  TD_PORTABLE void Clear() {
+    candidates = invalid = chunks_taken = capped = oddities = highest_score = 0;
+  }
+  // An assignment would also copy the padding.
+  TD_PORTABLE void CopyFrom(const Tally& other) {
+    candidates = other.candidates, invalid = other.invalid, capped = other.capped;
+    oddities = other.oddities, highest_score = other.highest_score;
+  }
 
   uint32_t candidates;  // Found; those beyond the capacity were not stored.
   uint32_t invalid;
-  uint32_t chunks_taken;  // By the blocks of the GPU's matrix path.
+  uint32_t chunks_taken;   // By the blocks of the GPU's matrix path.
+  uint32_t capped;         // Found, and then taken out of `candidates` by a cap per level.
+  uint32_t oddities;       // Signs that the data is not what its head says. See detect/mismatch.h.
+  uint32_t highest_score;  // The bits of the highest score, if that is odd.
 };
 
 struct CandidateLayout {
@@ -35,6 +45,9 @@ struct CandidateLayout {
   bool box_per_label = false;  // Otherwise an anchor's labels share one box.
   bool rotated = false;
   bool class_table = false;  // Classes come from a table by anchor. Otherwise a label is a class.
+  // If it is not 0, rotated boxes are compared as Gaussians, which can overlap enough only within
+  // this many deviations of their centres.
+  float gaussian_reach = 0;
 
   TD_PORTABLE int32_t most_per_image() const { return multi_label ? anchors * labels : anchors; }
   TD_PORTABLE int32_t boxes_per_image() const { return box_per_label ? anchors * labels : anchors; }
@@ -74,7 +87,9 @@ struct Candidates : CandidateLayout {
     return true;
   }
   TD_PORTABLE bool Store(int32_t slot, const RotatedBox& box) const {
-    if (!Store(slot, SafelyEnclosing(box))) return false;
+    if (!Store(slot,
+               gaussian_reach > 0 ? AroundGaussian(box, gaussian_reach) : SafelyEnclosing(box)))
+      return false;
     rotated_boxes[slot] = box;
     return true;
   }

@@ -39,6 +39,8 @@ absl::StatusOr<Rule> MakeRule(const SuppressOptions& options, const CandidateLay
   if (layout.rotated && options.method == Suppression::kMerge) {
     return Invalid("merging: expected upright boxes, got rotated ones");
   }
+  if (options.prob_iou && !layout.rotated)
+    return Invalid("overlap: expected rotated boxes for probiou, got upright ones");
   Rule rule = {.method = options.method,
                .min_overlap = MinOverlap(options),
                .pixel = options.plus_one ? 1.0F : 0.0F,
@@ -46,11 +48,24 @@ absl::StatusOr<Rule> MakeRule(const SuppressOptions& options, const CandidateLay
                .over_smaller = options.over_smaller,
                .class_agnostic = options.class_agnostic,
                .min_score = {MinScore(options.score_threshold, options.score_inclusive)}};
+  if (options.prob_iou && options.method != Suppression::kNone) {
+    rule.min_prob_iou = std::exchange(rule.min_overlap, Min(rule.min_overlap, Least(0, false)));
+    rule.over_smaller = false;
+  }
   TD_ASSIGN_OR_RETURN(rule.max_candidates, Cap("max_candidates", options.max_candidates));
   TD_ASSIGN_OR_RETURN(rule.max_per_class, Cap("max_per_class", options.max_per_class));
   TD_ASSIGN_OR_RETURN(const int32_t detections, Cap("max_detections", options.max_detections));
   rule.max_detections = Min(Min(detections, rule.max_candidates), layout.most_per_image());
   return rule;
+}
+
+// At a probIoU of t, the Bhattacharyya distance is at most d = -ln(1 - (1 - t)^2). Along any axis,
+// the centres are then no further apart than 2 sqrt(d) times the sum of the deviations.
+float GaussianReach(const Rule& rule) {
+  if (rule.min_prob_iou < 0) return 0;
+  const double threshold = Min(rule.min_prob_iou, 1.0F);
+  const double coefficient = Max(threshold * (2 - threshold) - 1e-5, 1e-8);
+  return static_cast<float>(2.01 * std::sqrt(-std::log(coefficient)));
 }
 
 absl::StatusOr<CandidateLayout> MakeLayout(int64_t images, int64_t anchors, int64_t labels) {

@@ -30,6 +30,7 @@ struct SuppressOptions {
   std::optional<int64_t> max_candidates;
   std::optional<int64_t> max_detections;
   std::optional<int64_t> max_per_class;
+  bool prob_iou = false;  // For rotated boxes, in place of the polygons' overlap.
 };
 
 inline constexpr int32_t kNoCap = std::numeric_limits<int32_t>::max();
@@ -47,6 +48,9 @@ struct Rule {
   int32_t max_candidates = kNoCap;
   int32_t max_per_class = kNoCap;
   int32_t max_detections = 0;  // Also the rows per image of the output.
+  // With probIoU this is the threshold. Searches rule pairs out by `min_overlap`, as if it were of
+  // areas, so that is then only just above 0.
+  float min_prob_iou = -1;
 
   TD_PORTABLE bool soft() const {
     return method == Suppression::kSoftLinear || method == Suppression::kSoftGaussian;
@@ -60,6 +64,10 @@ struct Rule {
                         over_smaller);
   }
   TD_PORTABLE float Overlap(const RotatedBox& better, const RotatedBox& worse) const {
+    if (min_prob_iou >= 0) {
+      const float overlap = ProbIou(better, worse);
+      return overlap >= min_prob_iou ? overlap : 0.0F;
+    }
     return OverlapRatio(Intersection(better, worse), Area(better), Area(worse), over_smaller);
   }
 
@@ -85,6 +93,9 @@ float MinScore(std::optional<float> threshold, bool inclusive);
 
 // Checks the options, alone and against the kind of boxes.
 absl::StatusOr<Rule> MakeRule(const SuppressOptions& options, const CandidateLayout& layout);
+
+// For CandidateLayout::gaussian_reach.
+float GaussianReach(const Rule& rule);
 
 // A layout with those three sizes, if they are within the limits.
 absl::StatusOr<CandidateLayout> MakeLayout(int64_t images, int64_t anchors, int64_t labels);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tensord/kernels/boxes/image_map.h"
+#include "tensord/kernels/context.h"
 #include "tensord/kernels/suppress/rule.h"
 
 namespace tensord::kernels {
@@ -24,6 +25,7 @@ struct SelectionWriter {
   Selection out;
   int32_t rows = 0;
   Lookup<ImageMap> maps;
+  ImageNote* notes = nullptr;
 
   TD_PORTABLE void Row(const Candidates& candidates, int image, int32_t row, Key key,
                        const Box& box) const {
@@ -44,7 +46,7 @@ struct SelectionWriter {
     values[0] = centre.x;
     values[1] = centre.y;
     values[2] = turned.width / map.scale.x;
-    values[3] = turned.height / map.scale.x;
+    values[3] = turned.height / map.scale.y;
     values[4] = turned.angle;
   }
 
@@ -63,8 +65,11 @@ struct SelectionWriter {
                            bool class_capped) const {
     out.counts[image] = Min(survivors, rows);
     out.invalid[image] = static_cast<int32_t>(tally.invalid);
-    const bool candidates_capped = tally.candidates > static_cast<uint32_t>(rule.max_candidates);
+    const bool candidates_capped =
+        tally.candidates > static_cast<uint32_t>(rule.max_candidates) || tally.capped > 0;
     out.truncated[image] = survivors > rows || class_capped || candidates_capped ? 1 : 0;
+    if (notes != nullptr)
+      notes[image] = {(tally.highest_score & ~ImageNote::kOddityBits) | tally.oddities, survivors};
   }
 };
 

@@ -66,6 +66,7 @@ void CopyMasks(const ImageRows& rows, v1::Masks& masks) {
 }  // namespace
 
 void AddResults(engine::Outcome& outcome, v1::DetectResponse& response) {
+  response.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
   for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
     const ImageRows rows(outcome, image);
     v1::Detections& detections = *response.add_images();
@@ -98,6 +99,7 @@ void AddResults(engine::Outcome& outcome, v1::SortResponse& response) {
 }
 
 void AddResults(engine::Outcome& outcome, v1::RunResponse& response) {
+  response.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
   response.set_replayed_steps(outcome.replayed_steps);
   for (const auto& [name, spec] : outcome.written) *response.add_written() = ToProto(name, spec);
   for (engine::Fetched& fetched : outcome.fetched) {

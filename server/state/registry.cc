@@ -1,13 +1,20 @@
 #include "tensord/server/state/registry.h"
 
+#include "tensord/core/nearest.h"
+#include "tensord/engine/exec/step_options.h"
 #include "tensord/proto/convert.h"
 #include "tensord/server/state/transfer.h"
 
 namespace tensord::server {
 namespace {
 
-absl::Status NotRegistered(const std::string& name) {
-  return absl::NotFoundError(absl::StrCat("no program is registered as ", Quoted(name)));
+template <typename Programs>
+absl::Status NotRegistered(const std::string& name, const Programs& programs) {
+  std::vector<std::string> names;
+  names.reserve(programs.size());
+  for (const auto& [known, entry] : programs) names.push_back(known);
+  return absl::NotFoundError(
+      absl::StrCat("no program is registered as ", Quoted(name), DidYouMean(name, names)));
 }
 
 absl::Status AddInputs(const v1::Program& program, const v1::RunRequest& request,
@@ -95,7 +102,7 @@ absl::Status Registry::Unregister(const std::string& name) {
   decltype(programs_)::node_type removed;
   const WriterLock lock(mutex_);
   removed = programs_.extract(name);
-  return removed ? absl::OkStatus() : NotRegistered(name);
+  return removed ? absl::OkStatus() : NotRegistered(name, programs_);
 }
 
 std::vector<std::shared_ptr<const v1::ProgramInfo>> Registry::List() const {
@@ -104,6 +111,11 @@ std::vector<std::shared_ptr<const v1::ProgramInfo>> Registry::List() const {
   listed.reserve(programs_.size());
   for (const auto& [name, entry] : programs_) listed.emplace_back(entry, &entry->info);
   return listed;
+}
+
+bool Registry::NamesOption(const std::string& program, const std::string& name) const {
+  const auto entry = Find(program);
+  return entry.ok() && engine::NamesOption((*entry)->program, name);
 }
 
 bool Registry::Has(const std::string& name) const {
@@ -115,7 +127,7 @@ absl::StatusOr<std::shared_ptr<const Registry::Entry>> Registry::Find(
     const std::string& name) const {
   const ReaderLock lock(mutex_);
   const auto found = programs_.find(name);
-  if (found == programs_.end()) return NotRegistered(name);
+  if (found == programs_.end()) return NotRegistered(name, programs_);
   return found->second;
 }
 
@@ -135,6 +147,7 @@ absl::StatusOr<engine::Invocation> Registry::Prepare(const v1::RunRequest& reque
   }
   TD_ASSIGN_OR_RETURN(invocation.steps, engine::StepsOf(*program));
   TD_RETURN_IF_ERROR(InContext("inputs", AddInputs(*program, request, invocation.scope)));
+  TD_RETURN_IF_ERROR(engine::ApplyOptions(*program, request.options(), origin, invocation));
   return invocation;
 }
 

@@ -25,6 +25,8 @@ class Registry {
   absl::Status Unregister(const std::string& name);
   std::vector<std::shared_ptr<const v1::ProgramInfo>> List() const;
   bool Has(const std::string& name) const;
+  // Whether `name` is one of that program's options, and not one of its inputs.
+  bool NamesOption(const std::string& program, const std::string& name) const;
 
   absl::StatusOr<engine::Invocation> Prepare(const v1::RunRequest& request,
                                              const engine::Origin& origin = {}) const;

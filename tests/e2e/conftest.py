@@ -1,10 +1,12 @@
 import os
 import subprocess
+from importlib import import_module
 
 import numpy as np
 import pytest
 import tensord
 from cases import Checker, reseed
+from random_heads import assert_identical
 from rpc import Rpc
 from support import BIN, RELEASE, ROOT, Server, need, output_of
 
@@ -53,6 +55,25 @@ def rpc(device, tmp_path_factory):
         Rpc(running) as client,
     ):
         yield client
+
+
+@pytest.fixture(scope="module")
+def detect(device, tmp_path_factory):
+    """Client.detect on a server that poisons its memory. The answer must be the CPU's, to the bit."""
+    folder = tmp_path_factory.mktemp("detect")
+    with (
+        Server(folder, "--device", device, program="guarded_server") as server,
+        tensord.Client(server.address) as client,
+    ):
+
+        def both(predictions, head, **options):
+            found = client.detect(predictions, head, **options)
+            assert_identical(
+                import_module("tensord.local").detect(predictions, head, **options), found
+            )
+            return found
+
+        yield both
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,30 @@ VALID = {
         ({"predictions": "B C 1 A", "anchors": "A 4"}, "head: HEAD_SQUEEZEDET"),
         ({"predictions": "B A 2", "boxes": "B A 8", "proposals": "B A 4"}, "head: HEAD_RCNN"),
         ({"predictions": "B A C", "boxes": "B A 4"}, "head: HEAD_DETR"),
+        ({"predictions": "B A C", "boxes": "B A 4"}, "head: HEAD_DETR_SIGMOID check: false"),
+        ({"predictions": "B A 6"}, "head: HEAD_YOLO_END2END only_classes: 0 check: false"),
+        (
+            {"predictions": "B A", "boxes": "B A 4", "classes": "B A"},
+            "head: HEAD_YOLO_END2END check: false",
+        ),
+        ({"predictions": "B 3 C"}, f"head: HEAD_YOLOX strides: [8, 16] input_size {SIZE}"),
+        (
+            {"predictions": "B 11 H W"},
+            "head: HEAD_YOLO_DFL strides: 8 dfl_bins: 2 keypoint_values: 2 check: false",
+        ),
+        ({"predictions": "B A 9", "protos": "B H W 2"}, "head: HEAD_YOLOV5_SEG protos_layout: 2"),
+        (
+            {"predictions": "B H W C", "boxes": "B H W 4", "objectness": "B H W 1"},
+            "head: HEAD_FCOS strides: 8 max_per_level {value: 3} check: false",
+        ),
+        (
+            {"predictions": "B A 2", "boxes": "B A 4", "keypoints": "B A 10", "anchors": "A 4"},
+            "head: HEAD_RETINAFACE",
+        ),
+        (
+            {"predictions": "B A C"},
+            "head: HEAD_CUSTOM dequantize: [0.5, 0] max_per_level {value: 2}",
+        ),
     ],
     "nms": [
         ({"boxes": "A 4", "scores": "A"}, ""),
@@ -72,8 +96,9 @@ def bend(choose, holder, field):
             held.append(number) if repeated else setattr(holder, field.name, number)
         elif field.message_type.name == "Operand":
             values = np.full([2] * choose.randrange(3), choose.choice(INTEGERS))
-            held.Clear()
-            set_operand(held, values.astype(choose.choice(["i4", "f4"])))
+            operand = held.add() if repeated else held
+            operand.Clear()
+            set_operand(operand, values.astype(choose.choice(["i4", "f4"])))
         else:
             inner = held.add() if repeated else held
             inner.Clear()

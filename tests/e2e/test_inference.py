@@ -4,6 +4,7 @@ import json
 import os
 import queue
 import re
+import typing
 import uuid
 
 import grpc
@@ -16,17 +17,7 @@ from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need, output_of, spars
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
-HEADS = [
-    "detr",
-    "rcnn",
-    "squeezedet",
-    "ssd",
-    "yolo-obb",
-    "yolo-pose",
-    "yolo-seg",
-    "yolov5",
-    "yolov8",
-]
+HEADS = typing.get_args(tensord.Head)
 ECHO = "steps {op {copy {input {name: 'x'}}} outputs {name: 'y' fetch: true}}"
 
 
@@ -107,6 +98,8 @@ def test_the_server_and_its_models_describe_themselves(client):
         "yolo-seg": [(1, 39, 6)],
         "yolov5": [(1, 6, 8)],
         "yolov8": [(1, 7, 6)],
+        "detr-sigmoid": [(1, 6, 3), (1, 6, 4)],
+        "yolox": [(1, 8400, 6)],
     }.items(),
 )
 def test_a_model_takes_and_gives_what_its_metadata_says(client, model, shapes):
@@ -132,6 +125,15 @@ def test_a_real_head_with_stored_anchors(server, client):
     result = client.infer("ssd", sent, request_id="frame 7", parameters=parameters)
     assert result.get_response().id == "frame 7"
     assert_same(result, expected)
+
+
+def test_the_levels_of_a_head_are_numbered_inputs(client, head):
+    levels = dict(zip(["head", "head.1", "head.2"], np.split(head, [2000, 2900], 2), strict=True))
+    whole, split = (client.infer("yolov8", inputs(**given)) for given in ({"head": head}, levels))
+    np.testing.assert_array_equal(split.as_numpy("indices"), whole.as_numpy("indices"))
+    del levels["head.1"]
+    with pytest.raises(InferenceServerException, match=r"got 'head\.2'"):
+        client.infer("yolov8", inputs(**levels))
 
 
 def test_parameters_are_the_options_in_any_form(server, client, head):

@@ -187,6 +187,7 @@ CALLS = {
     "split": ([X], {"sizes": (1, 0, -1)}),
     "tile": ([ROW], {"repeats": (2, 3)}),
     "gather": ([X, np.int64([2, 0])], {}),
+    "take_along_axis": ([X, np.zeros((*X.shape[:-1], 2), np.int64)], {"axis": -1}),
     "update_slice": ([X, 7], {"start": 1}),
     "set_diagonal": ([X, 7], {}),
     "set_off_diagonal": ([X, 7], {}),

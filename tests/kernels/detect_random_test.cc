@@ -103,9 +103,11 @@ class DetectRandomTest : public OpTest {
     ExpectSurvivors(*outputs, expected);
   }
 
+  // Those with scans of their own. tests/e2e/test_described_heads.py holds the general scan to
+  // these.
   static std::vector<v1::Head> Heads() {
     std::vector<v1::Head> heads;
-    for (int head = 1; head <= v1::Head_MAX; ++head) heads.push_back(static_cast<v1::Head>(head));
+    for (int head = 1; head <= v1::HEAD_DETR; ++head) heads.push_back(static_cast<v1::Head>(head));
     return heads;
   }
 };

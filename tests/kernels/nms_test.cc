@@ -368,7 +368,7 @@ TEST_P(NmsTest, BadArgumentsAreNamed) {
        {{"boxes", zeros({2, 4}, DType::kI32)}},
        "boxes: expected the type f32, f16 or bf16, got i32"},
       {"", {{"scores", zeros({3})}}, "scores: expected the shape [2], got [3]"},
-      {"", {{"classes", zeros({2})}}, "classes: expected an integer type, got f32"},
+      {"", {{"classes", F32({2}, {0, 0.5F})}}, "classes: expected whole numbers"},
       {"", {{"classes", MakeTensor<int64_t>(DType::kI64, {2}, {0, 1LL << 32})}}, "fit in 32 bits"},
       {"", {{"counts", I32({1}, {3})}}, "counts: expected values from 0 to 2"},
       {"", {{"tile_offsets", zeros({2, 2})}}, "tile_offsets: expected the shape [1, 2]"},

@@ -6,6 +6,7 @@
 #include "tensord/core/element.h"
 #include "tensord/engine/device/caller_lanes.h"
 #include "tensord/engine/exec/executor.h"
+#include "tensord/engine/exec/step_options.h"
 
 namespace tensord::python {
 namespace {
@@ -124,6 +125,7 @@ LocalProgram::LocalProgram(const nb::bytes& message, std::set<std::string> as_fl
   }
   RaiseIfError(AddConstants(message_, invocation_));
   invocation_.steps = ValueOrRaise(engine::StepsOf(message_));
+  for (const v1::Step& step : message_.steps()) has_option_inputs_ |= !step.options_from().empty();
   for (engine::Step& step : invocation_.steps) {
     if (step.outputs.empty()) step.all = engine::Destination{.fetch = true};
     for (const engine::Destination& output : step.outputs) {
@@ -142,6 +144,10 @@ absl::StatusOr<engine::Scope> LocalProgram::ScopeOf(const nb::dict& inputs, int 
     absl::StatusOr<engine::ProgramInput> input;
     if (int64_t whole = 0; nb::isinstance<LentTensor>(value)) {
       input = nb::cast<const LentTensor&>(value).AsInput(device, as_floats_.contains(name));
+    } else if (nb::isinstance<nb::bytes>(value)) {
+      const auto sent = nb::borrow<nb::bytes>(value);
+      numbers.emplace_back().ParseFromArray(sent.c_str(), static_cast<int>(sent.size()));
+      input = engine::ProgramInput{&numbers.back()};
     } else if (nb::isinstance<nb::float_>(value)) {
       numbers.emplace_back().set_number(nb::cast<double>(value));
       input = engine::ProgramInput{&numbers.back()};
@@ -157,13 +163,22 @@ absl::StatusOr<engine::Scope> LocalProgram::ScopeOf(const nb::dict& inputs, int 
   return scope;
 }
 
-nb::tuple LocalProgram::Run(const nb::dict& inputs, int device, uintptr_t stream,
-                            nb::handle allocate, bool may_leave_queued) const {
+nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int device,
+                            uintptr_t stream, nb::handle allocate, bool may_leave_queued) const {
   std::list<v1::Operand> numbers;
-  engine::Scope scope = ValueOrRaise(ScopeOf(inputs, device, numbers));
-  RaiseIfError(InContext("inputs", MatchDeclaredInputs(message_, scope)));
+  engine::Invocation call = {.scope = ValueOrRaise(ScopeOf(inputs, device, numbers))};
+  RaiseIfError(InContext("inputs", MatchDeclaredInputs(message_, call.scope)));
+  if (has_option_inputs_ || !options.is_none()) {
+    engine::OptionTexts texts;
+    for (const auto& [name, text] : options.is_none() ? nb::dict() : nb::cast<nb::dict>(options)) {
+      texts[nb::cast<std::string>(name)] = nb::cast<std::string>(text);
+    }
+    call.steps = invocation_.steps;
+    RaiseIfError(ApplyOptions(message_, texts, {}, call));
+  }
   engine::Program program;
-  RaiseIfError(PlanProgram(NoStore(), scope, {}, invocation_.steps, program));
+  RaiseIfError(PlanProgram(NoStore(), call.scope, {},
+                           call.steps.empty() ? invocation_.steps : call.steps, program));
   program.may_leave_queued = may_leave_queued;
 
   // Outputs are allocated now if their sizes are known, since taking the GIL back can be slow.
@@ -205,7 +220,9 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, int device, uintptr_t stream
     if (output.counts == nullptr || (by_image_ && !output.joined)) continue;
     rows[output.destination.name.c_str()] = cut.dim(1);
   }
-  return nb::make_tuple(callbacks.results, rows);
+  nb::list warnings;
+  for (const std::string& warning : outcome->warnings) warnings.append(warning);
+  return nb::make_tuple(callbacks.results, rows, warnings);
 }
 
 }  // namespace tensord::python

@@ -16,8 +16,8 @@ class LocalProgram {
   LocalProgram(const LocalProgram&) = delete;
   LocalProgram& operator=(const LocalProgram&) = delete;
 
-  nb::tuple Run(const nb::dict& inputs, int device, uintptr_t stream, nb::handle allocate,
-                bool may_leave_queued) const;
+  nb::tuple Run(const nb::dict& inputs, nb::handle options, int device, uintptr_t stream,
+                nb::handle allocate, bool may_leave_queued) const;
 
  private:
   // `numbers` gets the operands that the scope points to.
@@ -29,6 +29,7 @@ class LocalProgram {
   const std::set<std::string> as_floats_;
   const std::set<std::string> on_host_;
   const bool by_image_;
+  bool has_option_inputs_ = false;
 };
 
 }  // namespace tensord::python

@@ -73,7 +73,8 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   DefineTensors(module);
   nb::class_<LocalProgram>(module, "Program")
       .def(nb::init<const nb::bytes&, std::set<std::string>, std::set<std::string>, bool>())
-      .def("run", &LocalProgram::Run);
+      .def("run", &LocalProgram::Run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg());
   module.def("set_threads", SetThreads);
 }
 

@@ -8,7 +8,7 @@ import grpc
 from ._arrays import Array
 from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
-from ._errors import Error
+from ._errors import Error, warn_of
 from ._fields import DType, Named, Operand, name_of
 from ._ops import DetectOptions, Head, NmsOptions
 from ._program import Program, fetched, registration
@@ -107,7 +107,7 @@ class AsyncClient(Connection[_One, _Many]):
         /,
         *,
         if_versions: Mapping[str, int] | None = None,
-        **inputs: Operand,
+        **inputs: Operand | Mapping[str, Any],
     ) -> dict[str, Array]:
         return fetched(await self._compute(self._session.run_job(program, inputs, if_versions)))
 
@@ -161,4 +161,6 @@ class AsyncClient(Connection[_One, _Many]):
         if job.sharing.cuda_tensors:
             await asyncio.to_thread(job.sharing.await_producers)
         with job.sharing.using():
-            return await self._call(job.sent)
+            response = await self._call(job.sent)
+        warn_of(getattr(response, "warnings", ()))
+        return response

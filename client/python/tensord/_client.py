@@ -7,7 +7,7 @@ import grpc
 from ._arrays import Array
 from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
-from ._errors import Error
+from ._errors import Error, warn_of
 from ._fields import DType, Named, Operand, name_of
 from ._ops import DetectOptions, Head, NmsOptions
 from ._program import Program, fetched, registration
@@ -114,10 +114,11 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         /,
         *,
         if_versions: Mapping[str, int] | None = None,
-        **inputs: Operand,
+        **inputs: Operand | Mapping[str, Any],
     ) -> dict[str, Array]:
         """Runs a program, or a registered one by name, and returns what it fetches.
 
+        `options={"image_size": (1920, 1080)}` replaces options of its steps for this call.
         It raises AbortedError, and stores nothing, unless the names in `if_versions` have those.
         """
         return fetched(self._compute(self._session.run_job(program, inputs, if_versions)))
@@ -173,4 +174,6 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
                 self._send(sent)
         job.sharing.await_producers()
         with job.sharing.using():
-            return self._call(job.sent)
+            response = self._call(job.sent)
+        warn_of(getattr(response, "warnings", ()))
+        return response

@@ -33,17 +33,19 @@ class Program:
     def run(
         self,
         inputs: dict[str, Any],
+        options: dict[str, str] | None,
         device: int,
         stream: int,
         allocate: Callable[[int, tuple[int, ...]], tuple[Any, int]],
         may_leave_queued: bool,
         /,
-    ) -> tuple[dict[str, Any], dict[str, int]]:
-        """Each input is a LentTensor or a number. `allocate` makes an output of a type and a shape,
-        and returns it with its address.
+    ) -> tuple[dict[str, Any], dict[str, int], list[str]]:
+        """Each input is a LentTensor, a number, or the bytes of an Operand. `options` are as in a
+        RunRequest. `allocate` makes an output of a type and a shape, and returns it with its address.
 
-        Returns the outputs, and the longest count of each padded one. With `by_image`, it gives
-        counts only for the outputs whose images' rows follow each other with no padding between.
+        Returns the outputs, the longest count of each padded one, and any warnings. With
+        `by_image`, it gives counts only for the outputs whose images' rows follow each other with
+        no padding between.
         """
 
 def bytes_of(dtype: int, elements: int, /) -> int: ...

@@ -1,3 +1,14 @@
+import sys
+import traceback
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class MismatchWarning(UserWarning):
+    """A head's shape or data contradicts what the call said of it, so the answer may be wrong."""
+
+
 class Error(Exception):
     """A request failed. `code` is the name of its gRPC status, and `message` says why."""
 
@@ -53,3 +64,12 @@ BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 def error_of(code: str, message: str) -> Error:
     return BY_CODE.get(code, Error)(message, code)
+
+
+def warn_of(mismatches: Iterable[str]) -> None:
+    """Each is attributed to the first caller outside this package."""
+    package = str(Path(__file__).parent)
+    for message in mismatches:
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        depth = next((i for i, file in enumerate(files) if not file.startswith(package)), 0)
+        warnings.warn(message, MismatchWarning, stacklevel=depth + 1)

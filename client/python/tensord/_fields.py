@@ -1,8 +1,9 @@
 """From Python's values to the fields of an op."""
 
+import difflib
 import numbers
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
@@ -15,6 +16,8 @@ from ._errors import InvalidArgumentError
 from ._protocol import Message, choices
 
 _INTEGER_OPERANDS = ("classes", "counts", "tile_offsets")
+# Of the operands of detect that are floats, those that cannot be quantised.
+_NEVER_QUANTIZED = ("anchors", "proposals")
 # What a value must be, by its field's message or by the number of its C++ type.
 _FORMS = {
     "Scalar": "a number",
@@ -45,7 +48,10 @@ class Named:
 
 
 # A string is the name of a stored tensor.
-Operand: TypeAlias = Named | str | float | ArrayLike | SupportsDLPack
+# A list of tensors of different shapes is the levels of a head.
+Operand: TypeAlias = (
+    Named | str | float | ArrayLike | SupportsDLPack | Sequence[Named | SupportsDLPack]
+)
 DType: TypeAlias = str | type[np.generic] | np.dtype[Any]
 Size: TypeAlias = tuple[int, int]  # Width, height.
 Point: TypeAlias = tuple[float, float]
@@ -87,8 +93,37 @@ def expecting(form: str, value: Any) -> Iterator[None]:
         raise InvalidArgumentError(f"expected {form}, got {reprlib.repr(value)}") from None
 
 
-def takes_floats(field: Any) -> bool:
+def takes_floats(field: Any, fields: Mapping[str, Any]) -> bool:
+    """`fields` are all the arguments of the call. The codes of a quantised head stay as they are."""
+    if fields.get("dequantize") is not None and field.name not in _NEVER_QUANTIZED:
+        return False
     return field.file.name.endswith("detection_ops.proto") and field.name not in _INTEGER_OPERANDS
+
+
+def is_levels(value: Any) -> bool:
+    """Whether it is a head's tensor for each level. Arrays of one shape are a batch instead."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    if all(isinstance(item, Named | str) for item in value):
+        return True
+    shapes = {getattr(item, "shape", None) for item in value}
+    return None not in shapes and len(shapes) > 1
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    nearest = " or ".join(map(repr, difflib.get_close_matches(name, list(known))))
+    return nearest and f"; did you mean {nearest}?"
+
+
+def option_text(name: str, value: Any) -> str:
+    """As the command line spells it."""
+    if isinstance(value, str):
+        return value
+    with naming(name), expecting("a number, text or a list of numbers", value):
+        values = np.asarray(value)
+        if name.endswith(("_size", "grids")):
+            return ",".join(f"{width}x{height}" for width, height in values.reshape(-1, 2).tolist())
+        return ",".join(map(str, values.ravel().tolist()))
 
 
 def set_operand(operand: Message, value: Any, placer: TensorPlacer, floats: bool = False) -> None:
@@ -107,7 +142,8 @@ def _enum_number(enum: str, value: Any) -> int:
     known = choices(enum)
     if (number := known.get(str(value).replace("-", "_"))) is None:
         spelt = ", ".join(known).replace("_", "-")
-        raise InvalidArgumentError(f"expected one of {spelt}, got {value!r}")
+        nearest = did_you_mean(str(value), spelt.split(", "))
+        raise InvalidArgumentError(f"expected one of {spelt}, got {value!r}{nearest}")
     return number
 
 
@@ -138,17 +174,27 @@ def _set_attribute(op: Message, field: Any, value: Any) -> None:
         held.extend(as_list(value))
     elif field.message_type:
         _set_message(held, value)
+    elif hasattr(op, f"{field.name}_y") and np.ndim(value) == 1:
+        across, down = value
+        setattr(op, field.name, across)
+        setattr(op, f"{field.name}_y", down)
     else:
         setattr(op, field.name, value)
+        if hasattr(op, f"no_{field.name}"):
+            setattr(op, f"no_{field.name}", not value)
 
 
-def _set_field(op: Message, name: str, value: Any, placer: TensorPlacer) -> None:
-    field = op.DESCRIPTOR.fields_by_name.get(name)
+def _set_field(op: Message, name: str, fields: Mapping[str, Any], placer: TensorPlacer) -> None:
+    known = op.DESCRIPTOR.fields_by_name
+    field, value = known.get(name), fields[name]
     if field is None:
-        raise InvalidArgumentError("there is no such option")
+        raise InvalidArgumentError(f"there is no such option{did_you_mean(name, known)}")
     held = getattr(op, name)
     kind = field.message_type.name if field.message_type else field.cpp_type
-    if field.enum_type:
+    if field.enum_type and hasattr(held, "extend"):
+        words = value.split(",") if isinstance(value, str) else as_list(value)
+        held.extend([_enum_number(field.enum_type.name, word) for word in words])
+    elif field.enum_type:
         setattr(op, name, _enum_number(field.enum_type.name, value))
     elif kind != "Operand":
         several = ", or a list of those" if hasattr(held, "extend") else ""
@@ -156,9 +202,13 @@ def _set_field(op: Message, name: str, value: Any, placer: TensorPlacer) -> None
             _set_attribute(op, field, value)
     elif hasattr(held, "add"):
         for item in as_list(value):
-            set_operand(held.add(), item, placer, takes_floats(field))
+            set_operand(held.add(), item, placer, takes_floats(field, fields))
+    elif f"more_{name}" in known and is_levels(value):
+        for level, item in enumerate(value):
+            operand = getattr(op, f"more_{name}").add() if level else held
+            set_operand(operand, item, placer, takes_floats(field, fields))
     else:
-        set_operand(held, value, placer, takes_floats(field))
+        set_operand(held, value, placer, takes_floats(field, fields))
 
 
 def set_fields(op: Message, fields: Mapping[str, Any], placer: TensorPlacer) -> None:
@@ -167,4 +217,4 @@ def set_fields(op: Message, fields: Mapping[str, Any], placer: TensorPlacer) -> 
     for name, value in fields.items():
         if value is not None:
             with naming(name):
-                _set_field(op, name, value, placer)
+                _set_field(op, name, fields, placer)

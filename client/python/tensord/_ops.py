@@ -3,12 +3,37 @@
 from collections.abc import Sequence
 from typing import Generic, Literal, TypedDict, Unpack
 
-from ._fields import DType, Operand, Point, Size, as_list
+from ._fields import DType, Named, Operand, Point, Size, as_list
 from ._operators import Applier, Many, One, Operators
+
+Activation = Literal[
+    "none",
+    "sigmoid",
+    "softmax",
+]
 
 ActivationLayout = Literal[
     "sample-major",
     "dimension-major",
+]
+
+Background = Literal[
+    "none",
+    "first",
+    "last",
+]
+
+BoxCoding = Literal[
+    "xyxy",
+    "xywh",
+    "cxcywh",
+    "yxyx",
+    "ltrb",
+    "dfl",
+    "cell-exp",
+    "ssd",
+    "rcnn",
+    "squeezedet",
 ]
 
 BoxFormat = Literal[
@@ -17,6 +42,13 @@ BoxFormat = Literal[
     "cxcywh",
     "yxyx",
     "cxcywha",
+]
+
+BoxUnits = Literal[
+    "pixels",
+    "fractions",
+    "strides",
+    "source",
 ]
 
 Coding = Literal[
@@ -47,6 +79,16 @@ Head = Literal[
     "yolo-obb",
     "rcnn",
     "detr",
+    "yolo-end2end",
+    "detr-sigmoid",
+    "yolox",
+    "yolo-dfl",
+    "yolov5-seg",
+    "retinanet",
+    "fcos",
+    "scrfd",
+    "retinaface",
+    "custom",
 ]
 
 Initializer = Literal[
@@ -60,16 +102,49 @@ Initializer = Literal[
     "he-uniform",
 ]
 
+Layout = Literal[
+    "channels-first",
+    "channels-last",
+]
+
 Metric = Literal[
     "iou",
     "giou",
     "diou",
     "ios",
+    "probiou",
+]
+
+ObjectnessRule = Literal[
+    "product",
+    "root-of-product",
 ]
 
 Overlap = Literal[
     "iou",
     "ios",
+    "probiou",
+]
+
+Part = Literal[
+    "box",
+    "objectness",
+    "scores",
+    "score",
+    "class",
+    "keypoints",
+    "mask",
+    "angle",
+]
+
+Resize = Literal[
+    "letterbox",
+    "letterbox-exact",
+    "stretch",
+    "letterbox-per-axis",
+    "top-left",
+    "top-left-truncated",
+    "short-side",
 ]
 
 Suppression = Literal[
@@ -87,58 +162,81 @@ WeightLayout = Literal[
 ]
 
 class DetectOptions(TypedDict, total=False):
-    anchors: Operand
-    boxes: Operand
-    proposals: Operand
-    protos: Operand
-    num_classes: int
-    input_size: Size
-    image_size: Size | Sequence[Size]
-    scale: float
-    pad: Point
-    shift: Point
-    clip: bool
-    score_threshold: float | Literal["none"]
-    class_thresholds: float | Sequence[float]
-    only_classes: int | Sequence[int]
-    multi_label: bool
-    class_agnostic: bool
-    iou_threshold: float
-    suppression: Suppression
-    overlap: Overlap
-    sigma: float
-    score_inclusive: bool
-    iou_inclusive: bool
-    plus_one: bool
-    max_candidates: int | Literal["none"]
-    max_detections: int | Literal["none"]
-    max_per_class: int | Literal["none"]
-    variances: float | Sequence[float]
-    weights: float | Sequence[float]
-    mask_size: Size
-    tile_offsets: Operand
-    tile_suppression: Suppression
-    tile_overlap: Overlap
-    tile_threshold: float
+    anchors: Operand | Named
+    boxes: Operand | Named
+    proposals: Operand | Named
+    protos: Operand | Named
+    num_classes: int | Named
+    input_size: Size | Named
+    image_size: Size | Sequence[Size] | Named
+    scale: float | Point | Named
+    pad: Point | Named
+    shift: Point | Named
+    clip: bool | Named
+    score_threshold: float | Literal["none"] | Named
+    class_thresholds: float | Sequence[float] | Named
+    only_classes: int | Sequence[int] | Named
+    multi_label: bool | Named
+    class_agnostic: bool | Named
+    iou_threshold: float | Named
+    suppression: Suppression | Named
+    overlap: Overlap | Named
+    sigma: float | Named
+    score_inclusive: bool | Named
+    iou_inclusive: bool | Named
+    plus_one: bool | Named
+    max_candidates: int | Literal["none"] | Named
+    max_detections: int | Literal["none"] | Named
+    max_per_class: int | Literal["none"] | Named
+    variances: float | Sequence[float] | Named
+    weights: float | Sequence[float] | Named
+    mask_size: Size | Named
+    tile_offsets: Operand | Named
+    tile_suppression: Suppression | Named
+    tile_overlap: Overlap | Named
+    tile_threshold: float | Named
+    objectness: Operand | Named
+    keypoints: Operand | Named
+    classes: Operand | Named
+    counts: Operand | Named
+    layout: Layout | Named
+    parts: Part | Sequence[Part] | Named
+    activation: Activation | Named
+    background: Background | Named
+    objectness_rule: ObjectnessRule | Named
+    box_coding: BoxCoding | Named
+    box_units: BoxUnits | Named
+    dfl_bins: int | Named
+    strides: int | Sequence[int] | Named
+    grid_offset: float | Named
+    anchors_per_cell: int | Named
+    anchor_shapes: float | Sequence[float] | Named
+    keypoint_values: int | Named
+    protos_layout: Layout | Named
+    dequantize: float | Sequence[float] | Named
+    max_per_level: int | Literal["none"] | Named
+    resize: Resize | Named
+    scale_y: float | Named
+    check: bool | Named
 
 
 class NmsOptions(TypedDict, total=False):
-    classes: Operand
-    counts: Operand
-    tile_offsets: Operand
-    box_format: BoxFormat
-    score_threshold: float | Literal["none"]
-    class_agnostic: bool
-    iou_threshold: float
-    suppression: Suppression
-    overlap: Overlap
-    sigma: float
-    score_inclusive: bool
-    iou_inclusive: bool
-    plus_one: bool
-    max_candidates: int | Literal["none"]
-    max_detections: int | Literal["none"]
-    max_per_class: int | Literal["none"]
+    classes: Operand | Named
+    counts: Operand | Named
+    tile_offsets: Operand | Named
+    box_format: BoxFormat | Named
+    score_threshold: float | Literal["none"] | Named
+    class_agnostic: bool | Named
+    iou_threshold: float | Named
+    suppression: Suppression | Named
+    overlap: Overlap | Named
+    sigma: float | Named
+    score_inclusive: bool | Named
+    iou_inclusive: bool | Named
+    plus_one: bool | Named
+    max_candidates: int | Literal["none"] | Named
+    max_detections: int | Literal["none"] | Named
+    max_per_class: int | Literal["none"] | Named
 
 
 OUTPUT_NAMES = {
@@ -406,17 +504,21 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         Outputs: boxes, scores, classes, anchors, counts, invalid, truncated; then, where they
         apply, tiles, rotated_boxes, keypoints, masks, mask_grids.
 
-        predictions: The head's tensor, with a batch axis: f32, f16 or bf16.
+        predictions: The head's tensor, with a batch axis: f32, f16 or bf16, or integers of 8 or
+        16 bits to dequantize. If the head has several tensors, this one holds the scores.
         head: The kind of head.
-        anchors: For ssd and squeezedet: [A, 4] as cx, cy, w, h.
-        boxes: For rcnn: the deltas, [B, R, 4C]. For detr: [B, Q, 4].
+        anchors: [A, 4] as cx, cy, w, h: for ssd and squeezedet, or in place of the anchors of a
+        grid.
+        boxes: The boxes or deltas, if the predictions do not hold them: [B, A, 4], or [B, R,
+        4C] for rcnn.
         proposals: For rcnn: [B, R, 4] as corners.
-        protos: For yolo-seg, to get masks: [B, M, H, W].
+        protos: The prototypes, to get masks: [B, M, H, W].
         num_classes: The C of the head's shape. It is checked against the tensor.
         input_size: The size of the network's input.
         image_size: The size of the source image, one for all or one each. Boxes are mapped to
         its pixels.
-        scale: Input pixels per source pixel, in place of what the two sizes imply.
+        scale: Input pixels per source pixel, in place of what the two sizes imply. The flag
+        also takes X,Y.
         pad: The letterbox's padding in input pixels, in place of what the two sizes imply.
         shift: Added to the boxes, in source pixels.
         clip: Clip boxes to the source image.
@@ -435,8 +537,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         max_candidates: Per image, suppress among only this many best candidates.
         max_detections: Per image, return at most this many.
         max_per_class: Per image, return at most this many of a class.
-        variances: For ssd: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
-        weights: For rcnn: x, y, w, h. Default: 10,10,5,5.
+        variances: For the ssd coding: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
+        weights: For the rcnn coding: x, y, w, h. Default: 10,10,5,5, or 1,1,1,1 for retinanet.
         mask_size: The size of a mask, which covers the network's input. Default: that of the
         prototypes.
         tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
@@ -445,6 +547,39 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         tile_suppression: How to join tiles. Default: merge, or greedy for rotated boxes.
         tile_overlap: The measure of overlap for joining tiles. Default: ios.
         tile_threshold: An overlap above this joins. Default: 0.5.
+        objectness: The objectness or centreness, if the predictions do not hold it: [B, A] or
+        [B, A, 1].
+        keypoints: The keypoints or landmarks, if the predictions do not hold them: [B, A, 2K]
+        or [B, A, 3K].
+        classes: [B, A]: each anchor's class, for a head with one score an anchor.
+        counts: [B], integers: how many anchors of each image are in use. The rest are padding.
+        layout: Whether an anchor's values are on the axis after the batch, or on the last.
+        parts: What an anchor's values are, in order. A part that has an operand of its own is
+        left out of the predictions.
+        activation: What turns the scores into probabilities. With one, the objectness gets a
+        sigmoid too.
+        background: Which score is for no object.
+        objectness_rule: How the objectness and a class's probability make a score.
+        box_coding: What the values of a box are.
+        box_units: What boxes, anchors and keypoints are measured in.
+        dfl_bins: For the dfl coding. Default: 16.
+        strides: Of the levels of the grid of anchors, in the order of the anchors.
+        grid_offset: The centre of a grid's first cell, in strides.
+        anchors_per_cell: How many anchors each cell of the grid has.
+        anchor_shapes: The width and height of each anchor of a cell, level by level:
+        w1,h1,w2,h2 and so on. Default: the stride.
+        keypoint_values: 2 for x and y, or 3 with a visibility.
+        protos_layout: channels-last for protos of [B, H, W, M].
+        dequantize: SCALE,ZERO_POINT: a stored number stands for (number - zero point) * scale.
+        One pair is for all the tensors of integers. Or give a pair for each tensor: the
+        predictions of each level, likewise the boxes, objectness and keypoints, then the
+        protos.
+        max_per_level: Per image, keep only this many best candidates of each level.
+        resize: How the source image was fitted to the input.
+        scale_y: With a scale, the vertical one, if it differs.
+        check: Refuse a head whose shape or data contradicts the options, or with false, do not
+        look. By default it is refused, but the heads from yolov8 to detr get a warning instead,
+        unless one of the options from objectness to scale_y is set.
         """
         return self._many("detect", 7, out,
             predictions=self, head=head, **options)
@@ -460,8 +595,9 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         truncated, scores, classes, boxes; then, for rotated boxes, rotated_boxes.
 
         boxes: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes: f32, f16 or bf16.
-        scores: [N] or [B, N]; or [B, C, N] for a score per class.
-        classes: [N] or [B, N], integers. Only boxes of one class suppress each other.
+        scores: [N] or [B, N]; or [B, C, N] for a score per class. A last axis of size 1 is
+        ignored.
+        classes: [N] or [B, N], whole numbers. Only boxes of one class suppress each other.
         counts: [B], integers: how many rows of each image are boxes. The rest are padding.
         tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
         result is one list, in which box n of tile b has the index b * N + n.
@@ -595,7 +731,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
 
         first: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
         second: [M, 4] or [B, M, 4], likewise.
-        metric: Default: iou. Rotated boxes have iou and ios.
+        metric: Default: iou. Rotated boxes have iou, ios and probiou.
         box_format: Default: xyxy.
         plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
         """
@@ -738,6 +874,24 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         axis: Default: 0.
         """
         return self._one("gather", out,
+            input=self, indices=indices, axis=axis)
+
+    def take_along_axis(
+        self,
+        indices: Operand,
+        *,
+        axis: int | None = None,
+        out: str | None = None,
+    ) -> One:
+        """For each place of the indices, the entry that it names along one axis, as NumPy's
+        function of this name. It takes the rows that sort, top_k or nms chose in each image of
+        a batch.
+
+        indices: Integers, of the input's rank. A negative one counts from the end. The other
+        axes broadcast.
+        axis: Default: -1.
+        """
+        return self._one("take_along_axis", out,
             input=self, indices=indices, axis=axis)
 
     def update_slice(

@@ -7,7 +7,7 @@ from google.protobuf import text_format
 
 from ._arrays import Array, as_array, dtype_number, set_tensor, to_array
 from ._errors import InvalidArgumentError
-from ._fields import DType, Operand, TensorPlacer, expecting, naming, set_fields
+from ._fields import DType, Operand, TensorPlacer, expecting, naming, option_text, set_fields
 from ._ops import OUTPUT_NAMES, DetectOptions, Functions, Head, Methods, NmsOptions
 from ._protocol import Message, message_class, request
 from ._shared import Regions, Sharing
@@ -40,11 +40,14 @@ class Outputs(tuple[Item, ...], Generic[Item]):
 def further_outputs(op: str, fields: Mapping[str, Any]) -> list[str]:
     """The names of the outputs that follow the op's usual ones, with these arguments."""
     head = str(fields.get("head")).replace("_", "-")
+    parts = fields.get("parts") or ()
+    keypoint_options = (fields.get("keypoints"), fields.get("keypoint_values"))
     has = {
         "tiles": op == "detect" and fields.get("tile_offsets") is not None,
-        "rotated_boxes": head == "yolo-obb"
+        "rotated_boxes": ("angle" in parts if parts else head == "yolo-obb")
         or (op == "nms" and fields.get("box_format") == "cxcywha"),
-        "keypoints": head == "yolo-pose",
+        "keypoints": ("keypoints" in parts if parts else head == "yolo-pose")
+        or any(option is not None for option in keypoint_options),
         "masks": fields.get("protos") is not None,
         "mask_grids": fields.get("protos") is not None,
     }
@@ -81,12 +84,25 @@ class Program(Functions[Value, tuple[Value, ...]]):
         self._changes = 0  # So that tensord.local can tell when to prepare it again.
         self._steps: list[tuple[str, Mapping[str, Any], tuple[Value, ...]]] = []
 
-    def input(self, name: str, dtype: DType | None = None, shape: Sequence[int] = ()) -> Value:
-        """By default of any type and shape. -1 is any size."""
+    def input(
+        self,
+        name: str,
+        dtype: DType | None = None,
+        shape: Sequence[int] = (),
+        *,
+        optional: bool = False,
+    ) -> Value:
+        """A `Value`, by default of any type and shape. -1 is any size.
+
+        It can also stand for an option of a step, such as `image_size`. A call may leave out such
+        an input if it is `optional`, and the option then has its default.
+        """
         with naming(f"the input {name!r}"):
             number = 0 if dtype is None else dtype_number(dtype)
             with expecting("a name and a shape of whole numbers", (name, shape)):
-                declared = message_class("Input")(name=name, dtype=number, shape=shape)
+                declared = message_class("Input")(
+                    name=name, dtype=number, shape=shape, optional=optional
+                )
         self._declared.inputs.append(declared)
         self._changes += 1
         return Value(self, name)
@@ -139,9 +155,29 @@ class Program(Functions[Value, tuple[Value, ...]]):
         program.CopyFrom(self._declared)
         for op, fields, outputs in self._steps:
             step = program.steps.add()
-            set_fields(getattr(step.op, op), fields, placer)
+            message = getattr(step.op, op)
+            from_inputs = self._options_from_inputs(message, fields)
+            step.options_from.update(from_inputs)
+            set_fields(message, {n: v for n, v in fields.items() if n not in from_inputs}, placer)
             for value in outputs:
                 step.outputs.add(name=value.name, store=value._stored, fetch=value._fetched)
+
+    def _options_from_inputs(self, op: Message, fields: Mapping[str, Any]) -> dict[str, str]:
+        found = {}
+        for name, value in fields.items():
+            field = op.DESCRIPTOR.fields_by_name.get(name)
+            if (
+                not isinstance(value, Value)
+                or field is None
+                or getattr(field.message_type, "name", "") == "Operand"
+            ):
+                continue
+            if not any(declared.name == value.name for declared in self._declared.inputs):
+                raise InvalidArgumentError(
+                    f"{name}: expected a value or one of the program's inputs, since options are read before any step runs"
+                )
+            found[name] = value.name
+        return found
 
     def _standalone(self) -> Message:
         """The program with all of its tensors in it."""
@@ -152,6 +188,13 @@ class Program(Functions[Value, tuple[Value, ...]]):
                 "expected a program without CUDA tensors; make them its inputs"
             )
         return program
+
+
+def split_options(inputs: dict[str, Any]) -> dict[str, str]:
+    """Removes `options` from a call's keywords, unless that is the name of an input."""
+    if not isinstance(inputs.get("options"), Mapping):
+        return {}
+    return {name: option_text(name, value) for name, value in inputs.pop("options").items()}
 
 
 def registration(name: str, program: Program) -> Message:

@@ -18,7 +18,7 @@ from ._errors import (
     error_of,
 )
 from ._fields import naming, set_fields, set_operand
-from ._program import Program
+from ._program import Program, split_options
 from ._protocol import Message, request
 from ._shared import Regions, Sharing
 
@@ -119,7 +119,9 @@ class Session:
         inputs: Mapping[str, Any],
         if_versions: Mapping[str, int] | None,
     ) -> Job:
-        sent, sharing = request("Run", if_versions=if_versions), Sharing(self.regions)
+        inputs = dict(inputs)
+        sent = request("Run", if_versions=if_versions, options=split_options(inputs))
+        sharing = Sharing(self.regions)
         if isinstance(program, str):
             sent.program_name = program
         else:

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include "tensord/core/nearest.h"
 #include "tensord/proto/op_text.h"
 #include "tensord/server/api/inference/tensors.h"
 
@@ -13,6 +14,8 @@ using google::protobuf::Message;
 using Request = inference::ModelInferRequest;
 
 constexpr size_t kLongestParameter = 1 << 20;
+// Telling an option from an input reads the whole program.
+constexpr size_t kMostParametersWithOptions = 256;
 
 // Clients add these for Triton's own use.
 bool IsReserved(const std::string& name) {
@@ -70,6 +73,10 @@ class Translation {
 
   void Respond(engine::Outcome& outcome, const Request& request,
                inference::ModelInferResponse& response) {
+    if (!outcome.warnings.empty()) {
+      (*response.mutable_parameters())["warnings"].set_string_param(
+          absl::StrJoin(outcome.warnings, "\n"));
+    }
     for (const std::string& name : outputs_) {
       const std::string inner = model_.InnerOutput(name);
       auto& output = *response.add_outputs();
@@ -131,7 +138,13 @@ class Translation {
   absl::Status InvokeProgram(const Registry& registry, const Parameters& parameters,
                              const engine::Origin& origin) {
     for (const auto& [name, parameter] : parameters) {
-      if (!IsReserved(name)) TD_RETURN_IF_ERROR(AddInput(name, parameter));
+      if (IsReserved(name)) continue;
+      if (parameters.size() <= kMostParametersWithOptions &&
+          registry.NamesOption(model_.name, name)) {
+        (*run_.mutable_options())[name] = TextOf(parameter);
+      } else {
+        TD_RETURN_IF_ERROR(AddInput(name, parameter));
+      }
     }
     run_.set_program_name(model_.name);
     TD_ASSIGN_OR_RETURN(invocation_, registry.Prepare(run_, origin));
@@ -155,20 +168,43 @@ class Translation {
       if (IsReserved(name)) continue;
       const FieldDescriptor* field = FieldOf(op, name);
       if (field == nullptr) {
-        return Invalid("parameters: expected options of ", model_.name, ", got ", Quoted(name));
+        return Invalid("parameters: expected options of ", model_.name, ", got ", Quoted(name),
+                       DidYouMean(name, FieldNames(*op.GetDescriptor())));
       }
       TD_RETURN_IF_ERROR(InContext(name, Holds<v1::Operand>(*field)
                                              ? AddInput(name, parameter)
                                              : ParseAttribute(TextOf(parameter), field, op)));
     }
-    for (auto& [name, operand] : *run_.mutable_inputs()) {
-      const FieldDescriptor* field = FieldOf(op, name);
-      if (field == nullptr || !Holds<v1::Operand>(*field) || name == "predictions") {
-        return Invalid("inputs: expected those of ", model_.name, ", got ", Quoted(name));
-      }
-      static_cast<v1::Operand&>(NextMessage(field, op)) = std::move(operand);
+    std::map<std::string, v1::Operand*> in_order;
+    for (auto& [name, operand] : *run_.mutable_inputs()) in_order[name] = &operand;
+    for (const auto& [name, operand] : in_order) {
+      TD_ASSIGN_OR_RETURN(const FieldDescriptor* field, OperandFor(op, name));
+      static_cast<v1::Operand&>(NextMessage(field, op)) = std::move(*operand);
     }
     return absl::OkStatus();
+  }
+
+  // The levels of a head after its first are "head.1", "head.2" and so on, which must come in
+  // order.
+  absl::StatusOr<const FieldDescriptor*> OperandFor(const Message& op,
+                                                    const std::string& name) const {
+    const size_t dot = name.find('.');
+    const FieldDescriptor* field = FieldOf(op, name.substr(0, dot));
+    if (field != nullptr && dot != std::string::npos) {
+      field = FurtherLevelsOf(*field);
+      if (field != nullptr &&
+          name.substr(dot + 1) == absl::StrCat(op.GetReflection()->FieldSize(op, field) + 1))
+        return field;
+    } else if (field != nullptr && Holds<v1::Operand>(*field) && !field->is_repeated() &&
+               name != "predictions") {
+      return field;
+    }
+    std::vector<std::string> known = FieldNames(*op.GetDescriptor());
+    std::erase_if(known, [&](const std::string& one) {
+      return one == "predictions" || !Holds<v1::Operand>(*FieldOf(op, one));
+    });
+    return Invalid("inputs: expected those of ", model_.name, ", which are ",
+                   absl::StrJoin(known, ", "), ", got ", Quoted(name));
   }
 
   absl::Status InvokeOp(const Parameters& parameters) {

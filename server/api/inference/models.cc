@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "tensord/engine/ops/enums.h"
-#include "tensord/kernels/detect/heads.h"
+#include "tensord/core/nearest.h"
+#include "tensord/engine/ops/detect_options.h"
 #include "tensord/proto/op_text.h"
 #include "tensord/server/api/inference/tensors.h"
 
@@ -43,19 +43,22 @@ void DescribeSelection(Metadata& metadata) {
   Describe(metadata.add_outputs(), "truncated", DType::kBool, {-1});
 }
 
-void DescribeHead(v1::Head head, Metadata& metadata) {
-  const auto& traits = kernels::TraitsOf(*engine::RequiredEnum<kernels::Head>("head", head));
-  Describe(metadata.add_inputs(), "head", DType::kF32,
-           Shape(head == v1::HEAD_SQUEEZEDET ? 4 : 3, -1));
+void DescribeHead(const kernels::HeadTraits& traits, Metadata& metadata) {
+  const kernels::HeadDescription& head = traits.description;
+  Describe(metadata.add_inputs(), "head", DType::kF32, Shape(head.grouped_by_part ? 4 : 3, -1));
   if (traits.takes_anchors) Describe(metadata.add_inputs(), "anchors", DType::kF32, {-1, 4});
   if (traits.takes_boxes) Describe(metadata.add_inputs(), "boxes", DType::kF32, {-1, -1, -1});
   if (traits.takes_proposals) {
     Describe(metadata.add_inputs(), "proposals", DType::kF32, {-1, -1, 4});
   }
+  if (head.objectness == kernels::ObjectnessRule::kRootOfProduct &&
+      !head.Has(kernels::Part::kObjectness)) {
+    Describe(metadata.add_inputs(), "objectness", DType::kF32, {-1, -1, 1});
+  }
   DescribeSelection(metadata);
-  if (head == v1::HEAD_YOLO_POSE) {
+  if (head.Has(kernels::Part::kKeypoints)) {
     Describe(metadata.add_outputs(), "keypoints", DType::kF32, {-1, -1, -1, 3});
-  } else if (head == v1::HEAD_YOLO_OBB) {
+  } else if (head.Has(kernels::Part::kAngle)) {
     Describe(metadata.add_outputs(), "rotated_boxes", DType::kF32, {-1, -1, 5});
   }
 }
@@ -68,11 +71,12 @@ absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& in
   v1::RunRequest request;
   request.set_program_name(info.name());
   for (const v1::Input& input : info.inputs()) {
-    (*request.mutable_inputs())[input.name()].set_integer(0);
+    if (!input.optional()) (*request.mutable_inputs())[input.name()].set_integer(0);
   }
   TD_ASSIGN_OR_RETURN(engine::Invocation invocation, runtime.registry.Prepare(request, origin));
   bool fixed = true;
   for (const v1::Input& input : info.inputs()) {
+    if (input.optional()) continue;
     Shape shape(input.shape().begin(), input.shape().end());
     if (shape.empty()) shape = {-1};
     fixed &= std::ranges::count(shape, -1) == 0;
@@ -97,6 +101,7 @@ absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& in
 absl::Status DescribeProgram(const Runtime& runtime, const v1::ProgramInfo& info,
                              const engine::Origin& origin, Metadata& metadata) {
   for (const v1::Input& input : info.inputs()) {
+    if (input.optional()) continue;
     const Shape shape(input.shape().begin(), input.shape().end());
     Describe(metadata.add_inputs(), input.name(), TypeOrF32(input),
              shape.empty() ? Shape{-1} : shape);
@@ -127,8 +132,9 @@ absl::StatusOr<Model> Model::Find(const Registry& registry, const std::string& n
   const bool registered = registry.Has(name);
   const auto built_in = BuiltIn().find(name);
   if (!registered && built_in == BuiltIn().end()) {
-    return absl::NotFoundError(absl::StrCat(
-        "expected a head, nms or a registered program as the model, got ", Quoted(name)));
+    return absl::NotFoundError(
+        absl::StrCat("expected a head, nms or a registered program as the model, got ",
+                     Quoted(name), DidYouMean(name, ModelNames(registry))));
   }
   if (!version.empty() && version != kModelVersion) {
     return absl::NotFoundError(
@@ -159,7 +165,8 @@ absl::StatusOr<Metadata> MetadataOf(const Runtime& runtime, const Model& model,
   metadata.add_versions(kModelVersion);
   metadata.set_platform(kPlatform);
   if (model.kind == Model::Kind::kHead) {
-    DescribeHead(model.head, metadata);
+    TD_ASSIGN_OR_RETURN(const kernels::HeadTraits* traits, engine::TraitsOf(model.head));
+    DescribeHead(*traits, metadata);
   } else if (model.kind == Model::Kind::kNms) {
     Describe(metadata.add_inputs(), "boxes", DType::kF32, {-1, -1, 4});
     Describe(metadata.add_inputs(), "scores", DType::kF32, {-1, -1});

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from .. import _engine
-from .._fields import Operand, Size, takes_floats
+from .._fields import Operand, Size, is_levels, takes_floats
 from .._ops import DetectOptions, Head, NmsOptions
 from .._protocol import message_class
 from .._results import Detections, Kept, image_sizes
@@ -49,7 +49,7 @@ class _Op:
     def __init__(self, name: str, message: str) -> None:
         self._name = name
         self._operands = {
-            field.name: takes_floats(field)
+            field.name: field
             for field in message_class(message).DESCRIPTOR.fields
             if field.message_type and field.message_type.name == "Operand"
         }
@@ -63,6 +63,14 @@ class _Op:
                     tensors[name] = value
             elif type(value) is list:
                 options[name] = tuple(value)
+        for name, value in tuple(tensors.items()):
+            if (
+                type(value) in (list, tuple)
+                and f"more_{name}" in self._operands
+                and is_levels(value)
+            ):
+                tensors |= {f"{name}.{level}": item for level, item in enumerate(value) if level}
+                tensors[name] = value[0]
         key = (*tensors, *options.items())
         try:
             prepared = self._prepared.get(key)
@@ -80,8 +88,20 @@ class _Op:
     def _prepare(self, tensors: dict[str, Any], options: dict[str, Any]) -> _Prepared:
         draft = Draft()
         op = getattr(draft.message.steps.add().op, self._name)
-        draft.set_fields(op, {name: name for name in tensors} | options)
-        draft.as_floats = {name for name in tensors if self._operands[name]}
+        levels: dict[str, list[str]] = {}
+        for name in tensors:
+            levels.setdefault(name.partition(".")[0], []).append(name)
+        draft.set_fields(
+            op,
+            {operand: names if len(names) > 1 else operand for operand, names in levels.items()}
+            | options,
+        )
+        draft.as_floats = {
+            name
+            for operand, names in levels.items()
+            for name in names
+            if takes_floats(self._operands[operand], options)
+        }
         sizes = image_sizes(op) if self._name == "detect" else []
         return _Prepared(draft.compile(_ON_HOST, by_image=True), sizes)
 

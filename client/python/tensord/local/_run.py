@@ -4,19 +4,34 @@ import math
 import operator
 import weakref
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _engine
-from .._arrays import dtype_name, dtype_number
-from .._errors import InvalidArgumentError
+from .._arrays import as_array, dtype_name, dtype_number, set_tensor
+from .._errors import InvalidArgumentError, warn_of
 from .._fields import Operand, expecting, naming, set_fields
+from .._frameworks import to_numpy
 from .._ops import OUTPUT_NAMES
-from .._program import Outputs, Program, further_outputs
+from .._program import Outputs, Program, further_outputs, split_options
 from .._protocol import Message, message_class
 from ._kinds import HOST, NUMPY, Packed, kind_of
 
 _U8 = dtype_number("u8")
 _LAST_PLAIN_TYPE = dtype_number("f64")
+
+
+class SentOperand(bytes):
+    """An Operand message, for an input that sets an option and so is read on the host."""
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> "SentOperand":
+        operand = message_class("Operand")()
+        with naming(name):
+            if isinstance(value, str):
+                operand.name = value
+            else:
+                set_tensor(operand.tensor, as_array(to_numpy(value)))
+        return cls(operand.SerializeToString())
 
 
 class Operands:
@@ -41,6 +56,9 @@ class Operands:
                 if isinstance(value, (int, float)):
                     self.lent[name] = float(value) if isinstance(value, float) else int(value)
                     continue
+                if type(value) is SentOperand:
+                    self.lent[name] = value
+                    continue
                 tensor = value.data if type(value) is Packed else value
                 own = kind_of(tensor)
                 place = own.device(tensor)
@@ -61,18 +79,24 @@ class Operands:
             with naming(name):
                 raise
 
-    def run(self, program: _engine.Program) -> dict[str, Any]:
+    def run(
+        self, program: _engine.Program, options: dict[str, str] | None = None
+    ) -> dict[str, Any]:
         """The outputs by name. Padded ones are cut to their longest count."""
-        outputs, rows = self.run_uncut(program)
+        outputs, rows = self.run_uncut(program, options)
         for name, count in rows.items():
             outputs[name] = outputs[name][:, :count]
         return outputs
 
-    def run_uncut(self, program: _engine.Program) -> tuple[dict[str, Any], dict[str, int]]:
+    def run_uncut(
+        self, program: _engine.Program, options: dict[str, str] | None = None
+    ) -> tuple[dict[str, Any], dict[str, int]]:
         """What `_engine.Program.run` returns, with the caller's kind of tensor."""
-        outputs, rows = program.run(
-            self.lent, self.device, self.stream, self._allocate, self.may_leave_queued
+        outputs, rows, mismatches = program.run(
+            self.lent, options, self.device, self.stream, self._allocate, self.may_leave_queued
         )
+        if mismatches:
+            warn_of(mismatches)
         if not self.kind.follows_stream and self.kind is not NUMPY:
             outputs = {name: self._adopt(output) for name, output in outputs.items()}
         return outputs, rows
@@ -116,6 +140,9 @@ class Draft:
         if floats:
             self.as_floats.add(name)
 
+    def option_inputs(self) -> set[str]:
+        return {name for step in self.message.steps for name in step.options_from.values()}
+
     def compile(self, on_host: Collection[str] = (), by_image: bool = False) -> _engine.Program:
         if self.message.inputs:
             for name in self.held:
@@ -129,6 +156,8 @@ def apply_many(op: str, count: int, like: Any, /, **fields: Any) -> Outputs[Any]
     draft = Draft()
     step = draft.message.steps.add()
     draft.set_fields(getattr(step.op, op), fields)
+    if fields.get("dequantize") is not None:
+        draft.as_floats &= {"anchors", "proposals"}
     further = further_outputs(op, fields)
     names = [str(place) for place in range(count + len(further))]
     for name in names:
@@ -143,13 +172,18 @@ def apply(op: str, like: Any, /, **fields: Any) -> Any:
     return apply_many(op, 1, like, **fields)[0]
 
 
-_COMPILED: weakref.WeakKeyDictionary[Program, tuple[int, _engine.Program, dict[str, Any]]] = (
-    weakref.WeakKeyDictionary()
-)
+class _Compiled(NamedTuple):
+    changes: int
+    program: _engine.Program
+    held: dict[str, Any]
+    option_inputs: set[str]
 
 
-def run(program: Program, /, **inputs: Operand | Packed) -> dict[str, Any]:
-    """Runs a program, and returns what it fetches.
+_COMPILED: weakref.WeakKeyDictionary[Program, _Compiled] = weakref.WeakKeyDictionary()
+
+
+def run(program: Program, /, **inputs: Operand | Packed | Mapping[str, Any]) -> dict[str, Any]:
+    """Runs a program, and returns what it fetches. `options` is as for `Client.run`.
 
     Its constants are copied to the device for each call, so pass large tensors as inputs, or use
     them in its steps directly.
@@ -157,12 +191,16 @@ def run(program: Program, /, **inputs: Operand | Packed) -> dict[str, Any]:
     if not isinstance(program, Program):
         raise InvalidArgumentError(f"expected a tensord.Program, got {type(program).__name__}")
     known = _COMPILED.get(program)
-    if known is None or known[0] != program._changes:
+    if known is None or known.changes != program._changes:
         draft = Draft()
         program._write(draft.message, draft)
-        known = _COMPILED[program] = (program._changes, draft.compile(), draft.held)
-    _, compiled, held = known
-    return Operands({**inputs, **held}).run(compiled)
+        known = _Compiled(program._changes, draft.compile(), draft.held, draft.option_inputs())
+        _COMPILED[program] = known
+    options = split_options(inputs)
+    sent = {
+        name: SentOperand.of(name, inputs[name]) for name in known.option_inputs & inputs.keys()
+    }
+    return Operands({**inputs, **sent, **known.held}).run(known.program, options or None)
 
 
 def set_num_threads(count: int) -> None:

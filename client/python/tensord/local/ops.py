@@ -80,6 +80,7 @@ __all__ = [
     "sqrt",
     "subtract",
     "sum",
+    "take_along_axis",
     "tan",
     "tile",
     "top_k",
@@ -102,17 +103,21 @@ def detect(
     Outputs: boxes, scores, classes, anchors, counts, invalid, truncated; then, where they
     apply, tiles, rotated_boxes, keypoints, masks, mask_grids.
 
-    predictions: The head's tensor, with a batch axis: f32, f16 or bf16.
+    predictions: The head's tensor, with a batch axis: f32, f16 or bf16, or integers of 8 or
+    16 bits to dequantize. If the head has several tensors, this one holds the scores.
     head: The kind of head.
-    anchors: For ssd and squeezedet: [A, 4] as cx, cy, w, h.
-    boxes: For rcnn: the deltas, [B, R, 4C]. For detr: [B, Q, 4].
+    anchors: [A, 4] as cx, cy, w, h: for ssd and squeezedet, or in place of the anchors of a
+    grid.
+    boxes: The boxes or deltas, if the predictions do not hold them: [B, A, 4], or [B, R,
+    4C] for rcnn.
     proposals: For rcnn: [B, R, 4] as corners.
-    protos: For yolo-seg, to get masks: [B, M, H, W].
+    protos: The prototypes, to get masks: [B, M, H, W].
     num_classes: The C of the head's shape. It is checked against the tensor.
     input_size: The size of the network's input.
     image_size: The size of the source image, one for all or one each. Boxes are mapped to
     its pixels.
-    scale: Input pixels per source pixel, in place of what the two sizes imply.
+    scale: Input pixels per source pixel, in place of what the two sizes imply. The flag
+    also takes X,Y.
     pad: The letterbox's padding in input pixels, in place of what the two sizes imply.
     shift: Added to the boxes, in source pixels.
     clip: Clip boxes to the source image.
@@ -131,8 +136,8 @@ def detect(
     max_candidates: Per image, suppress among only this many best candidates.
     max_detections: Per image, return at most this many.
     max_per_class: Per image, return at most this many of a class.
-    variances: For ssd: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
-    weights: For rcnn: x, y, w, h. Default: 10,10,5,5.
+    variances: For the ssd coding: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
+    weights: For the rcnn coding: x, y, w, h. Default: 10,10,5,5, or 1,1,1,1 for retinanet.
     mask_size: The size of a mask, which covers the network's input. Default: that of the
     prototypes.
     tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
@@ -141,6 +146,39 @@ def detect(
     tile_suppression: How to join tiles. Default: merge, or greedy for rotated boxes.
     tile_overlap: The measure of overlap for joining tiles. Default: ios.
     tile_threshold: An overlap above this joins. Default: 0.5.
+    objectness: The objectness or centreness, if the predictions do not hold it: [B, A] or
+    [B, A, 1].
+    keypoints: The keypoints or landmarks, if the predictions do not hold them: [B, A, 2K]
+    or [B, A, 3K].
+    classes: [B, A]: each anchor's class, for a head with one score an anchor.
+    counts: [B], integers: how many anchors of each image are in use. The rest are padding.
+    layout: Whether an anchor's values are on the axis after the batch, or on the last.
+    parts: What an anchor's values are, in order. A part that has an operand of its own is
+    left out of the predictions.
+    activation: What turns the scores into probabilities. With one, the objectness gets a
+    sigmoid too.
+    background: Which score is for no object.
+    objectness_rule: How the objectness and a class's probability make a score.
+    box_coding: What the values of a box are.
+    box_units: What boxes, anchors and keypoints are measured in.
+    dfl_bins: For the dfl coding. Default: 16.
+    strides: Of the levels of the grid of anchors, in the order of the anchors.
+    grid_offset: The centre of a grid's first cell, in strides.
+    anchors_per_cell: How many anchors each cell of the grid has.
+    anchor_shapes: The width and height of each anchor of a cell, level by level:
+    w1,h1,w2,h2 and so on. Default: the stride.
+    keypoint_values: 2 for x and y, or 3 with a visibility.
+    protos_layout: channels-last for protos of [B, H, W, M].
+    dequantize: SCALE,ZERO_POINT: a stored number stands for (number - zero point) * scale.
+    One pair is for all the tensors of integers. Or give a pair for each tensor: the
+    predictions of each level, likewise the boxes, objectness and keypoints, then the
+    protos.
+    max_per_level: Per image, keep only this many best candidates of each level.
+    resize: How the source image was fitted to the input.
+    scale_y: With a scale, the vertical one, if it differs.
+    check: Refuse a head whose shape or data contradicts the options, or with false, do not
+    look. By default it is refused, but the heads from yolov8 to detr get a warning instead,
+    unless one of the options from objectness to scale_y is set.
     """
     return apply_many("detect", 7, like,
         predictions=predictions, head=head, **options)
@@ -156,8 +194,9 @@ def nms(
     truncated, scores, classes, boxes; then, for rotated boxes, rotated_boxes.
 
     boxes: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes: f32, f16 or bf16.
-    scores: [N] or [B, N]; or [B, C, N] for a score per class.
-    classes: [N] or [B, N], integers. Only boxes of one class suppress each other.
+    scores: [N] or [B, N]; or [B, C, N] for a score per class. A last axis of size 1 is
+    ignored.
+    classes: [N] or [B, N], whole numbers. Only boxes of one class suppress each other.
     counts: [B], integers: how many rows of each image are boxes. The rest are padding.
     tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
     result is one list, in which box n of tile b has the index b * N + n.
@@ -321,7 +360,7 @@ def box_iou(
 
     first: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
     second: [M, 4] or [B, M, 4], likewise.
-    metric: Default: iou. Rotated boxes have iou and ios.
+    metric: Default: iou. Rotated boxes have iou, ios and probiou.
     box_format: Default: xyxy.
     plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
     """
@@ -639,6 +678,24 @@ def gather(
     axis: Default: 0.
     """
     return apply("gather", like,
+        input=input, indices=indices, axis=axis)
+
+def take_along_axis(
+    input: Operand,
+    indices: Operand,
+    *,
+    axis: int | None = None,
+    like: Any = None,
+) -> Any:
+    """For each place of the indices, the entry that it names along one axis, as NumPy's
+    function of this name. It takes the rows that sort, top_k or nms chose in each image of
+    a batch.
+
+    indices: Integers, of the input's rank. A negative one counts from the end. The other
+    axes broadcast.
+    axis: Default: -1.
+    """
+    return apply("take_along_axis", like,
         input=input, indices=indices, axis=axis)
 
 def update_slice(

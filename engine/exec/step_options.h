@@ -1,0 +1,22 @@
+// Lets a request set the options of a program's steps: through the inputs that the steps name for
+// them, and through its own list of options.
+#pragma once
+
+#include "tensord/engine/exec/invocation.h"
+
+namespace tensord::engine {
+
+// By an option's name, which may have its step's number and a dot before it.
+using OptionTexts = google::protobuf::Map<std::string, std::string>;
+
+// Of the options that the steps take from inputs.
+absl::Status CheckOptionNames(const v1::Step& step);
+
+// Whether a request means an option by this name, and not an input.
+bool NamesOption(const v1::Program& program, const std::string& name);
+
+// Once the invocation has its steps and inputs. A step that changes gets its own copy of its op.
+absl::Status ApplyOptions(const v1::Program& program, const OptionTexts& options,
+                          const Origin& origin, Invocation& invocation);
+
+}  // namespace tensord::engine

@@ -1,0 +1,18 @@
+// What a plan leads one to expect of a head, and what to tell a caller whose head is otherwise.
+#pragma once
+
+#include "tensord/kernels/detect/detect.h"
+
+namespace tensord::kernels {
+
+Expectations ExpectationsOf(const DetectPlan& plan, const Geometry& geometry);
+
+// What the shapes alone suggest.
+std::vector<std::string> ShapeMismatches(const DetectPlan& plan, const Geometry& geometry,
+                                         bool classes_given);
+// `findings` is as in ImageNote.
+std::vector<std::string> DataMismatches(const DetectPlan& plan, uint32_t findings);
+
+absl::Status MismatchError(const std::vector<std::string>& mismatches);
+
+}  // namespace tensord::kernels
