@@ -8,7 +8,7 @@ tensord_library(kernels
 file(GLOB head_files CONFIGURE_DEPENDS detect/heads/*.cc)
 list(TRANSFORM head_files REPLACE ".*/(.*)\\.cc" "X(\\1)" OUTPUT_VARIABLE families)
 list(JOIN families " " families)
-file(CONFIGURE OUTPUT "${TENSORD_INCLUDE_DIR}/tensord/head_families.h"
+file(CONFIGURE OUTPUT "${TENSORD_INCLUDE_DIR}/tensord_head_families.h"
   CONTENT "#define TD_HEAD_FAMILIES(X) ${families}\n")
 
 tensord_unit(tensord_kernels detection SOURCES

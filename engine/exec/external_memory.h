@@ -24,6 +24,8 @@ class ExternalMemory {
   virtual absl::Status Write(Lane& /*lane*/, const ByteRows& /*source*/, int64_t /*offset*/) const {
     return absl::InternalError("this memory cannot be written to");
   }
+  // Copies at once, without a lane. Returns false unless this is a received message.
+  virtual bool CopyToHost(int64_t /*offset*/, std::span<char> /*part*/) const { return false; }
   // Fails if the owner has cut it to less than `bytes`.
   virtual absl::Status CheckStillHas(int64_t /*bytes*/) const { return absl::OkStatus(); }
 

@@ -38,10 +38,28 @@ bool Mentions(const v1::Step& step, const google::protobuf::Message& op, const s
                              [&](const auto& entry) { return entry.second == name; });
 }
 
+// Its data may have been left in the request's message.
+absl::StatusOr<HostTensor> SmallTensorOf(const v1::Operand* operand, const ExternalRef& message) {
+  constexpr int64_t kMostBytes = 32 << 10;
+  const absl::Status refusal = Invalid("expected a number, or a whole tensor of at most ",
+                                       BytesText(kMostBytes), " that is sent with the request");
+  if (operand == nullptr || !operand->has_tensor()) return refusal;
+  TD_ASSIGN_OR_RETURN(const ExternalRange left, DataLeftIn(message, operand->tensor()));
+  if (std::max(left.length, std::ssize(operand->tensor().data())) > kMostBytes) return refusal;
+  v1::Tensor tensor = operand->tensor();
+  if (left.memory != nullptr && tensor.data().empty()) {
+    tensor.mutable_data()->resize(left.length);
+    if (!left.memory->CopyToHost(left.offset, *tensor.mutable_data())) return refusal;
+  }
+  TD_ASSIGN_OR_RETURN(HostTensor read, FromProto(tensor));
+  if (IsPacked(read.spec.dtype())) return refusal;
+  return read;
+}
+
 // The values of an input, as the command line would spell them for this option.
 absl::StatusOr<std::vector<std::string>> TextsOf(const ProgramInput& input,
-                                                 const FieldDescriptor& field) {
-  constexpr size_t kMostBytes = 32 << 10;
+                                                 const FieldDescriptor& field,
+                                                 const ExternalRef& message) {
   const auto* const* operand = std::get_if<const v1::Operand*>(&input.source);
   if (operand != nullptr && (*operand)->has_integer())
     return std::vector{NumberText((*operand)->integer())};
@@ -49,23 +67,18 @@ absl::StatusOr<std::vector<std::string>> TextsOf(const ProgramInput& input,
     return std::vector{NumberText((*operand)->number())};
   // An Open Inference parameter such as "640x480" or "none" arrives as a name.
   if (operand != nullptr && (*operand)->has_name()) return std::vector{(*operand)->name()};
-  const auto tensor = operand != nullptr && (*operand)->has_tensor()
-                          ? FromProto((*operand)->tensor())
-                          : absl::NotFoundError("");
-  if (!tensor.ok() || IsPacked(tensor->spec.dtype()) || tensor->bytes.size() > kMostBytes) {
-    return Invalid("expected a number, or a whole tensor of at most ", BytesText(kMostBytes),
-                   " that is sent with the request");
-  }
+  TD_ASSIGN_OR_RETURN(const HostTensor tensor,
+                      SmallTensorOf(operand != nullptr ? *operand : nullptr, message));
   const bool pairs = Holds<v1::Size>(field) || Holds<v1::Point>(field);
-  if (pairs && (tensor->spec.rank() == 0 || tensor->spec.dim(-1) != 2)) {
-    return Invalid("expected the shape [2] or [N, 2], got ", ShapeText(tensor->spec.shape()));
+  if (pairs && (tensor.spec.rank() == 0 || tensor.spec.dim(-1) != 2)) {
+    return Invalid("expected the shape [2] or [N, 2], got ", ShapeText(tensor.spec.shape()));
   }
   std::vector<std::string> texts;
-  const DType dtype = tensor->spec.dtype();
-  for (int64_t i = 0; i < tensor->spec.elements(); ++i) {
+  const DType dtype = tensor.spec.dtype();
+  for (int64_t i = 0; i < tensor.spec.elements(); ++i) {
     const std::string number =
-        NumberText(IsFloat(dtype) ? Scalar(NumberAt(tensor->bytes.data(), dtype, i))
-                                  : Scalar(IntegerAt(tensor->bytes.data(), dtype, i)));
+        NumberText(IsFloat(dtype) ? Scalar(NumberAt(tensor.bytes.data(), dtype, i))
+                                  : Scalar(IntegerAt(tensor.bytes.data(), dtype, i)));
     if (pairs && i % 2 == 1) {
       absl::StrAppend(&texts.back(), Holds<v1::Size>(field) ? "x" : ",", number);
     } else {
@@ -165,7 +178,8 @@ bool NamesOption(const v1::Program& program, const std::string& name) {
 }
 
 absl::Status ApplyOptions(const v1::Program& program, const OptionTexts& options,
-                          const Origin& origin, Invocation& invocation) {
+                          const Origin& origin, const ExternalRef& message,
+                          Invocation& invocation) {
   constexpr size_t kMostOptions = 256;
   if (options.size() > kMostOptions)
     return Invalid("options: expected at most ", kMostOptions, ", got ", options.size());
@@ -179,7 +193,7 @@ absl::Status ApplyOptions(const v1::Program& program, const OptionTexts& options
       const auto input = invocation.scope.find(name);
       if (input == invocation.scope.end() && optional.contains(name)) continue;
       const FieldDescriptor* field = OptionOf(invocation.steps[step].op, option);
-      const auto texts = input != invocation.scope.end() ? TextsOf(input->second, *field)
+      const auto texts = input != invocation.scope.end() ? TextsOf(input->second, *field, message)
                                                          : Invalid("expected that input, got none");
       const absl::Status status = texts.ok() ? setter.Set(step, field, *texts) : texts.status();
       if (!status.ok())

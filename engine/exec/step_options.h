@@ -2,6 +2,7 @@
 // them, and through its own list of options.
 #pragma once
 
+#include "tensord/engine/exec/external_memory.h"
 #include "tensord/engine/exec/invocation.h"
 
 namespace tensord::engine {
@@ -16,7 +17,8 @@ absl::Status CheckOptionNames(const v1::Step& step);
 bool NamesOption(const v1::Program& program, const std::string& name);
 
 // Once the invocation has its steps and inputs. A step that changes gets its own copy of its op.
+// `message` holds the data that was left in the request, if any.
 absl::Status ApplyOptions(const v1::Program& program, const OptionTexts& options,
-                          const Origin& origin, Invocation& invocation);
+                          const Origin& origin, const ExternalRef& message, Invocation& invocation);
 
 }  // namespace tensord::engine

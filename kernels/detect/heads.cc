@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "tensord/head_families.h"
 #include "tensord/kernels/detect/head_layout.h"
+#include "tensord_head_families.h"
 
 namespace tensord::kernels {
 

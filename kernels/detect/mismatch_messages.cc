@@ -108,7 +108,8 @@ Expectations ExpectationsOf(const DetectPlan& plan, const Geometry& geometry) {
   if (IsDecodedYolo(plan) && head.grid.per_cell > 1 &&
       (expected.tiny > 0 || HasOneAnchorACell(plan)))
     expected.tiny = 6;
-  if (MapsByInputSize(geometry)) {
+  // A head that is decoded here has had its anchors counted, and an offset may lead anywhere.
+  if (MapsByInputSize(geometry) && !head.needs_anchors()) {
     expected.far = {1.1F * static_cast<float>(plan.input_size.width),
                     1.1F * static_cast<float>(plan.input_size.height)};
   }

@@ -88,7 +88,8 @@ absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Plann
   auto& [invocation, program] = planned;
   Versions if_versions;
   if constexpr (std::is_same_v<Request, v1::RunRequest>) {
-    TD_ASSIGN_OR_RETURN(invocation, runtime_.registry.Prepare(request, caller.origin));
+    TD_ASSIGN_OR_RETURN(invocation,
+                        runtime_.registry.Prepare(request, caller.origin, caller.message));
     context.windows = &request.windows();
     if_versions.insert(request.if_versions().begin(), request.if_versions().end());
   } else {

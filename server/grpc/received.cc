@@ -40,6 +40,11 @@ class ReceivedMessage final : public engine::ExternalMemory {
     });
   }
 
+  bool CopyToHost(int64_t offset, std::span<char> part) const override {
+    CopyOut(offset, part, false);
+    return true;
+  }
+
  private:
   void CopyOut(int64_t offset, std::span<char> part, bool staged) const {
     for (auto i = std::ranges::upper_bound(ends_, offset) - ends_.begin(); !part.empty(); ++i) {

@@ -132,7 +132,8 @@ absl::StatusOr<std::shared_ptr<const Registry::Entry>> Registry::Find(
 }
 
 absl::StatusOr<engine::Invocation> Registry::Prepare(const v1::RunRequest& request,
-                                                     const engine::Origin& origin) const {
+                                                     const engine::Origin& origin,
+                                                     const engine::ExternalRef& message) const {
   engine::Invocation invocation;
   const v1::Program* program = &request.program();
   if (request.has_program_name()) {
@@ -147,7 +148,8 @@ absl::StatusOr<engine::Invocation> Registry::Prepare(const v1::RunRequest& reque
   }
   TD_ASSIGN_OR_RETURN(invocation.steps, engine::StepsOf(*program));
   TD_RETURN_IF_ERROR(InContext("inputs", AddInputs(*program, request, invocation.scope)));
-  TD_RETURN_IF_ERROR(engine::ApplyOptions(*program, request.options(), origin, invocation));
+  TD_RETURN_IF_ERROR(
+      engine::ApplyOptions(*program, request.options(), origin, message, invocation));
   return invocation;
 }
 

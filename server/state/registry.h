@@ -3,6 +3,7 @@
 
 #include "tensord/core/mutex.h"
 #include "tensord/engine/device/device.h"
+#include "tensord/engine/exec/external_memory.h"
 #include "tensord/engine/exec/invocation.h"
 #include "tensord/v1/service.pb.h"
 
@@ -29,7 +30,8 @@ class Registry {
   bool NamesOption(const std::string& program, const std::string& name) const;
 
   absl::StatusOr<engine::Invocation> Prepare(const v1::RunRequest& request,
-                                             const engine::Origin& origin = {}) const;
+                                             const engine::Origin& origin = {},
+                                             const engine::ExternalRef& message = nullptr) const;
 
  private:
   struct Entry {

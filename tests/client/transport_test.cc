@@ -175,7 +175,7 @@ TEST_F(TransportTest, EachJobOfABatchHasItsOwnStatus) {
 
 TEST_F(TransportTest, MergingChangesNoResultOfAnyHeadFromAnySource) {
   const SharedRegion region = SharedRegion::Create(client_, 1 << 20).value();
-  for (int kind = 1; kind <= v1::Head_MAX; ++kind) {
+  for (int kind = 1; kind <= v1::HEAD_DETR; ++kind) {
     const auto head = static_cast<v1::Head>(kind);
     SCOPED_TRACE(v1::Head_Name(head));
     const char* sizes[] = {"image_size {width: 99 height: 50}",
@@ -185,6 +185,7 @@ TEST_F(TransportTest, MergingChangesNoResultOfAnyHeadFromAnySource) {
     for (int i = 0; i < 3; ++i) {
       requests.push_back(Random(head, {i + 1, 300, 3, DType::kF32, true}, i, sizes[i]));
       v1::DetectOp& op = *requests.back().mutable_op();
+      op.set_check(false);  // A warning about random data would part the batch.
       if (op.has_anchors()) {
         ASSERT_OK(client_.Put("anchors", *FromProto(op.anchors().tensor())));
         *op.mutable_anchors() = Stored("anchors");

@@ -115,4 +115,6 @@ def assert_identical(got, expected):
             "invalid",
             "truncated",
         ):
-            np.testing.assert_array_equal(getattr(ours, field), getattr(theirs, field), field)
+            # An answer from a server with no detection does not tell the number of keypoints.
+            if len(ours) > 0 or field != "keypoints":
+                np.testing.assert_array_equal(getattr(ours, field), getattr(theirs, field), field)

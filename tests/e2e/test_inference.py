@@ -217,7 +217,7 @@ def test_every_type_raw_and_as_contents(server, client, dtype):
         ("absent", {}, r"NOT_FOUND.*got 'absent'"),
         ("yolov8", {"model_version": "2"}, r"NOT_FOUND.*version"),
         ("yolov8", {"inputs": []}, r"expected 'head', got none"),
-        ("yolov8", {"inputs": inputs(image=np.float32([1]))}, r"those of yolov8, got 'image'"),
+        ("yolov8", {"inputs": inputs(image=np.float32([1]))}, r"which are head, .*got 'image'"),
         ("yolov8", {"inputs": inputs(head=np.uint32([1]))}, r"'head': datatype.*got 'UINT32'"),
         ("yolov8", {"inputs": inputs(head=np.float32([1]))}, r"INVALID_ARGUMENT.*\[1\]"),
         ("yolov8", {"inputs": inputs(head=np.float32([1])) * 2}, r"twice"),

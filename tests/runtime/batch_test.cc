@@ -134,7 +134,7 @@ TEST_P(BatchTest, EveryOpThatAllowsItGivesEachRequestItsOwnAnswer) {
        1},
       {{"subtract {a {name: 'x'} b {number: 0.5}}",
         "detect {head: HEAD_YOLOV8 num_classes: 2 predictions {name: 'y'} score_threshold {value: "
-        "6}}"},
+        "6} check: false}"},
        3},
   };
   for (const auto& [ops, outputs] : programs) {

@@ -174,7 +174,7 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
       texts[nb::cast<std::string>(name)] = nb::cast<std::string>(text);
     }
     call.steps = invocation_.steps;
-    RaiseIfError(ApplyOptions(message_, texts, {}, call));
+    RaiseIfError(ApplyOptions(message_, texts, {}, nullptr, call));
   }
   engine::Program program;
   RaiseIfError(PlanProgram(NoStore(), call.scope, {},

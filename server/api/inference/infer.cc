@@ -57,7 +57,7 @@ class Translation {
     TD_ASSIGN_OR_RETURN(*run_.mutable_inputs(), ReadInputs(request));
     TD_RETURN_IF_ERROR(ReadOutputs(request));
     if (model_.kind == Model::Kind::kProgram) {
-      TD_RETURN_IF_ERROR(InvokeProgram(runtime.registry, request.parameters(), caller.origin));
+      TD_RETURN_IF_ERROR(InvokeProgram(runtime.registry, request.parameters(), caller));
     } else {
       TD_RETURN_IF_ERROR(InvokeOp(request.parameters()));
     }
@@ -136,7 +136,7 @@ class Translation {
   }
 
   absl::Status InvokeProgram(const Registry& registry, const Parameters& parameters,
-                             const engine::Origin& origin) {
+                             const Caller& caller) {
     for (const auto& [name, parameter] : parameters) {
       if (IsReserved(name)) continue;
       if (parameters.size() <= kMostParametersWithOptions &&
@@ -147,7 +147,7 @@ class Translation {
       }
     }
     run_.set_program_name(model_.name);
-    TD_ASSIGN_OR_RETURN(invocation_, registry.Prepare(run_, origin));
+    TD_ASSIGN_OR_RETURN(invocation_, registry.Prepare(run_, caller.origin, caller.message));
     for (engine::Step& step : invocation_.steps) {
       for (engine::Destination& output : step.outputs) {
         if (output.fetch) offered_.push_back(output.name);
