@@ -40,60 +40,157 @@ struct ItemBlock {
   int32_t stacked, shape, first_item, first_anchor, items;
 };
 
+// One score of a block. Its class counts from the first that may make candidates.
+struct Cell {
+  int32_t item;
+  int32_t label;
+};
+
+// The scores that may reach the floor. A count above the capacity means that some were not kept.
+struct CellQueue {
+  static constexpr int kCapacity = 1024;
+
+  __device__ void Push(const Cell& cell) {
+    const int32_t place = atomicAdd(&count, 1);
+    if (place < kCapacity) cells[place] = cell;
+  }
+
+  int32_t count;
+  Cell cells[kCapacity];
+};
+
+// The scores of a block.
+struct ScoreTile {
+  __device__ int32_t OffsetOf(const Cell& cell) const {
+    return cell.item * field.item_stride + cell.label * field.value_stride;
+  }
+  __device__ int64_t PlaceOf(const Cell& cell) const { return first + OffsetOf(cell); }
+
+  // `cell_of` numbers the `count` cells to read, in the order in which they are stored.
+  template <typename CellOf>
+  __device__ void Skim(int32_t count, const CellOf& cell_of, CellQueue& queue) const {
+    for (int32_t start = threadIdx.x; start < count; start += kItemLoads * kBlockItems) {
+      int32_t offsets[kItemLoads];
+#pragma unroll
+      for (int i = 0; i < kItemLoads; ++i)
+        offsets[i] = OffsetOf(cell_of(Min(start + i * kBlockItems, count - 1)));
+      float values[kItemLoads];
+      field.Read([&](int i) { return first + offsets[i]; }, values);
+      uint32_t reaching = 0;
+#pragma unroll
+      for (int i = 0; i < kItemLoads; ++i) reaching |= uint32_t{!(values[i] < floor)} << i;
+      for (; reaching != 0; reaching &= reaching - 1) {
+        const int32_t index = start + (__ffs(reaching) - 1) * kBlockItems;
+        if (index < count) queue.Push(cell_of(index));
+      }
+    }
+  }
+
+  // Whether each class's scores are bytes that can be read four items at a time.
+  __device__ bool HasWords(int32_t items) const {
+    const auto address = reinterpret_cast<uintptr_t>(field.data) + first;
+    return (field.dtype == DType::kU8 || field.dtype == DType::kI8) && field.item_stride == 1 &&
+           field.scale > 0 && (address | field.value_stride | items) % 4 == 0;
+  }
+
+  // As Skim(), for such bytes. They are compared as they are stored, and a warp takes a class.
+  __device__ void SkimWords(int32_t items, int32_t classes, CellQueue& queue) const {
+    constexpr int kWarps = kBlockItems / kWarp;
+    constexpr uint32_t kEachByte = 0x01010101;
+    const int32_t sign = field.dtype == DType::kI8 ? 0x80 : 0;
+    int32_t least = 0;  // Of the codes, with a signed one moved up by 128.
+    for (int32_t step = 128; step > 0; step /= 2) {
+      const auto code = static_cast<float>(least + step - 1 - sign);
+      if ((code - field.zero_point) * field.scale < floor) least += step;
+    }
+    const int32_t item = 4 * Lane();
+    for (int32_t start = WarpIndex(); start < classes && item < items;
+         start += kItemLoads * kWarps) {
+      uint32_t words[kItemLoads];
+#pragma unroll
+      for (int i = 0; i < kItemLoads; ++i) {
+        words[i] = *reinterpret_cast<const uint32_t*>(
+            static_cast<const char*>(field.data) +
+            PlaceOf({item, Min(start + i * kWarps, classes - 1)}));
+      }
+      uint64_t reaching = 0;  // Four bits for each word.
+#pragma unroll
+      for (int i = 0; i < kItemLoads; ++i) {
+        const uint32_t bytes = __vsetgeu4(words[i] ^ sign * kEachByte, least * kEachByte);
+        reaching |= uint64_t{bytes * 0x10204080 >> 28} << 4 * i;
+      }
+      for (; reaching != 0; reaching &= reaching - 1) {
+        const int bit = __ffsll(reaching) - 1;
+        const int32_t label = start + bit / 4 * kWarps;
+        if (label < classes) queue.Push({item + bit % 4, label});
+      }
+    }
+  }
+
+  Field field;
+  int64_t first;
+  float floor;
+};
+
 // `classes` divides by the number of scores that may make candidates.
 __global__ void __launch_bounds__(kBlockItems, 8)
     DescribedKernel(const __grid_constant__ Candidates candidates,
                     const __grid_constant__ DescribedScanner scanner, const Divisor classes) {
-  __shared__ bool open[kBlockItems];
+  __shared__ int32_t listed;
+  __shared__ uint8_t open_items[kBlockItems];
   __shared__ unsigned long long best[kBlockItems];
+  __shared__ CellQueue queue;
   LetNextKernelStart();
   if (SampleInLastBlock(candidates, scanner)) return;
-  const ItemBlock tile(scanner.head);
-  const Spot own = tile.SpotOf(threadIdx.x);
+  const ItemBlock block(scanner.head);
+  const Spot own = block.SpotOf(threadIdx.x);
   CudaSink sink = {candidates, own.image};
-  if (!scanner.FiltersScores()) {
-    if (threadIdx.x < tile.items) scanner(candidates, own, sink);
+  const int32_t width = classes.value();
+  const Field& scores = scanner.head.FieldOf(own, kScoresSlot);
+  const ScoreTile tile = {scores,
+                          block.SpotOf(0).In(scores) + scanner.first_class * scores.value_stride,
+                          scanner.floor};
+
+  const bool skims = scanner.FiltersScores() && width > 1;
+  if (skims) {
+    best[threadIdx.x] = 0;
+    if (threadIdx.x == 0) listed = queue.count = 0;
+    const bool is_open = threadIdx.x < block.items && scanner.IsOpen(candidates, own);
+    const int32_t open = __syncthreads_count(is_open);
+    if (open == 0) return;
+    const bool all_open = open == block.items;
+    const bool planes = scores.item_stride == 1;
+    if (!planes && !all_open) {
+      if (is_open) open_items[atomicAdd(&listed, 1)] = threadIdx.x;
+      __syncthreads();
+    }
+    // Of planes, a thread reads its own item. Of rows, the threads share those that are open.
+    const auto cell_of = [&](int32_t index) -> Cell {
+      if (planes) return {static_cast<int32_t>(threadIdx.x), index / kBlockItems};
+      const int32_t row = classes.DivideNarrow(index);
+      return {all_open ? row : open_items[row], index - row * width};
+    };
+    if (all_open && tile.HasWords(open)) {
+      tile.SkimWords(open, width, queue);
+    } else if (!planes || is_open) {
+      tile.Skim((planes ? kBlockItems : open) * width, cell_of, queue);
+    }
+    __syncthreads();
+  }
+  if (!skims || queue.count > CellQueue::kCapacity) {
+    if (threadIdx.x < block.items) scanner(candidates, own, sink);
     return;
   }
-  best[threadIdx.x] = 0;
-  open[threadIdx.x] = threadIdx.x < tile.items && scanner.IsOpen(candidates, own);
-  if (!__syncthreads_or(open[threadIdx.x])) return;
 
-  const Field field = scanner.head.FieldOf(own, kScoresSlot);
-  const bool planes = field.item_stride == 1;
-  const int32_t width = classes.value();
-  const int32_t count = width * (planes ? kBlockItems : tile.items);
-  const int64_t first = tile.SpotOf(0).In(field) + scanner.first_class * field.value_stride;
-  const auto item_of = [&](int32_t index) {
-    return planes ? index % kBlockItems : classes.DivideNarrow(index);
-  };
-  const auto class_of = [&](int32_t index) {
-    return planes ? index / kBlockItems : index - item_of(index) * width;
-  };
-  const auto offset_of = [&](int32_t index) {
-    return Min(item_of(index), tile.items - 1) * field.item_stride +
-           class_of(index) * field.value_stride;
-  };
-  for (int32_t start = threadIdx.x; start < count; start += kItemLoads * kBlockItems) {
-    int32_t offsets[kItemLoads];
-#pragma unroll
-    for (int i = 0; i < kItemLoads; ++i)
-      offsets[i] = offset_of(Min(start + i * kBlockItems, count - 1));
-    float values[kItemLoads];
-    field.Read([&](int i) { return first + offsets[i]; }, values);
-    uint32_t reaching = 0;
-#pragma unroll
-    for (int i = 0; i < kItemLoads; ++i) reaching |= uint32_t{scanner.ReachesFloor(values[i])} << i;
-    for (; reaching != 0; reaching &= reaching - 1) {
-      const int32_t index = start + (__ffs(reaching) - 1) * kBlockItems;
-      if (index >= count || !open[item_of(index)]) continue;
-      const float value = field.At(first + offset_of(index));
-      const int32_t label = scanner.first_class + class_of(index);
-      if (candidates.multi_label) {
-        scanner.Offer(candidates, tile.SpotOf(item_of(index)), label, value, {}, sink);
-      } else {
-        atomicMax(&best[item_of(index)], MakeKey(value, label));
-      }
+  // Making a candidate is a long chain of loads, so the threads make theirs side by side.
+  for (int32_t i = threadIdx.x; i < queue.count; i += kBlockItems) {
+    const Cell cell = queue.cells[i];
+    const float value = tile.field.At(tile.PlaceOf(cell));
+    const int32_t label = scanner.first_class + cell.label;
+    if (candidates.multi_label) {
+      scanner.Offer(candidates, block.SpotOf(cell.item), label, value, {}, sink);
+    } else {
+      atomicMax(&best[cell.item], MakeKey(value, label));
     }
   }
   __syncthreads();

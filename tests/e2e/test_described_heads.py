@@ -297,3 +297,28 @@ def test_levels_and_codes_on_the_command_line(server, detect):
     np.testing.assert_array_equal(
         np.float32([one["keypoints"] for one in found]), expected.keypoints
     )
+
+
+@pytest.mark.parametrize("anchors", [2100, 2101])
+@pytest.mark.parametrize("threshold", [0.001, 0.25, 0.9, 2, "none"])
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, -128), (np.uint8, 0)])
+def test_codes_of_any_alignment_and_density(detect, dtype, zero, threshold, anchors):
+    codes = (np.round(Heads().yolov8(anchors, classes=70, side=1).clip(0, 1) * 255) + zero).astype(
+        dtype
+    )
+    values = (codes.astype(np.float32) - zero) * np.float32(1 / 255)
+    for multi_label in (False, True):
+        options = {"score_threshold": threshold, "multi_label": multi_label, "max_candidates": 3000}
+        assert_identical(
+            detect(codes, "yolov8", dequantize=(1 / 255, zero), **options),
+            detect(values, "yolov8", **options),
+        )
+
+
+@pytest.mark.parametrize("selection", [{}, VAL], ids=["default", "val"])
+def test_objectness_in_either_layout(detect, selection):
+    head = Heads().yolov5(classes=19)
+    assert_identical(
+        detect(head.swapaxes(1, 2), "yolov5", layout="channels-first", **selection),
+        detect(head, "yolov5", **selection),
+    )
