@@ -9,7 +9,7 @@ namespace tensord::cli {
 struct BoxColumns {
   // `format` is the one that the caller gave, or none. The result has no `box` if the headings name
   // none.
-  static absl::StatusOr<BoxColumns> Find(const std::vector<std::string>& headings,
+  static absl::StatusOr<BoxColumns> Find(const std::vector<std::string>& names,
                                          v1::BoxFormat format);
 
   v1::BoxFormat format = v1::BOX_FORMAT_UNSPECIFIED;

@@ -14,9 +14,9 @@ namespace {
 // The photo is turned upright, and gives the image size. If the flags give that, it must be the
 // photo's.
 absl::StatusOr<formats::Picture> ReadSourcePhoto(const std::string& path, v1::DetectOp& op) {
-  TD_ASSIGN_OR_RETURN(const formats::Picture stored, formats::ReadPicture(path));
+  TD_ASSIGN_OR_RETURN(formats::Picture stored, formats::ReadPicture(path));
   TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(path));
-  const formats::Picture photo = formats::Upright(stored, formats::OrientationOf(file));
+  formats::Picture photo = formats::Upright(stored, formats::OrientationOf(file));
   if (op.has_tile_offsets()) return photo;  // The image size is then a tile's.
   if (op.image_size().empty()) {
     v1::Size& size = *op.add_image_size();

@@ -115,7 +115,7 @@ absl::StatusOr<NamesById> FromStructure(const Json& all) {
   const auto* key = std::ranges::find_if(
       kNameKeys, [&](const char* one) { return all.contains(one) && all[one].is_structured(); });
   const Json& held = key != std::end(kNameKeys) ? all[*key] : all;
-  const absl::Status wrong = Invalid(
+  absl::Status wrong = Invalid(
       "expected a list of names or a map from class ids to names, alone or under a key such as "
       "names or id2label");
   if (!held.is_structured()) return wrong;

@@ -41,8 +41,8 @@ bool Mentions(const v1::Step& step, const google::protobuf::Message& op, const s
 // Its data may have been left in the request's message.
 absl::StatusOr<HostTensor> SmallTensorOf(const v1::Operand* operand, const ExternalRef& message) {
   constexpr int64_t kMostBytes = 32 << 10;
-  const absl::Status refusal = Invalid("expected a number, or a whole tensor of at most ",
-                                       BytesText(kMostBytes), " that is sent with the request");
+  absl::Status refusal = Invalid("expected a number, or a whole tensor of at most ",
+                                 BytesText(kMostBytes), " that is sent with the request");
   if (operand == nullptr || !operand->has_tensor()) return refusal;
   TD_ASSIGN_OR_RETURN(const ExternalRange left, DataLeftIn(message, operand->tensor()));
   if (std::max(left.length, std::ssize(operand->tensor().data())) > kMostBytes) return refusal;

@@ -123,9 +123,11 @@ absl::StatusOr<int32_t> LongestCount(kernels::Context& context, const TensorView
 // Most photos have fewer detections than this, unless the threshold is a low one.
 constexpr int32_t kLikelyRows = 256;
 
+// Padding takes time to write, and a second try takes more. The fastest scans risk it least.
 bool IsLikelyToBeShort(const DetectPlan& plan) {
-  return plan.rows > 4 * kLikelyRows && plan.rule.min_score.common >= 0.1F && !plan.across_tiles &&
-         !plan.rule.soft();
+  const float low = plan.layout.multi_label ? 0.1F : 0.05F;
+  return plan.rows > (plan.has_own_scan ? 4 : 2) * kLikelyRows &&
+         plan.rule.min_score.common >= low && !plan.across_tiles && !plan.rule.soft();
 }
 
 // Returns the most detections of any image, which exceeds the plan's rows if those were too few.

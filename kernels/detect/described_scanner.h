@@ -72,7 +72,7 @@ struct DescribedScanner {
     const float least = min_score[class_id];
     if (score < least || IsNan(least)) return;
     expected.CheckScore(tally, score);
-    if (IsNan(score) || !StoreBox(candidates, spot, slot, label, score >= Expectations::kConfident))
+    if (IsNan(score) || !StoreBox(candidates, spot, slot, label, Expectations::IsConfident(score)))
       return sink.Invalid();
     const Box& box = candidates.boxes[slot];
     if (least_side > 0 && (box.x2 - box.x1 < least_side || box.y2 - box.y1 < least_side)) return;

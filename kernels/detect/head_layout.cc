@@ -159,7 +159,7 @@ class Resolver {
       cells += form->anchors;
     }
     const TensorSpec& anchors = inputs_.anchors->spec;
-    if (anchors.rank() != 2 || anchors.dim(1) != 4 || anchors.dim(0) == 0 ||
+    if (anchors.rank() != 2 || anchors.dim(1) != 4 || anchors.dim(0) == 0 || cells == 0 ||
         anchors.dim(0) % cells != 0) {
       return WrongShape("anchors", absl::StrCat("[", cells, " K, 4]"), *inputs_.anchors);
     }

@@ -35,12 +35,18 @@ struct HeadScanner {
   TD_PORTABLE void Offer(const Candidates& candidates, int image, int32_t anchor, int32_t label,
                          float score, Sink& sink) const {
     if (!Passes(score, label)) return;
-    expected.CheckScore(candidates.tallies[image], score);
     if (IsNan(score) || !decoder.Store(candidates, image, anchor, label)) return sink.Invalid();
-    const Box& box = candidates.boxes[candidates.Slot(image, anchor, label)];
-    if (Decoder::TooSmall(box)) return;
-    if (score >= Expectations::kConfident) expected.CheckBox(candidates.tallies[image], box);
+    const int32_t slot = candidates.Slot(image, anchor, label);
+    if (Decoder::TooSmall(candidates.boxes[slot])) return;
+    Check(candidates, image, slot, score);
     sink.Add(MakeKey(score, anchor * candidates.labels + label));
+  }
+
+  // Of a candidate whose box is stored.
+  TD_PORTABLE void Check(const Candidates& candidates, int image, int32_t slot, float score) const {
+    if (!Expectations::IsConfident(score)) return;
+    expected.CheckScore(candidates.tallies[image], score);
+    expected.CheckBox(candidates.tallies[image], candidates.boxes[slot]);
   }
 
   template <typename Sink>

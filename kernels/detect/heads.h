@@ -51,7 +51,7 @@ struct DetectInputs {
   const TensorView* classes = nullptr;       // [B, A]
   const TensorView* counts = nullptr;        // [B]: the anchors in use; the rest are padding
   // For a head that has tensors for each level, those after the first.
-  std::vector<LevelInputs> more_levels = {};
+  std::vector<LevelInputs> more_levels;
 };
 
 struct HeadShape {

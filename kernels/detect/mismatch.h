@@ -31,10 +31,11 @@ struct Expectations {
   static constexpr int kSampledScores = 8;
   // Of the sample, an oddity that this many anchors have is noted.
   static constexpr int kMostOfSample = 24;
-  // Anchors that score less hold no object, so their boxes may be anything.
-  static constexpr float kConfident = 0.25F;
   // Quantised probabilities can lie a little outside 0 to 1.
   static constexpr float kSlack = 0.05F;
+
+  // An anchor with a low score holds no object, so its box may be anything.
+  TD_PORTABLE static bool IsConfident(float score) { return score >= 0.25F && score < kInfinity; }
 
   TD_PORTABLE static void Note(Tally& tally, uint32_t oddities) {
 #ifdef __CUDA_ARCH__

@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 }
 
 template <typename Decoder, Loads kKind>
-__global__ void __launch_bounds__(kWarps* kWarp)
+__global__ void __launch_bounds__(kWarps* kWarp, 4)
     MultiLabelKernel(const __grid_constant__ Candidates candidates,
                      const __grid_constant__ HeadScanner<Decoder> scanner) {
   LetNextKernelStart();
@@ -134,18 +134,12 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     // Bit j * kLoads + i stands for scores[i][j].
     uint64_t passed = 0;
     uint64_t invalid = 0;
-    uint32_t confident = 0;  // Bit j stands for an anchor.
-    float highest = 0;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       if (label + i * kWarps >= scanner.decoder.classes) break;
 #pragma unroll
       for (int j = 0; j < kLaneAnchors; ++j) {
-        if (scanner.Passes(scores[i][j], label + i * kWarps)) {
-          passed |= 1ULL << (j * kLoads + i);
-          if (scores[i][j] >= Expectations::kConfident) confident |= 1U << j;
-          if (scores[i][j] < kInfinity) highest = fmaxf(highest, scores[i][j]);
-        }
+        if (scanner.Passes(scores[i][j], label + i * kWarps)) passed |= 1ULL << (j * kLoads + i);
         if (IsNan(scores[i][j])) invalid |= 1ULL << (j * kLoads + i);
       }
     }
@@ -153,15 +147,9 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     for (int j = 0; j < kLaneAnchors; ++j) {
       const uint64_t own = ((1ULL << kLoads) - 1) << (j * kLoads);
       if (anchor + j >= candidates.anchors) passed &= ~own;
-      if ((passed & own) == 0) continue;
-      if (!scanner.decoder.Store(candidates, image, anchor + j, 0)) {
+      if ((passed & own) != 0 && !scanner.decoder.Store(candidates, image, anchor + j, 0))
         invalid |= own;
-      } else if ((confident >> j & 1) != 0) {
-        scanner.expected.CheckBox(candidates.tallies[image],
-                                  candidates.boxes[candidates.Slot(image, anchor + j, 0)]);
-      }
     }
-    scanner.expected.CheckScore(candidates.tallies[image], highest);
     if ((passed & invalid) != 0) sink.Invalid(__popcll(passed & invalid));
     passed &= ~invalid;
 
@@ -171,12 +159,15 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     place = __shfl_sync(kAllLanes, place, kWarp - 1) + through - __popcll(passed);
 #pragma unroll
     for (int j = 0; j < kLaneAnchors; ++j) {
+      float highest = 0;
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         if ((passed >> (j * kLoads + i) & 1) == 0) continue;
+        if (scores[i][j] < kInfinity) highest = fmaxf(highest, scores[i][j]);
         sink.Put(place++,
                  MakeKey(scores[i][j], (anchor + j) * candidates.labels + label + i * kWarps));
       }
+      scanner.Check(candidates, image, candidates.Slot(image, anchor + j, 0), highest);
     }
   }
 }

@@ -59,7 +59,7 @@ def rpc(device, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def detect(device, tmp_path_factory):
-    """Client.detect on a server that poisons its memory. The answer must be the CPU's, to the bit."""
+    """Client.detect on a server that poisons its memory. It must give the CPU's bits."""
     folder = tmp_path_factory.mktemp("detect")
     with (
         Server(folder, "--device", device, program="guarded_server") as server,

@@ -1,4 +1,4 @@
-"""Heads that options describe. The same values must give the same answer however they are stored."""
+"""Heads that options describe. Values give the same answer however they are stored."""
 
 import ml_dtypes
 import numpy as np

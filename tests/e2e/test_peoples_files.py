@@ -127,7 +127,8 @@ def test_a_flag_says_whether_labels_are_numbered(server, write):
     [
         ("3 0.5 0.5 0.2 0.2 0.9\n3 0.51 0.5 0.2 0.2 0.8\n0 0.5 0.5 0.2 0.2 0.7\n", []),
         (
-            "Conf;XMin;XMax;YMin;YMax;Label\r\n0,9;0;10;100;110;a b\r\n0,8;1;11;100;110;a b\r\n0,7;0;10;100;110;c\r\n",
+            "Conf;XMin;XMax;YMin;YMax;Label\r\n"
+            "0,9;0;10;100;110;a b\r\n0,8;1;11;100;110;a b\r\n0,7;0;10;100;110;c\r\n",
             [],
         ),
         (",x0,y0,x1,y1,score\n0,0,0,9,9,.9\n1,0,0,9,8,.8\n2,20,0,29,9,.7\n", []),

@@ -41,7 +41,8 @@ class Program:
         /,
     ) -> tuple[dict[str, Any], dict[str, int], list[str]]:
         """Each input is a LentTensor, a number, or the bytes of an Operand. `options` are as in a
-        RunRequest. `allocate` makes an output of a type and a shape, and returns it with its address.
+        RunRequest. `allocate` makes an output of a type and a shape, and returns it with its
+        address.
 
         Returns the outputs, the longest count of each padded one, and any warnings. With
         `by_image`, it gives counts only for the outputs whose images' rows follow each other with

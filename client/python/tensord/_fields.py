@@ -94,7 +94,7 @@ def expecting(form: str, value: Any) -> Iterator[None]:
 
 
 def takes_floats(field: Any, fields: Mapping[str, Any]) -> bool:
-    """`fields` are all the arguments of the call. The codes of a quantised head stay as they are."""
+    """`fields` are all the call's arguments. The codes of a quantised head stay as they are."""
     if fields.get("dequantize") is not None and field.name not in _NEVER_QUANTIZED:
         return False
     return field.file.name.endswith("detection_ops.proto") and field.name not in _INTEGER_OPERANDS

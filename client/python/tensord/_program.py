@@ -174,7 +174,8 @@ class Program(Functions[Value, tuple[Value, ...]]):
                 continue
             if not any(declared.name == value.name for declared in self._declared.inputs):
                 raise InvalidArgumentError(
-                    f"{name}: expected a value or one of the program's inputs, since options are read before any step runs"
+                    f"{name}: expected a value or one of the program's inputs, since options "
+                    "are read before any step runs"
                 )
             found[name] = value.name
         return found
