@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
 #include "tensord/cli/box_columns.h"
@@ -135,8 +136,25 @@ absl::StatusOr<Json> IdIn(const formats::Table& table, size_t row, std::optional
   return Json(cell);
 }
 
+// Boxes of the classes "dog" and "Dog." do not suppress each other, which is seldom meant.
+void WarnOfAlikeNames(const formats::Table& table, size_t column,
+                      const formats::ReadOptions& options) {
+  std::map<std::string, std::string> by_letters;
+  for (size_t row = 0; row < table.row_count(); ++row) {
+    const std::string& name = table.Cell(row, column);
+    if (formats::NumberIn(name)) continue;
+    std::string letters = absl::AsciiStrToLower(name);
+    std::erase_if(letters, absl::ascii_ispunct);
+    const std::string& first = by_letters.emplace(letters, name).first->second;
+    if (first == name) continue;
+    options.Warn(
+        absl::StrCat(Quoted(first), " and ", Quoted(name), " were read as different classes"));
+    return;
+  }
+}
+
 absl::StatusOr<DetectionFile> FromTable(const formats::Table& table, std::vector<std::string> names,
-                                        v1::BoxFormat format) {
+                                        v1::BoxFormat format, const formats::ReadOptions& options) {
   constexpr const char* kHint = "; name them, as in --columns x1,y1,x2,y2,score,class";
   if (names.empty()) names = table.headings();
   if (names.empty() && !IsYoloText(table)) {
@@ -163,6 +181,7 @@ absl::StatusOr<DetectionFile> FromTable(const formats::Table& table, std::vector
                 boxes.values<float>().subspan(row * length, length), scores.values<float>()[row],
                 class_id);
   }
+  if (columns.class_id) WarnOfAlikeNames(table, *columns.class_id, options);
   return std::move(builder).Finish(columns.format, columns.image.has_value());
 }
 
@@ -174,7 +193,7 @@ absl::StatusOr<DetectionFile> DetectionFile::Read(const std::string& path,
                                                   const formats::ReadOptions& options) {
   if (formats::NamesTable(path)) {
     TD_ASSIGN_OR_RETURN(const formats::Table table, formats::ReadTable(path, options));
-    return InContext(Quoted(path), FromTable(table, columns, format));
+    return InContext(Quoted(path), FromTable(table, columns, format, options.For(Quoted(path))));
   }
   if (!formats::HasExtension(path, ".json")) {
     return Invalid(

@@ -262,3 +262,9 @@ def test_one_shard_of_a_split_gguf_is_recognised(server, tmp_path):
     path.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, 2) + metadata)
     assert "shard 2 of 3" in server.run("load", path).stderr
     assert "shard 2 of 3" in server.error("put", "x", f"{path}:weights")
+
+
+def test_class_names_that_differ_only_in_case_get_a_warning(server, write):
+    rows = write("rows.csv", "x1,y1,x2,y2,score,class\n0,0,9,9,0.9,dog\n0,0,9,9,0.8,Dog.\n")
+    assert server.json("nms", rows)["keep"] == [0, 1]
+    assert "'dog' and 'Dog.' were read as different classes" in server.run("nms", rows).stderr
