@@ -47,8 +47,11 @@ endfunction()
 # A release build optimises the kernels fully. Code that runs once for each request or file gains
 # nothing from that, and takes twice as long to compile, so its targets ask for less.
 function(tensord_optimize level)
+  if(TENSORD_SANITIZE)
+    return()
+  endif()
   foreach(target IN LISTS ARGN)
-    target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TENSORD_SANITIZE}>>>:${level}>)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
   endforeach()
 endfunction()
 
