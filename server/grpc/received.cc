@@ -159,7 +159,9 @@ absl::StatusOr<engine::ExternalRef> ParseLeavingData(const Received& received, c
   grpc::ProtoBufferReader reader = ReaderOf(bytes);
   if (!reader.status().ok()) return Malformed(type, size);
   if ((size < kLeastToLeave && !IsInference(type)) || !MayLeaveData(type)) {
-    if (!request.ParseFromZeroCopyStream(&reader)) return Malformed(type, size);
+    // Without the bound, protobuf reserves room for whatever length a field claims.
+    if (!request.ParseFromBoundedZeroCopyStream(&reader, static_cast<int>(size)))
+      return Malformed(type, size);
     return nullptr;
   }
   CodedInputStream input(&reader);
