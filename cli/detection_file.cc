@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
 #include "tensord/cli/box_columns.h"
+#include "tensord/core/nearest.h"
 #include "tensord/formats/file.h"
 #include "tensord/proto/convert.h"
 
@@ -143,9 +143,7 @@ void WarnOfAlikeNames(const formats::Table& table, size_t column,
   for (size_t row = 0; row < table.row_count(); ++row) {
     const std::string& name = table.Cell(row, column);
     if (formats::NumberIn(name)) continue;
-    std::string letters = absl::AsciiStrToLower(name);
-    std::erase_if(letters, absl::ascii_ispunct);
-    const std::string& first = by_letters.emplace(letters, name).first->second;
+    const std::string& first = by_letters.emplace(LettersOf(name), name).first->second;
     if (first == name) continue;
     options.Warn(
         absl::StrCat(Quoted(first), " and ", Quoted(name), " were read as different classes"));

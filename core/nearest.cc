@@ -11,15 +11,6 @@
 namespace tensord {
 namespace {
 
-// Case and punctuation do not count.
-std::string Letters(std::string_view name) {
-  std::string letters;
-  for (const char letter : name) {
-    if (!absl::ascii_ispunct(letter)) letters += absl::ascii_tolower(letter);
-  }
-  return letters;
-}
-
 size_t EditDistance(const std::string& a, const std::string& b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -35,15 +26,23 @@ size_t EditDistance(const std::string& a, const std::string& b) {
 
 }  // namespace
 
+std::string LettersOf(std::string_view name) {
+  std::string letters;
+  for (const char letter : name) {
+    if (!absl::ascii_ispunct(letter)) letters += absl::ascii_tolower(letter);
+  }
+  return letters;
+}
+
 std::string DidYouMean(std::string_view given, const std::vector<std::string>& known) {
   constexpr size_t kLongestCompared = 64;
   constexpr size_t kMostShown = 3;
   if (given.size() > kLongestCompared) return "";
-  const std::string wanted = Letters(given);
+  const std::string wanted = LettersOf(given);
   std::vector<std::pair<size_t, std::string>> near;
   for (const std::string& name : known) {
     if (name.size() > kLongestCompared) continue;
-    const std::string letters = Letters(name);
+    const std::string letters = LettersOf(name);
     const size_t distance = EditDistance(wanted, letters);
     const bool is_part =
         std::min(wanted.size(), letters.size()) >= 3 &&
