@@ -6,17 +6,17 @@ ARG CUDA_BASE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
 
 FROM ${CPU_BASE} AS cpu-build
 WORKDIR /src
-COPY scripts/install-dependencies scripts/
+COPY scripts/install-dependencies scripts/install-onnx-runtime scripts/
 RUN scripts/install-dependencies file
 COPY . .
-RUN deploy/image/package cpu
+RUN deploy/image/package cpu && scripts/install-onnx-runtime cpu packages/onnx-runtime
 
 FROM ${CUDA_BUILD_BASE} AS cuda-build
 WORKDIR /src
-COPY scripts/install-dependencies scripts/
+COPY scripts/install-dependencies scripts/install-onnx-runtime scripts/
 RUN scripts/install-dependencies file
 COPY . .
-RUN deploy/image/package release
+RUN deploy/image/package release && scripts/install-onnx-runtime cuda packages/onnx-runtime
 
 FROM ${CPU_BASE} AS cpu
 RUN --mount=type=bind,from=cpu-build,source=/src,target=/src /src/deploy/image/install

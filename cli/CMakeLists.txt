@@ -12,21 +12,25 @@ add_executable(tensorctl
   detect_report.cc
   detection_file.cc
   draw.cc
-  labels.cc
   main.cc
+  models_command.cc
   nms_command.cc
   number_format.cc
   op_commands.cc
   op_flags.cc
   op_reference.cc
   op_syntax.cc
+  photo_files.cc
+  photo_flags.cc
+  photo_pipeline.cc
+  photo_results.cc
   print_tensor.cc
   program_commands.cc
   program_flags.cc
   save_tensor.cc
   store_commands.cc)
 target_link_libraries(tensorctl PRIVATE tensord::client tensord::formats CLI11::CLI11
-  nlohmann_json::nlohmann_json absl::time PkgConfig::Stb PkgConfig::Yaml)
+  absl::time PkgConfig::Stb)
 tensord_embed(tensorctl tensord_font "${TENSORD_LABEL_FONT}")
 tensord_unify(tensorctl)
 tensord_optimize(-O1 tensorctl)

@@ -34,7 +34,9 @@ bool Agree(const v1::JobResult& a, const v1::JobResult& b) {
   const auto same = [](const auto& x, const auto& y) {
     return x.SerializeAsString() == y.SerializeAsString();
   };
-  return std::ranges::equal(a.detect().images(), b.detect().images(), same) &&
+  return std::ranges::equal(a.detect_photos().photos(), b.detect_photos().photos(), same,
+                            &v1::PhotoResult::detections, &v1::PhotoResult::detections) &&
+         std::ranges::equal(a.detect().images(), b.detect().images(), same) &&
          std::ranges::equal(a.nms().images(), b.nms().images(), same) &&
          std::ranges::equal(a.run().fetched(), b.run().fetched(),
                             [](const auto& x, const auto& y) { return Agree(x, y); });
@@ -47,7 +49,11 @@ Answer Check(const absl::StatusOr<v1::JobResult>& result, const v1::JobResult* e
   answer.timings = result->has_detect() ? result->detect().timings()
                    : result->has_nms()  ? result->nms().timings()
                                         : result->run().timings();
-  if (expected != nullptr && !Agree(*expected, *result)) {
+  for (const v1::PhotoResult& photo : result->detect_photos().photos()) {
+    answer.status.Update(StatusOf(photo));
+    answer.timings = photo.timings();
+  }
+  if (answer.status.ok() && expected != nullptr && !Agree(*expected, *result)) {
     answer.status = absl::DataLossError(
         "an answer differs from the first; if it is meant to, run with --no-verify");
   }
@@ -69,6 +75,9 @@ absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
   v1::JobResult result;
   if (job.has_detect()) {
     TD_ASSIGN_OR_RETURN(*result.mutable_detect(), client.Detect(job.detect(), options));
+  } else if (job.has_detect_photos()) {
+    TD_ASSIGN_OR_RETURN(*result.mutable_detect_photos(),
+                        client.DetectPhotos(job.detect_photos(), options));
   } else if (job.has_nms()) {
     TD_ASSIGN_OR_RETURN(*result.mutable_nms(), client.Nms(job.nms(), options));
   } else if (job.has_run()) {

@@ -4,7 +4,8 @@
 #include "tensord/cli/bench_inputs.h"
 #include "tensord/cli/bench_report.h"
 #include "tensord/cli/command.h"
-#include "tensord/cli/op_flags.h"
+#include "tensord/cli/photo_files.h"
+#include "tensord/cli/photo_flags.h"
 #include "tensord/cli/program_flags.h"
 #include "tensord/client/program.h"
 
@@ -108,6 +109,12 @@ class Bench : public Command {
     *request->mutable_job() = job;
     const NamedOperands operands = OperandsOfJob(*request->mutable_job(), kind);
     TD_RETURN_IF_ERROR(inputs.Repeat(operands, batch, kind != nullptr));
+    if (job.has_detect_photos()) {
+      if (!transport.empty())
+        return Invalid("--transport: expected none, since photos are sent inline");
+      auto& photos = *request->mutable_job()->mutable_detect_photos()->mutable_photos();
+      for (int copy = 1; copy < batch; ++copy) photos.MergeFrom(job.detect_photos().photos());
+    }
     // Before the operands move, so that the transport is checked too.
     if (verify_) {
       TD_ASSIGN_OR_RETURN(v1::JobResult first,
@@ -161,11 +168,15 @@ class OpBench final : public Bench {
         named_(named),
         flags_(app(), *kind.message_type()) {
     AddInputFlags();
-    if (named && kind.number() == v1::Op::kDetect) AddFilterFlag();
+    if (named && kind.number() == v1::Op::kDetect) {
+      AddFilterFlag();
+      photo_flags_.emplace(app());
+    }
     if (!named) app().add_flag("--discard", discard_, "Leave the output on the server, unchecked");
   }
 
   absl::Status Run(const Remote& remote) override {
+    if (photo_flags_ && photo_flags_->chosen(flags_)) return RunOnPhotos(remote);
     v1::Op op;
     TD_RETURN_IF_ERROR(flags_.Fill(remote, *v1::Op::GetReflection()->MutableMessage(&op, &kind_)));
     v1::Job job;
@@ -181,9 +192,21 @@ class OpBench final : public Bench {
   }
 
  private:
+  absl::Status RunOnPhotos(const Remote& remote) {
+    v1::Job job;
+    std::vector<std::string> paths;
+    TD_ASSIGN_OR_RETURN(*job.mutable_detect_photos(), photo_flags_->Request(remote, flags_, paths));
+    for (const std::string& path : paths) {
+      TD_ASSIGN_OR_RETURN(*job.mutable_detect_photos()->add_photos()->mutable_file(),
+                          ReadPhotoFile(path));
+    }
+    return Sweep(remote, job);
+  }
+
   const FieldDescriptor& kind_;
   const bool named_;
   OpFlags flags_;
+  std::optional<PhotoFlags> photo_flags_;
   bool discard_ = false;
 };
 

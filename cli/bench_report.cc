@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "tensord/cli/json.h"
+#include "tensord/formats/json.h"
 
 namespace tensord::cli {
 namespace {
@@ -13,9 +13,9 @@ int64_t ErrorsOf(const LoadResult& result) {
   return errors;
 }
 
-Json JsonOf(const BenchRun& run) {
+formats::Json JsonOf(const BenchRun& run) {
   const LoadResult& result = run.result;
-  Json by_code = Json::object();
+  formats::Json by_code = formats::Json::object();
   for (const auto& [code, count] : result.errors) by_code[absl::StatusCodeToString(code)] = count;
   return {{"requests", result.requests},
           {"errors", ErrorsOf(result)},
@@ -31,10 +31,10 @@ Json JsonOf(const BenchRun& run) {
             {"copy_us", result.copy_us},
             {"compute_us", result.compute_us},
             {"batched_requests", result.batched_requests}}},
-          {"transport", run.transport.empty() ? Json() : Json(run.transport)},
+          {"transport", run.transport.empty() ? formats::Json() : formats::Json(run.transport)},
           {"batch", run.batch},
           {"concurrency", run.plan.callers},
-          {"rate", run.plan.per_second ? Json(*run.plan.per_second) : Json()}};
+          {"rate", run.plan.per_second ? formats::Json(*run.plan.per_second) : formats::Json()}};
 }
 
 }  // namespace
@@ -61,9 +61,9 @@ std::string BenchTable(std::span<const BenchRun> runs) {
 }
 
 std::string BenchJson(std::span<const BenchRun> runs) {
-  Json list = Json::array();
+  formats::Json list = formats::Json::array();
   for (const BenchRun& run : runs) list.push_back(JsonOf(run));
-  return (runs.size() == 1 ? list[0] : Json{{"runs", list}}).dump() + "\n";
+  return (runs.size() == 1 ? list[0] : formats::Json{{"runs", list}}).dump() + "\n";
 }
 
 }  // namespace tensord::cli

@@ -41,6 +41,7 @@ using Commands = std::list<std::unique_ptr<Command>>;
 void AddStoreCommands(CLI::App& app, Commands& commands);
 void AddArchiveCommands(CLI::App& app, Commands& commands);
 void AddDetectCommand(CLI::App& app, Commands& commands);
+void AddModelsCommand(CLI::App& app, Commands& commands);
 void AddNmsCommand(CLI::App& app, Commands& commands);
 void AddOpCommands(CLI::App& app, Commands& commands);
 void AddProgramCommands(CLI::App& app, Commands& commands);

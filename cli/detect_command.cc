@@ -3,7 +3,10 @@
 #include "tensord/cli/command.h"
 #include "tensord/cli/detect_report.h"
 #include "tensord/cli/draw.h"
-#include "tensord/cli/op_flags.h"
+#include "tensord/cli/photo_files.h"
+#include "tensord/cli/photo_flags.h"
+#include "tensord/cli/photo_pipeline.h"
+#include "tensord/cli/photo_results.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/orientation.h"
 #include "tensord/proto/convert.h"
@@ -14,9 +17,9 @@ namespace {
 // The photo is turned upright, and gives the image size. If the flags give that, it must be the
 // photo's.
 absl::StatusOr<formats::Picture> ReadSourcePhoto(const std::string& path, v1::DetectOp& op) {
-  TD_ASSIGN_OR_RETURN(formats::Picture stored, formats::ReadPicture(path));
-  TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(path));
-  formats::Picture photo = formats::Upright(stored, formats::OrientationOf(file));
+  TD_ASSIGN_OR_RETURN(const formats::StoredPicture file, formats::ReadPicture(path));
+  const formats::Picture& stored = file.picture;
+  formats::Picture photo = formats::Upright(stored, file.orientation);
   if (op.has_tile_offsets()) return photo;  // The image size is then a tile's.
   if (op.image_size().empty()) {
     v1::Size& size = *op.add_image_size();
@@ -39,8 +42,10 @@ absl::StatusOr<formats::Picture> ReadSourcePhoto(const std::string& path, v1::De
 class Detect final : public Command {
  public:
   explicit Detect(CLI::App& parent)
-      : Command(parent, "detect", "Turn a detector's raw head into detections"),
-        flags_(app(), *v1::DetectOp::descriptor()) {
+      : Command(parent, "detect",
+                "Detect objects in photos, or turn a detector's raw head into detections"),
+        flags_(app(), *v1::DetectOp::descriptor()),
+        photo_flags_(app()) {
     CLI::Option* json = app().add_flag("--json", json_, "Print JSON");
     CLI::Option* coco = app().add_flag("--coco", coco_, "Print COCO results JSON")->excludes(json);
     const auto add_ids = [&](const char* name, std::vector<int64_t>& ids, const char* help) {
@@ -53,11 +58,14 @@ class Detect final : public Command {
     app().add_flag_function(
         "--labels-numbered,!--no-labels-numbered",
         [this](int64_t count) {
-          numbering_ = count > 0 ? Labels::Numbering::kNumbered : Labels::Numbering::kByLine;
+          numbering_ = count > 0 ? formats::Labels::Numbering::kNumbered
+                                 : formats::Labels::Numbering::kByLine;
         },
         "Whether each line of that text file starts with its class's id");
-    CLI::Option* draw = app().add_option("--draw", photo_path_, "The source photo: PNG or JPEG");
-    draw->needs(app().add_option("-o,--output", picture_path_, "The PNG to draw")->needs(draw));
+    CLI::Option* draw =
+        app().add_option("--draw", photo_path_, "With a head: the source photo, to draw on");
+    draw->needs(app().add_option("-o,--output", picture_path_,
+                                 "The PNG to draw, or for several photos a folder"));
     app()
         .add_option("--store-as", store_as_, "Store the results as NAME.boxes and so on")
         ->excludes(json, coco, draw);
@@ -66,14 +74,17 @@ class Detect final : public Command {
   }
 
   absl::Status Run(const Remote& remote) override {
+    return photo_flags_.chosen(flags_) ? RunOnPhotos(remote) : RunOnHead(remote);
+  }
+
+ private:
+  absl::Status RunOnHead(const Remote& remote) {
     v1::DetectRequest request;
     TD_RETURN_IF_ERROR(CheckUtf8(store_as_));
     request.set_store_as(store_as_);
     TD_RETURN_IF_ERROR(flags_.Fill(remote, *request.mutable_op()));
-    Labels labels;
-    if (!labels_path_.empty()) {
-      TD_ASSIGN_OR_RETURN(labels, Labels::Read(labels_path_, numbering_));
-    }
+    TD_ASSIGN_OR_RETURN(const formats::Labels labels, ReadLabels());
+    if (photo_path_.empty() && !picture_path_.empty()) return Invalid("--output requires --draw");
     std::optional<formats::Picture> photo;
     if (!photo_path_.empty()) {
       if (!formats::HasExtension(picture_path_, ".png")) {
@@ -97,7 +108,39 @@ class Detect final : public Command {
     return Print({request.op(), response, labels});
   }
 
- private:
+  absl::Status RunOnPhotos(const Remote& remote) {
+    if (!store_as_.empty() || filter_anchors_) {
+      return Invalid("--store-as and --filter-anchors are for a head, not for photos");
+    }
+    std::vector<std::string> paths;
+    TD_ASSIGN_OR_RETURN(const auto request, photo_flags_.Request(remote, flags_, paths));
+    if (!photo_path_.empty() && paths != std::vector{photo_path_}) {
+      return Invalid("--draw is for a head; with photos, -o alone draws them");
+    }
+    if (image_ids_.empty()) image_ids_ = IdsInNames(paths);
+    if (!image_ids_.empty() && image_ids_.size() != paths.size()) {
+      return Invalid("--image-ids: expected ", paths.size(), ", got ", image_ids_.size());
+    }
+    TD_ASSIGN_OR_RETURN(formats::Labels labels, ReadLabels());
+    std::vector<std::string> drawings;
+    if (!picture_path_.empty()) {
+      TD_ASSIGN_OR_RETURN(drawings, DrawingPaths(paths, picture_path_));
+    }
+    PhotoResults results(std::move(labels));
+    TD_RETURN_IF_ERROR(
+        DetectInFiles(remote, request, paths, [&](size_t index, v1::PhotoResult result) {
+          results.Add(paths[index], std::move(result));
+          if (!drawings.empty()) results.DrawLast(drawings[index]);
+        }));
+    TD_RETURN_IF_ERROR(Print(results.Report()));
+    return results.ReportProblems();
+  }
+
+  absl::StatusOr<formats::Labels> ReadLabels() const {
+    return labels_path_.empty() ? formats::Labels()
+                                : formats::Labels::Read(labels_path_, numbering_);
+  }
+
   absl::Status Print(const DetectReport& report) const {
     if (!coco_) {
       std::cout << (json_ ? report.AsJson() : report.Table());
@@ -114,13 +157,14 @@ class Detect final : public Command {
   }
 
   OpFlags flags_;
+  PhotoFlags photo_flags_;
   bool json_ = false;
   bool coco_ = false;
   bool filter_anchors_ = false;
   std::vector<int64_t> image_ids_;
   std::vector<int64_t> category_ids_;
   std::string labels_path_;
-  Labels::Numbering numbering_ = Labels::Numbering::kDetect;
+  formats::Labels::Numbering numbering_ = formats::Labels::Numbering::kDetect;
   std::string photo_path_;
   std::string picture_path_;
   std::string store_as_;

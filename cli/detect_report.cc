@@ -1,15 +1,16 @@
 #include "tensord/cli/detect_report.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 
-#include "tensord/cli/json.h"
 #include "tensord/client/detections.h"
+#include "tensord/formats/json.h"
 
 namespace tensord::cli {
 namespace {
 
 // A mask in COCO's uncompressed form: over the source image, or without one over the input.
-Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks, int detection) {
+formats::Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks, int detection) {
   const auto side = [](float end) {
     return static_cast<int>(std::clamp(std::ceil(end), 1.0F, 65536.0F));
   };
@@ -24,7 +25,31 @@ Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks, int det
           {"counts", Mask(masks, detection, width, height).RunLengths()}};
 }
 
-std::string TableRow(const Detection& detection, const Labels& labels) {
+formats::Json TimingsJson(const v1::Timings& timings) {
+  const auto micros = [](int64_t nanos) { return static_cast<float>(nanos) / 1000; };
+  formats::Json times = {{"queue_us", micros(timings.queue_ns())},
+                         {"copy_us", micros(timings.copy_ns())},
+                         {"compute_us", micros(timings.compute_ns())}};
+  if (timings.model_ns() == 0) return times;
+  const int64_t in_stages = timings.decode_ns() + timings.resize_ns() + timings.model_ns();
+  times.update({{"decode_us", micros(timings.decode_ns())},
+                {"resize_us", micros(timings.resize_ns())},
+                {"model_us", micros(timings.model_ns())},
+                {"postprocess_us", micros(timings.compute_ns() - in_stages)}});
+  return times;
+}
+
+formats::Json SourceJson(const SourcePhoto& photo, const v1::Size& size) {
+  if (!photo.error.empty()) return {{"source", photo.path}, {"error", photo.error}};
+  return {{"source", photo.path}, {"width", size.width()}, {"height", size.height()}};
+}
+
+// A path need not be UTF-8.
+std::string Dumped(const formats::Json& json) {
+  return json.dump(-1, ' ', false, formats::Json::error_handler_t::replace) + "\n";
+}
+
+std::string TableRow(const Detection& detection, const formats::Labels& labels) {
   const auto [x1, y1, x2, y2] = detection.box;
   // Fractions of an image need more decimals than pixels.
   const int decimals = std::max(std::abs(x2), std::abs(y2)) < 2 ? 4 : 1;
@@ -45,7 +70,11 @@ std::string DetectReport::Table() const {
   for (int image = 0; image < response.images_size(); ++image) {
     const v1::Detections& detections = response.images(image);
     const int count = detections.scores_size();
-    absl::StrAppend(&text, "image ", image, ": ", count, count == 1 ? " detection" : " detections");
+    if (!photos.empty() && !photos[image].error.empty()) continue;
+    absl::StrAppend(
+        &text,
+        photos.empty() ? absl::StrCat("image ", image) : absl::Utf8SafeCEscape(photos[image].path),
+        ": ", count, count == 1 ? " detection" : " detections");
     if (detections.truncated()) text += ", cut by a cap";
     if (detections.invalid() > 0)
       absl::StrAppend(&text, ", ", detections.invalid(), " invalid dropped");
@@ -56,15 +85,18 @@ std::string DetectReport::Table() const {
 }
 
 std::string DetectReport::AsJson() const {
-  Json images = Json::array();
+  formats::Json images = formats::Json::array();
   for (int image = 0; image < response.images_size(); ++image) {
     const v1::Detections& detections = response.images(image);
-    Json list = Json::array();
+    images.push_back(photos.empty() ? formats::Json::object()
+                                    : SourceJson(photos[image], op.image_size(image)));
+    if (images.back().contains("error")) continue;
+    formats::Json list = formats::Json::array();
     for (const Detection& detection : Unpack(detections)) {
-      Json entry = {{"box", detection.box},
-                    {"score", detection.score},
-                    {"class", detection.class_id},
-                    {"anchor", detection.anchor}};
+      formats::Json entry = {{"box", detection.box},
+                             {"score", detection.score},
+                             {"class", detection.class_id},
+                             {"anchor", detection.anchor}};
       if (labels.Has(detection.class_id)) entry["label"] = labels.Of(detection.class_id);
       if (detection.tile) entry["tile"] = *detection.tile;
       if (detection.rotated_box) entry["rotated_box"] = *detection.rotated_box;
@@ -74,18 +106,14 @@ std::string DetectReport::AsJson() const {
       }
       list.push_back(std::move(entry));
     }
-    images.push_back({{"detections", std::move(list)},
-                      {"truncated", detections.truncated()},
-                      {"invalid", detections.invalid()}});
+    images.back().update({{"detections", std::move(list)},
+                          {"truncated", detections.truncated()},
+                          {"invalid", detections.invalid()}});
+    if (!photos.empty()) images.back()["timings"] = TimingsJson(photos[image].timings);
   }
-  const v1::Timings& timings = response.timings();
-  const auto micros = [](int64_t nanos) { return static_cast<float>(nanos) / 1000; };
-  const Json times = {{"queue_us", micros(timings.queue_ns())},
-                      {"copy_us", micros(timings.copy_ns())},
-                      {"compute_us", micros(timings.compute_ns())}};
-  Json all = {{"images", std::move(images)}, {"timings", times}};
+  formats::Json all = {{"images", std::move(images)}, {"timings", TimingsJson(response.timings())}};
   if (!response.warnings().empty()) all["warnings"] = response.warnings();
-  return all.dump() + "\n";
+  return Dumped(all);
 }
 
 absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& image_ids,
@@ -93,7 +121,7 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
   if (!image_ids.empty() && std::ssize(image_ids) != response.images_size()) {
     return Invalid("--image-ids: expected ", response.images_size(), ", got ", image_ids.size());
   }
-  Json results = Json::array();
+  formats::Json results = formats::Json::array();
   for (int image = 0; image < response.images_size(); ++image) {
     const v1::Detections& detections = response.images(image);
     int index = 0;
@@ -104,10 +132,11 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
                        category_ids.size());
       }
       const auto [x1, y1, x2, y2] = detection.box;
-      Json entry = {{"image_id", image_ids.empty() ? image : image_ids[image]},
-                    {"category_id", category_ids.empty() ? id : category_ids[id]},
-                    {"bbox", {x1, y1, x2 - x1, y2 - y1}},
-                    {"score", detection.score}};
+      formats::Json entry = {{"image_id", image_ids.empty() ? image : image_ids[image]},
+                             {"category_id", category_ids.empty() ? id : category_ids[id]},
+                             {"bbox", {x1, y1, x2 - x1, y2 - y1}},
+                             {"score", detection.score}};
+      if (!photos.empty()) entry["source"] = photos[image].path;
       if (detection.rotated_box) entry["rotated_box"] = *detection.rotated_box;
       for (const auto& keypoint : detection.keypoints) {
         for (const float value : keypoint) entry["keypoints"].push_back(value);
@@ -117,7 +146,7 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
       results.push_back(std::move(entry));
     }
   }
-  return results.dump() + "\n";
+  return Dumped(results);
 }
 
 }  // namespace tensord::cli

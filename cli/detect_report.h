@@ -1,10 +1,19 @@
 // The forms in which tensorctl prints detections.
 #pragma once
 
-#include "tensord/cli/labels.h"
+#include <span>
+
+#include "tensord/formats/labels.h"
 #include "tensord/v1/service.pb.h"
 
 namespace tensord::cli {
+
+// What is known of an image that the server got as a photo.
+struct SourcePhoto {
+  std::string path;
+  std::string error;  // If it is set, the image's detections are not reported.
+  v1::Timings timings;
+};
 
 struct DetectReport {
   std::string Table() const;
@@ -16,7 +25,9 @@ struct DetectReport {
 
   const v1::DetectOp& op;
   const v1::DetectResponse& response;
-  const Labels& labels;
+  const formats::Labels& labels;
+  // None, or one for each image. `op` then has the size of each.
+  std::span<const SourcePhoto> photos = {};
 };
 
 }  // namespace tensord::cli

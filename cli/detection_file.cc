@@ -15,8 +15,8 @@ namespace {
 // Collects rows by image, and numbers the classes, of which only equality matters.
 class FileBuilder {
  public:
-  void Add(const Json& image_id, int32_t row, std::span<const float> box, float score,
-           const Json& class_id) {
+  void Add(const formats::Json& image_id, int32_t row, std::span<const float> box, float score,
+           const formats::Json& class_id) {
     DetectionFile::Image& image = ImageOf(image_id);
     image.rows.push_back(row);
     image.boxes.insert(image.boxes.end(), box.begin(), box.end());
@@ -24,7 +24,7 @@ class FileBuilder {
     image.classes.push_back(classes_.emplace(class_id, classes_.size()).first->second);
   }
 
-  DetectionFile::Image& ImageOf(const Json& id) {
+  DetectionFile::Image& ImageOf(const formats::Json& id) {
     const auto [place, is_new] = images_.emplace(id, file_.images.size());
     if (is_new) file_.images.push_back({id});
     return file_.images[place->second];
@@ -39,21 +39,22 @@ class FileBuilder {
 
  private:
   DetectionFile file_;
-  std::map<Json, size_t> images_;
-  std::map<Json, int32_t> classes_;
+  std::map<formats::Json, size_t> images_;
+  std::map<formats::Json, int32_t> classes_;
 };
 
 // Null if there is no such member.
-const Json& MemberOf(const Json& object, const char* key) {
-  static const Json nothing;
+const formats::Json& MemberOf(const formats::Json& object, const char* key) {
+  static const formats::Json nothing;
   return object.is_object() && object.contains(key) ? object[key] : nothing;
 }
 
-absl::Status AddEntry(const Json& entry, const char* box_key, const char* class_key,
-                      const Json& image, int32_t row, FileBuilder& builder) {
-  const Json& box = MemberOf(entry, box_key);
+absl::Status AddEntry(const formats::Json& entry, const char* box_key, const char* class_key,
+                      const formats::Json& image, int32_t row, FileBuilder& builder) {
+  const formats::Json& box = MemberOf(entry, box_key);
   const size_t length = std::string_view(box_key) == "rotated_box" ? 5 : 4;
-  if (!box.is_array() || box.size() != length || !std::ranges::all_of(box, &Json::is_number) ||
+  if (!box.is_array() || box.size() != length ||
+      !std::ranges::all_of(box, &formats::Json::is_number) ||
       !MemberOf(entry, "score").is_number() || MemberOf(entry, class_key).is_structured() ||
       image.is_structured()) {
     return Invalid("detection ", row, ": expected an object with a score, and ", length,
@@ -64,25 +65,25 @@ absl::Status AddEntry(const Json& entry, const char* box_key, const char* class_
   return absl::OkStatus();
 }
 
-absl::StatusOr<DetectionFile> FromCoco(const Json& results) {
+absl::StatusOr<DetectionFile> FromCoco(const formats::Json& results) {
   FileBuilder builder;
   const bool rotated = !results.empty() && results[0].contains("rotated_box");
-  for (int32_t row = 0; const Json& entry : results) {
+  for (int32_t row = 0; const formats::Json& entry : results) {
     TD_RETURN_IF_ERROR(AddEntry(entry, rotated ? "rotated_box" : "bbox", "category_id",
                                 MemberOf(entry, "image_id"), row++, builder));
   }
   return std::move(builder).Finish(rotated ? v1::BOX_FORMAT_CXCYWHA : v1::BOX_FORMAT_XYWH, true);
 }
 
-absl::StatusOr<DetectionFile> FromDetect(const Json& images) {
+absl::StatusOr<DetectionFile> FromDetect(const formats::Json& images) {
   FileBuilder builder;
   std::optional<bool> rotated;
-  for (int32_t index = 0; const Json& image : images) {
-    const Json id = index++;
+  for (int32_t index = 0; const formats::Json& image : images) {
+    const formats::Json id = index++;
     builder.ImageOf(id);
     if (!MemberOf(image, "detections").is_array())
       return Invalid("image ", index - 1, ": expected a list of detections");
-    for (int32_t row = 0; const Json& entry : image["detections"]) {
+    for (int32_t row = 0; const formats::Json& entry : image["detections"]) {
       rotated = rotated.value_or(entry.contains("rotated_box"));
       const absl::Status status =
           AddEntry(entry, *rotated ? "rotated_box" : "box", "class", id, row++, builder);
@@ -94,7 +95,7 @@ absl::StatusOr<DetectionFile> FromDetect(const Json& images) {
 }
 
 absl::StatusOr<DetectionFile> FromJson(const std::string& text) {
-  TD_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  TD_ASSIGN_OR_RETURN(const formats::Json json, formats::ParseJson(text));
   if (json.is_array()) return FromCoco(json);
   if (json.contains("annotations") && json["annotations"].is_array())
     return FromCoco(json["annotations"]);
@@ -122,18 +123,19 @@ bool IsYoloText(const formats::Table& table) {
 }
 
 // 7, 007 and 7.0 are one id.
-absl::StatusOr<Json> IdIn(const formats::Table& table, size_t row, std::optional<size_t> column) {
-  if (!column) return Json();
+absl::StatusOr<formats::Json> IdIn(const formats::Table& table, size_t row,
+                                   std::optional<size_t> column) {
+  if (!column) return formats::Json();
   const std::string& cell = table.Cell(row, *column);
-  if (int64_t whole = 0; absl::SimpleAtoi(cell, &whole)) return Json(whole);
+  if (int64_t whole = 0; absl::SimpleAtoi(cell, &whole)) return formats::Json(whole);
   const std::optional<double> number = formats::NumberIn(cell);
   if (number && *number == std::floor(*number) && std::abs(*number) < 0x1p53)
-    return Json(static_cast<int64_t>(*number));
+    return formats::Json(static_cast<int64_t>(*number));
   if (cell.empty() || !IsUtf8(cell))
     return Invalid("row ", row + 1,
                    " of the data: expected a class or an image as UTF-8 text, got ",
                    cell.empty() ? "an empty cell" : "other text");
-  return Json(cell);
+  return formats::Json(cell);
 }
 
 // Boxes of the classes "dog" and "Dog." do not suppress each other, which is seldom meant.
@@ -172,8 +174,8 @@ absl::StatusOr<DetectionFile> FromTable(const formats::Table& table, std::vector
   TD_ASSIGN_OR_RETURN(const HostTensor scores, FloatsIn(table, {*columns.score}));
   FileBuilder builder;
   for (size_t row = 0; row < table.row_count(); ++row) {
-    TD_ASSIGN_OR_RETURN(const Json image, IdIn(table, row, columns.image));
-    TD_ASSIGN_OR_RETURN(const Json class_id, IdIn(table, row, columns.class_id));
+    TD_ASSIGN_OR_RETURN(const formats::Json image, IdIn(table, row, columns.image));
+    TD_ASSIGN_OR_RETURN(const formats::Json class_id, IdIn(table, row, columns.class_id));
     const size_t length = columns.box.size();
     builder.Add(image, static_cast<int32_t>(row),
                 boxes.values<float>().subspan(row * length, length), scores.values<float>()[row],

@@ -2,8 +2,8 @@
 // `detect`, or a table with named columns.
 #pragma once
 
-#include "tensord/cli/json.h"
 #include "tensord/core/status.h"
+#include "tensord/formats/json.h"
 #include "tensord/formats/read_options.h"
 #include "tensord/v1/detection_ops.pb.h"
 
@@ -11,7 +11,7 @@ namespace tensord::cli {
 
 struct DetectionFile {
   struct Image {
-    Json id;  // Null if the file names none.
+    formats::Json id;  // Null if the file names none.
     std::vector<int32_t>
         rows;  // Of the file, from 0. In the JSON of `detect`, they count within the image.
     std::vector<float> boxes;

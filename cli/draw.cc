@@ -55,7 +55,7 @@ void DrawKeypoints(const Detection& detection, double stroke, Canvas& canvas) {
 
 }  // namespace
 
-void DrawDetections(const v1::Detections& detections, const Labels& labels,
+void DrawDetections(const v1::Detections& detections, const formats::Labels& labels,
                     formats::Picture& picture) {
   Canvas canvas(picture);
   const double stroke = std::max(2.0, (picture.width + picture.height) / 700.0);

@@ -70,6 +70,7 @@ int Main(int argc, char** argv) {
   AddStoreCommands(app, commands);
   AddArchiveCommands(app, commands);
   AddDetectCommand(app, commands);
+  AddModelsCommand(app, commands);
   AddNmsCommand(app, commands);
   AddOpCommands(app, commands);
   AddProgramCommands(app, commands);

@@ -17,8 +17,8 @@ std::span<const T> Group(const google::protobuf::RepeatedField<T>& values, int i
   return {values.data() + index * each, each};
 }
 
-Json KeptJson(const v1::Kept& kept) {
-  Json json = {
+formats::Json KeptJson(const v1::Kept& kept) {
+  formats::Json json = {
       {"keep", kept.indices()}, {"invalid", kept.invalid()}, {"truncated", kept.truncated()}};
   if (!kept.scores().empty()) json["scores"] = kept.scores();
   if (!kept.classes().empty()) json["classes"] = kept.classes();
@@ -128,9 +128,9 @@ class Nms final : public Command {
       return absl::OkStatus();
     }
     TD_ASSIGN_OR_RETURN(const bool batched, IsBatched(remote, request.op()));
-    Json list = Json::array();
+    formats::Json list = formats::Json::array();
     for (const v1::Kept& kept : images) list.push_back(KeptJson(kept));
-    std::cout << (batched || list.size() != 1 ? Json{{"images", list}} : list[0]) << "\n";
+    std::cout << (batched || list.size() != 1 ? formats::Json{{"images", list}} : list[0]) << "\n";
     return absl::OkStatus();
   }
 
@@ -147,7 +147,7 @@ class Nms final : public Command {
         const auto file,
         DetectionFile::Read(path, columns_, request.op().box_format(), remote.reading));
     request.mutable_op()->set_box_format(file.format);
-    Json list = Json::array();
+    formats::Json list = formats::Json::array();
     std::string text;
     for (std::span<const DetectionFile::Image> left = file.images; !left.empty();) {
       const size_t count = FillBatch(left, *request.mutable_op());
@@ -162,7 +162,8 @@ class Nms final : public Command {
       }
       left = left.subspan(count);
     }
-    std::cout << (json_ ? (file.names_images ? Json{{"images", list}} : list[0]).dump() + "\n"
+    std::cout << (json_ ? (file.names_images ? formats::Json{{"images", list}} : list[0]).dump() +
+                              "\n"
                         : text);
     return absl::OkStatus();
   }

@@ -6,6 +6,8 @@
 
 #include "tensord/cli/box_columns.h"
 #include "tensord/cli/op_syntax.h"
+#include "tensord/cli/photo_files.h"
+#include "tensord/formats/photo.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -46,11 +48,26 @@ std::vector<std::string> LevelsIn(const std::vector<std::string>& texts) {
   return levels;
 }
 
+bool TakesPhotoFiles(const Message& op) {
+  return op.GetDescriptor() == v1::DecodeImageOp::descriptor() ||
+         op.GetDescriptor() == v1::ResizeImagesOp::descriptor();
+}
+
+absl::StatusOr<v1::Operand> FileAsOperand(const std::string& path) {
+  TD_ASSIGN_OR_RETURN(std::string file, ReadPhotoFile(path));
+  TD_ASSIGN_OR_RETURN(TensorSpec spec, TensorSpec::Make(DType::kU8, {std::ssize(file)}));
+  return Inline({std::move(spec), std::move(file)});
+}
+
 absl::Status FillOperand(const Remote& remote, const std::vector<std::string>& texts,
                          const FieldDescriptor* field, Message& op) {
   const FieldDescriptor* further = FurtherLevelsOf(*field);
   const formats::Wanted wanted = WantedFor(*field, op);
   for (const std::string& text : further != nullptr ? LevelsIn(texts) : texts) {
+    if (TakesPhotoFiles(op) && formats::NamesPhoto(text)) {
+      TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)), FileAsOperand(text));
+      continue;
+    }
     const bool has_boxes = formats::NamesTable(text) && BoxFormatFieldOf(*field) != nullptr;
     TD_ASSIGN_OR_RETURN(dynamic_cast<v1::Operand&>(NextMessage(field, op)),
                         has_boxes ? ReadBoxTable(text, remote.reading, *field, op)
@@ -166,8 +183,8 @@ std::string OpFlags::Take(const std::string& field) {
   return texts.empty() ? "" : texts.back();
 }
 
-bool OpFlags::Has(const std::string& field) const {
-  return !texts_.at(op_.FindFieldByName(field)->index()).empty();
+const std::vector<std::string>& OpFlags::Words(const std::string& field) const {
+  return texts_.at(op_.FindFieldByName(field)->index());
 }
 
 }  // namespace tensord::cli

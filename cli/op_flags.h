@@ -23,7 +23,8 @@ class OpFlags {
   absl::Status Fill(const Remote& remote, google::protobuf::Message& op) const;
   // Removes what the command line gave for an operand, and returns it.
   std::string Take(const std::string& field);
-  bool Has(const std::string& field) const;
+  bool Has(const std::string& field) const { return !Words(field).empty(); }
+  const std::vector<std::string>& Words(const std::string& field) const;
 
  private:
   using Texts = std::map<int, std::vector<std::string>>;

@@ -16,7 +16,7 @@
 namespace tensord::cli {
 namespace {
 
-// Unlike Json, it holds an f64.
+// Unlike formats::Json, it holds an f64.
 using WideJson = nlohmann::ordered_json;
 
 // Row by row. JSON has no NaN or infinity, so those are null.

@@ -10,7 +10,7 @@
 
 namespace tensord::cli {
 
-// Shows a long transfer on standard error, if that is a terminal.
+// Shows the progress of long work on standard error, if that is a terminal.
 class ProgressBar {
  public:
   ProgressBar() = default;
@@ -28,15 +28,24 @@ class ProgressBar {
     return options;
   }
 
+  // For work that is not a transfer. `things` is a plural.
+  void ShowCount(int64_t done, int64_t total, const char* things) {
+    if (total > 1 && isatty(STDERR_FILENO) != 0) {
+      Draw(done * 100 / total, absl::StrCat(total, " ", things));
+    }
+  }
+
  private:
   void Show(int64_t done, int64_t total) {
     constexpr int64_t kShortestShown = 16 << 20;
+    if (total >= kShortestShown) Draw(done * 100 / total, BytesText(total));
+  }
+
+  void Draw(int64_t percent, const std::string& whole) {
     constexpr int kWidth = 40;
-    if (total < kShortestShown || done * 100 / total == percent_) return;
-    percent_ = done * 100 / total;
+    if (std::exchange(percent_, percent) == percent) return;
     std::cerr << absl::StrFormat("\r[%-*s] %3d%% of %s", kWidth,
-                                 std::string(percent_ * kWidth / 100, '#'), percent_,
-                                 BytesText(total));
+                                 std::string(percent * kWidth / 100, '#'), percent, whole);
   }
 
   int64_t percent_ = -1;

@@ -5,11 +5,11 @@
 #include <absl/strings/str_format.h>
 
 #include "tensord/cli/command.h"
-#include "tensord/cli/json.h"
 #include "tensord/cli/lifetime_flags.h"
 #include "tensord/cli/print_tensor.h"
 #include "tensord/cli/progress_bar.h"
 #include "tensord/cli/save_tensor.h"
+#include "tensord/formats/json.h"
 #include "tensord/formats/tensor_file.h"
 #include "tensord/proto/convert.h"
 
@@ -52,15 +52,15 @@ class Status final : public Command {
     TD_ASSIGN_OR_RETURN(const v1::ServerInfoResponse info,
                         remote.client.ServerInfo(Briefly(remote)));
     if (json_) {
-      std::cout << Json{{"version", info.version()},
-                        {"backend", info.backend()},
-                        {"device", info.device_name()},
-                        {"memory_used_bytes", info.memory_used_bytes()},
-                        {"memory_limit_bytes", info.memory_limit_bytes()},
-                        {"tensors", info.tensor_count()},
-                        {"queued_requests", info.queued_requests()},
-                        {"damaged_state_files", info.damaged_state_files()},
-                        {"boot_id", info.boot_id()}}
+      std::cout << formats::Json{{"version", info.version()},
+                                 {"backend", info.backend()},
+                                 {"device", info.device_name()},
+                                 {"memory_used_bytes", info.memory_used_bytes()},
+                                 {"memory_limit_bytes", info.memory_limit_bytes()},
+                                 {"tensors", info.tensor_count()},
+                                 {"queued_requests", info.queued_requests()},
+                                 {"damaged_state_files", info.damaged_state_files()},
+                                 {"boot_id", info.boot_id()}}
                 << "\n";
       return absl::OkStatus();
     }
@@ -93,7 +93,7 @@ class List final : public Command {
     TD_ASSIGN_OR_RETURN(const auto tensors, remote.client.List(prefix_, remote.options));
     int width = 4;
     for (const auto& info : tensors) width = std::max(width, static_cast<int>(info.name().size()));
-    Json listed = Json::array();
+    formats::Json listed = formats::Json::array();
     std::string table = absl::StrFormat("%-*s  %-5s %10s  SHAPE\n", width, "NAME", "TYPE", "SIZE");
     for (const v1::TensorInfo& info : tensors) {
       TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(info));
@@ -119,7 +119,7 @@ class List final : public Command {
                             DTypeName(spec.dtype()), BytesText(spec.bytes()),
                             ShapeText(spec.shape()) + lifetime);
     }
-    std::cout << (json_ ? Json{{"tensors", listed}}.dump() + "\n" : table);
+    std::cout << (json_ ? formats::Json{{"tensors", listed}}.dump() + "\n" : table);
     return absl::OkStatus();
   }
 

@@ -61,6 +61,10 @@ absl::Status StatusOf(const v1::JobResult& result) {
   return {static_cast<absl::StatusCode>(result.code()), result.message()};
 }
 
+absl::Status StatusOf(const v1::PhotoResult& result) {
+  return {static_cast<absl::StatusCode>(result.code()), result.message()};
+}
+
 bool ServerRestarted(const absl::Status& status) {
   return absl::IsNotFound(status) && absl::EndsWith(status.message(), Connection::kRestarted);
 }
@@ -185,6 +189,23 @@ absl::Status Client::Delete(const std::string& name, const CallOptions& options)
   return Call<v1::DeleteResponse>(*connection_, request, options).status();
 }
 
+absl::StatusOr<v1::DetectPhotosResponse> Client::DetectPhotos(
+    const v1::DetectPhotosRequest& request, const CallOptions& options) const {
+  return Call<v1::DetectPhotosResponse>(*connection_, request, options);
+}
+
+absl::StatusOr<std::vector<v1::ModelInfo>> Client::ListModels(const CallOptions& options) const {
+  TD_ASSIGN_OR_RETURN(const auto response,
+                      Call<v1::ListModelsResponse>(*connection_, v1::ListModelsRequest(), options));
+  return std::vector(response.models().begin(), response.models().end());
+}
+
+absl::StatusOr<std::vector<v1::ModelInfo>> Client::ReloadModels(const CallOptions& options) const {
+  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::ReloadModelsResponse>(
+                                               *connection_, v1::ReloadModelsRequest(), options));
+  return std::vector(response.models().begin(), response.models().end());
+}
+
 absl::StatusOr<v1::DetectResponse> Client::Detect(const v1::DetectRequest& request,
                                                   const CallOptions& options) const {
   AnchorFilter filter;
@@ -229,6 +250,11 @@ absl::StatusOr<v1::BatchResponse> Client::Batch(const v1::BatchRequest& request,
     filters.at(i).Restore(*response.mutable_results(i));
   }
   return response;
+}
+
+Client::Future<v1::DetectPhotosResponse> Client::DetectPhotosAsync(
+    v1::DetectPhotosRequest request, const CallOptions& options) const {
+  return Start<v1::DetectPhotosResponse>(*connection_, std::move(request), options);
 }
 
 Client::Future<v1::DetectResponse> Client::DetectAsync(v1::DetectRequest request,

@@ -54,6 +54,7 @@ bool ServerRestarted(const absl::Status& status);
 
 // The status of one job of a batch or a stream.
 absl::Status StatusOf(const v1::JobResult& result);
+absl::Status StatusOf(const v1::PhotoResult& result);
 
 // Thread-safe. Copies share one connection, and the last of them waits for the asynchronous calls
 // in flight. An error has the server's code and message.
@@ -98,6 +99,13 @@ class Client {
                                           const CallOptions& options = {}) const;
   absl::Status Delete(const std::string& name, const CallOptions& options = {}) const;
 
+  // Each photo has its own status: see StatusOf().
+  absl::StatusOr<v1::DetectPhotosResponse> DetectPhotos(const v1::DetectPhotosRequest& request,
+                                                        const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<v1::ModelInfo>> ListModels(const CallOptions& options = {}) const;
+  // A model whose file could not be loaded has an error in the result.
+  absl::StatusOr<std::vector<v1::ModelInfo>> ReloadModels(const CallOptions& options = {}) const;
+
   // A request holds up to 2 GiB of inline tensors. Put larger ones first.
   absl::StatusOr<v1::DetectResponse> Detect(const v1::DetectRequest& request,
                                             const CallOptions& options = {}) const;
@@ -115,6 +123,8 @@ class Client {
                                           const CallOptions& options = {}) const;
 
   // These do not wait, and use no thread of their own.
+  Future<v1::DetectPhotosResponse> DetectPhotosAsync(v1::DetectPhotosRequest request,
+                                                     const CallOptions& options = {}) const;
   Future<v1::DetectResponse> DetectAsync(v1::DetectRequest request,
                                          const CallOptions& options = {}) const;
   Future<v1::NmsResponse> NmsAsync(v1::NmsRequest request, const CallOptions& options = {}) const;

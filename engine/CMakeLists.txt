@@ -33,8 +33,10 @@ tensord_library(engine
     ops/matrix.cc
     ops/nms.cc
     ops/op.cc
+    ops/photos.cc
     ops/random.cc
     ops/reduce.cc
+    ops/run_model.cc
     ops/slices.cc
   PUBLIC tensord::kernels tensord::proto TBB::tbb
   PRIVATE absl::flat_hash_map)
@@ -54,3 +56,16 @@ endif()
 
 tensord_unify(tensord_engine)
 tensord_optimize(-O2 tensord_engine)
+
+if(SKBUILD)
+  return()
+endif()
+
+tensord_library(onnx
+  SOURCES models/onnx_runtime.cc models/onnx_session.cc models/run_turns.cc
+  PUBLIC tensord::engine
+  PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(tensord_onnx SYSTEM PRIVATE "${ONNX_RUNTIME_INCLUDE_DIR}")
+target_compile_definitions(tensord_onnx PRIVATE ORT_API_MANUAL_INIT)
+tensord_unify(tensord_onnx)
+tensord_optimize(-O1 tensord_onnx)

@@ -3,10 +3,14 @@ tensord_library(formats
     coerce.cc
     file.cc
     gguf.cc
+    jpeg.cc
+    labels.cc
     npy.cc
     npz.cc
     orientation.cc
+    photo.cc
     picture.cc
+    png.cc
     program_file.cc
     safetensors.cc
     sha256.cc
@@ -14,7 +18,10 @@ tensord_library(formats
     table.cc
     table_rows.cc
     tensor_file.cc
-  PUBLIC tensord::proto
-  PRIVATE absl::time ${CSV_LIBRARY} PkgConfig::Exif PkgConfig::OpenSsl PkgConfig::Stb PkgConfig::Zip nlohmann_json::nlohmann_json)
+    webp.cc
+    yaml.cc
+  PUBLIC tensord::proto nlohmann_json::nlohmann_json
+  PRIVATE absl::time ${CSV_LIBRARY} PkgConfig::Exif PkgConfig::OpenSsl PkgConfig::Photo
+    PkgConfig::Stb PkgConfig::Yaml PkgConfig::Zip)
 tensord_unify(tensord_formats)
 tensord_optimize(-O1 tensord_formats)

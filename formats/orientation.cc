@@ -1,34 +1,16 @@
 #include "tensord/formats/orientation.h"
 
-#include <endian.h>
 #include <libexif/exif-data.h>
 
-#include <cstring>
 #include <memory>
 
 namespace tensord::formats {
-namespace {
 
-// libexif reads JPEG files and bare EXIF data. A PNG file has that data in a chunk.
-std::string ExifOfPng(std::string_view file) {
-  constexpr size_t kSignature = 8;
-  constexpr size_t kLengthAndType = 8;
-  constexpr size_t kCrc = 4;
-  for (size_t at = kSignature; at + kLengthAndType <= file.size();) {
-    uint32_t length = 0;
-    std::memcpy(&length, file.data() + at, sizeof(length));
-    if (file.substr(at + 4, 4) == "eXIf")
-      return std::string("Exif\0\0", 6).append(file.substr(at + kLengthAndType, be32toh(length)));
-    at += kLengthAndType + be32toh(length) + kCrc;
-  }
-  return "";
-}
-
-}  // namespace
-
-int OrientationOf(std::string_view file) {
-  const std::string chunk = file.starts_with("\x89PNG") ? ExifOfPng(file) : "";
-  const std::string_view bytes = file.starts_with("\x89PNG") ? chunk : file;
+int OrientationIn(std::string_view data) {
+  if (data.empty()) return 1;
+  // EXIF data is made to fit in one segment of a JPEG file, and libexif reads no more.
+  const std::string bytes =
+      std::string(data.starts_with(kExifMark) ? "" : kExifMark).append(data.substr(0, 1 << 16));
   const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(
       exif_data_new_from_data(reinterpret_cast<const unsigned char*>(bytes.data()),
                               static_cast<unsigned>(bytes.size())),

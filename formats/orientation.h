@@ -5,8 +5,10 @@
 
 namespace tensord::formats {
 
-// Of a JPEG or PNG file: 1 to 8, where 1 is upright.
-int OrientationOf(std::string_view file);
+inline constexpr std::string_view kExifMark("Exif\0\0", 6);
+
+// From 1 to 8, where 1 is upright. The EXIF data may start with its mark.
+int OrientationIn(std::string_view data);
 
 Picture Upright(const Picture& stored, int orientation);
 

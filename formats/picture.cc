@@ -9,6 +9,7 @@
 #include <stb_image_write.h>
 
 #include "tensord/formats/file.h"
+#include "tensord/formats/photo.h"
 
 namespace tensord::formats {
 
@@ -27,8 +28,9 @@ bool PngChunksFit(std::string_view file) {
   return true;
 }
 
-// With `channels` of 0, the file's own channels and depth.
-absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) {
+}  // namespace
+
+absl::StatusOr<HostTensor> ReadPixels(const std::string& path) {
   TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
   const auto refuse = [&](const auto&... cause) {
     return Invalid(Quoted(path), ": expected a PNG or JPEG picture, got ", cause...);
@@ -50,32 +52,28 @@ absl::StatusOr<HostTensor> DecodePicture(const std::string& path, int channels) 
   if (file.starts_with("\x89PNG") && !PngChunksFit(file)) {
     return refuse("a damaged one, with a chunk that runs past the end of the file");
   }
-  const bool deep = channels == 0 && stbi_is_16_bit_from_memory(data, size) != 0;
+  const bool deep = stbi_is_16_bit_from_memory(data, size) != 0;
   const std::unique_ptr<void, void (*)(void*)> pixels(
       deep ? static_cast<void*>(stbi_load_16_from_memory(data, size, &width, &height, &own, 0))
-           : stbi_load_from_memory(data, size, &width, &height, &own, channels),
+           : stbi_load_from_memory(data, size, &width, &height, &own, 0),
       stbi_image_free);
   if (pixels == nullptr) {
     const char* reason = stbi_failure_reason();
     return refuse("a damaged one: ", Quoted(reason != nullptr ? reason : "corrupt"));
   }
   TD_ASSIGN_OR_RETURN(const TensorSpec spec,
-                      TensorSpec::Make(deep ? DType::kU16 : DType::kU8,
-                                       {height, width, channels == 0 ? own : channels}));
+                      TensorSpec::Make(deep ? DType::kU16 : DType::kU8, {height, width, own}));
   return HostTensor{spec, std::string(static_cast<const char*>(pixels.get()), spec.bytes())};
 }
 
-}  // namespace
-
-absl::StatusOr<Picture> ReadPicture(const std::string& path) {
-  TD_ASSIGN_OR_RETURN(const HostTensor tensor, DecodePicture(path, sizeof(Rgb)));
-  const std::span<const Rgb> pixels = tensor.values<Rgb>();
-  return Picture{static_cast<int>(tensor.spec.dim(1)),
-                 static_cast<int>(tensor.spec.dim(0)),
-                 {pixels.begin(), pixels.end()}};
+absl::StatusOr<StoredPicture> ReadPicture(const std::string& path) {
+  TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  TD_ASSIGN_OR_RETURN(const PhotoHeader header, InContext(Quoted(path), ReadPhotoHeader(file)));
+  Picture picture = {header.width, header.height, std::vector<Rgb>(header.pixels())};
+  auto* rgb = reinterpret_cast<uint8_t*>(picture.pixels.data());
+  TD_RETURN_IF_ERROR(InContext(Quoted(path), DecodePhoto(file, rgb, absl::OkStatus)));
+  return StoredPicture{std::move(picture), header.orientation};
 }
-
-absl::StatusOr<HostTensor> ReadPixels(const std::string& path) { return DecodePicture(path, 0); }
 
 absl::Status WritePng(const std::string& path, const Picture& picture) {
   return WritePng(path, picture.width, picture.height, sizeof(Rgb), picture.pixels.data());

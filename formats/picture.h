@@ -15,9 +15,15 @@ struct Picture {
   std::vector<Rgb> pixels;  // Line by line, from the top.
 };
 
-// PNG or JPEG. The pixels are as stored: an EXIF orientation is not applied.
-absl::StatusOr<Picture> ReadPicture(const std::string& path);
-// Likewise, as [H, W, C] with the file's own channels: u8, or u16 for a PNG of 16 bits.
+struct StoredPicture {
+  Picture picture;
+  int orientation = 1;  // EXIF's. It has not been applied.
+};
+
+// JPEG, PNG or WebP.
+absl::StatusOr<StoredPicture> ReadPicture(const std::string& path);
+// PNG or JPEG, as stored, as [H, W, C] with the file's own channels: u8, or u16 for a PNG of 16
+// bits.
 absl::StatusOr<HostTensor> ReadPixels(const std::string& path);
 
 absl::Status WritePng(const std::string& path, const Picture& picture);

@@ -11,7 +11,7 @@
 namespace tensord::formats {
 namespace {
 
-using Json = nlohmann::json;
+using HeaderJson = nlohmann::json;
 
 constexpr int64_t kLongestJson = 100'000'000;
 constexpr const char* kMetadata = "__metadata__";
@@ -22,7 +22,7 @@ constexpr std::array<const char*, 11> kSafeTypes = {"BOOL", "U8",  "I8",   "U16"
 
 // The tensors have no deeper parts, and the parser would take the last of two equal keys. This is a
 // pass of its own because a parser with a callback takes quadratic time.
-class IndexChecker final : public nlohmann::json_sax<Json> {
+class IndexChecker final : public nlohmann::json_sax<HeaderJson> {
  public:
   bool start_object(size_t /*size*/) override { return Descend(); }
   bool start_array(size_t /*size*/) override { return Descend(); }
@@ -41,10 +41,10 @@ class IndexChecker final : public nlohmann::json_sax<Json> {
   bool number_unsigned(uint64_t /*value*/) override { return true; }
   bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
   bool string(std::string& /*value*/) override { return true; }
-  bool binary(Json::binary_t& /*value*/) override { return true; }
+  bool binary(HeaderJson::binary_t& /*value*/) override { return true; }
   // The second pass reports it.
   bool parse_error(size_t /*place*/, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
+                   const HeaderJson::exception& /*error*/) override {
     return false;
   }
 
@@ -58,17 +58,17 @@ class IndexChecker final : public nlohmann::json_sax<Json> {
   std::set<std::string> names_;
 };
 
-absl::StatusOr<Json> ParseIndex(const std::string& text) {
+absl::StatusOr<HeaderJson> ParseIndex(const std::string& text) {
   IndexChecker checker;
-  Json::sax_parse(text, &checker);
-  Json index = Json::parse(text);
+  HeaderJson::sax_parse(text, &checker);
+  HeaderJson index = HeaderJson::parse(text);
   if (!index.is_object()) return Invalid("expected a JSON object as the header");
   return index;
 }
 
-absl::StatusOr<Shape> Integers(const Json& entry, const char* key) {
-  const Json& list = entry.at(key);
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [](const Json& value) {
+absl::StatusOr<Shape> Integers(const HeaderJson& entry, const char* key) {
+  const HeaderJson& list = entry.at(key);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [](const HeaderJson& value) {
         return value.is_number_unsigned() && value.get<uint64_t>() <= INT64_MAX;
       })) {
     return Invalid(key, ": expected a list of counts, got ", Quoted(list.dump()));
@@ -165,7 +165,7 @@ absl::Status Safetensors::ReadData(int64_t offset, std::span<char> part) {
 }
 
 absl::Status Safetensors::ReadIndex(const std::string& text) {
-  TD_ASSIGN_OR_RETURN(const Json index, ParseIndex(text));
+  TD_ASSIGN_OR_RETURN(const HeaderJson index, ParseIndex(text));
   for (const auto& [name, described] : index.items()) {
     if (name == kMetadata) {
       for (const auto& [key, value] : described.items()) {
@@ -206,7 +206,7 @@ absl::Status Safetensors::CheckPlaces(int64_t data_bytes) const {
 
 std::string SafetensorsHeader(std::span<const std::pair<std::string, TensorSpec>> tensors,
                               const Safetensors::Metadata& metadata) {
-  Json index = Json::object();
+  HeaderJson index = HeaderJson::object();
   if (!metadata.empty()) index[kMetadata] = metadata;
   int64_t end = 0;
   for (const auto& [name, spec] : tensors) {

@@ -38,6 +38,7 @@ tensord_unit(tensord_kernels tensors SOURCES
   elementwise/elementwise.cc
   for_each.cc
   image/image.cc
+  image/resize.cc
   layout/join_rows.cc
   layout/layout.cc
   layout/moves_cpu.cc
@@ -74,6 +75,7 @@ if(TENSORD_WITH_CUDA)
     elementwise/arithmetic_cuda.cu
     elementwise/selection_cuda.cu
     image/image_cuda.cu
+    image/resize_cuda.cu
     reduce/reduce_cuda.cu
     reduce/scale_lines_cuda.cu)
   tensord_unit(tensord_kernels ordering SOURCES

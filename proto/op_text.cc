@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 
 #include "tensord/core/nearest.h"
+#include "tensord/proto/convert.h"
 #include "tensord/v1/detection_ops.pb.h"
 
 namespace tensord {
@@ -78,6 +79,10 @@ bool ParseField(const std::string& text, const FieldDescriptor* field, Message& 
       if (const FieldDescriptor* negation = NegationOf(*field))
         reflection.SetBool(&op, negation, !reflection.GetBool(op, field));
       return true;
+    case FieldDescriptor::CPPTYPE_STRING:
+      if (!IsUtf8(text)) return false;
+      reflection.SetString(&op, field, text);
+      return true;
     case FieldDescriptor::CPPTYPE_FLOAT:
       return parse(absl::SimpleAtof, &Reflection::SetFloat, &Reflection::AddFloat);
     case FieldDescriptor::CPPTYPE_DOUBLE:
@@ -145,6 +150,7 @@ std::string Syntax(const FieldDescriptor& field) {
   if (Holds<v1::Cap>(field)) return "INTEGER|none";
   if (Holds<v1::Threshold>(field)) return "NUMBER|none";
   if (field.type() == FieldDescriptor::TYPE_BOOL) return "true|false";
+  if (field.type() == FieldDescriptor::TYPE_STRING) return "NAME";
   const bool real = Holds<v1::Scalar>(field) || field.type() == FieldDescriptor::TYPE_FLOAT ||
                     field.type() == FieldDescriptor::TYPE_DOUBLE;
   return real ? "NUMBER" : "INTEGER";

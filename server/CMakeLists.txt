@@ -1,3 +1,16 @@
+tensord_library(models
+  SOURCES
+    models/host_decoder.cc
+    models/model.cc
+    models/model_files.cc
+    models/model_table.cc
+    models/photo_program.cc
+    models/recipe.cc
+    models/settings.cc
+    models/transformers.cc
+    models/ultralytics.cc
+  PUBLIC tensord::formats tensord::onnx)
+
 tensord_library(state
   SOURCES
     state/region_table.cc
@@ -7,8 +20,7 @@ tensord_library(state
     state/store.cc
     state/stored_programs.cc
     state/transfer.cc
-  PUBLIC tensord::engine absl::time
-  PRIVATE tensord::formats)
+  PUBLIC tensord::models absl::time)
 
 tensord_library(monitor
   SOURCES monitor/log.cc monitor/metrics.cc
@@ -21,9 +33,11 @@ tensord_library(api
     api/admission.cc
     api/inference/infer.cc
     api/inference/models.cc
+    api/inference/photos.cc
     api/inference/service.cc
     api/inference/tensors.cc
     api/jobs.cc
+    api/photos.cc
     api/responses.cc
     api/service.cc
     api/store_methods.cc
@@ -52,6 +66,6 @@ tensord_library(grpc
 add_executable(tensord flags.cc main.cc)
 target_link_libraries(tensord PRIVATE tensord::grpc tensord::formats CLI11::CLI11)
 
-tensord_unify(tensord_state tensord_monitor tensord_api tensord_grpc tensord)
-tensord_optimize(-O1 tensord_state tensord_monitor tensord_api tensord_grpc)
+tensord_unify(tensord_models tensord_state tensord_monitor tensord_api tensord_grpc tensord)
+tensord_optimize(-O1 tensord_models tensord_state tensord_monitor tensord_api tensord_grpc)
 tensord_optimize(-Og tensord)

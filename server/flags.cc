@@ -52,8 +52,9 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
   AddSize(app, "--memory-limit", flags.device_options.memory_limit, 1,
           "Such as 64MiB. Default: 90% of the GPU's free memory, or half of the host's");
   flags.threads = HostCores();
-  app.add_option("--threads", flags.threads,
-                 "For the CPU back end. Default: one a core, within a container's CPU quota")
+  app.add_option(
+         "--threads", flags.threads,
+         "For the CPU back end and its models. Default: one a core, within a container's CPU quota")
       ->check(CLI::Range(1, 1024));
   app.add_flag_callback(
       "--no-graphs", [&] { flags.device_options.graphs = false; },
@@ -92,9 +93,32 @@ void AddSecurityFlags(CLI::App& app, ServerOptions& server) {
                "Let callers on this host share system and CUDA memory with the server");
 }
 
+void AddModelFlags(CLI::App& app, ModelOptions& options) {
+  app.add_option("--model", options.models,
+                 "Serve this ONNX file, or a folder's model.onnx. It may be given several times")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  AddPath(app, "--repository", options.repository, "DIR",
+          "Serve each model and each program file in this folder");
+  AddPath(app, "--onnx-runtime", options.runtime.library, "FILE",
+          "ONNX Runtime's library. Default: libonnxruntime.so.1, where the system finds it");
+  app.add_option("--model-provider", options.runtime.provider,
+                 "An execution provider of ONNX Runtime to prefer, such as tensorrt");
+  const auto add = [&options](const std::string& text) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos) {
+      throw CLI::ValidationError(absl::StrCat("expected KEY=VALUE, got ", Quoted(text)));
+    }
+    options.runtime.provider_options[text.substr(0, equals)] = text.substr(equals + 1);
+  };
+  app.add_option("--model-provider-option")
+      ->description("An option of that provider, or else of CUDA's. It may be given several times")
+      ->type_name("KEY=VALUE")
+      ->take_all()
+      ->each(add);
+}
+
 void AddStateFlags(CLI::App& app, Flags& flags) {
-  AddPath(app, "--repository", flags.repository, "DIR",
-          "Register each program file in this folder");
   AddPath(app, "--state-dir", flags.server.state_dir, "DIR",
           "Keep persistent tensors in this folder");
   AddDuration(
@@ -129,9 +153,9 @@ void AddOperationFlags(CLI::App& app, Flags& flags) {
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Runs tensor ops and detection post-processing on tensors in device memory.",
-               "tensord");
+  CLI::App app("Serves detectors, their post-processing and tensor ops over gRPC.", "tensord");
   app.add_option("--listen", flags.server.listen, "HOST:PORT or unix:PATH")->capture_default_str();
+  AddModelFlags(app, flags.server.models);
   AddDeviceFlags(app, flags);
   AddLoadFlags(app, flags.server);
   AddSecurityFlags(app, flags.server);
@@ -149,6 +173,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   });
   formats::ReadIntegersAsDecimal(app);
   CLI11_PARSE(app, argc, argv);
+  flags.server.models.runtime.threads = flags.threads;
   return flags;
 }
 

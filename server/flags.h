@@ -12,7 +12,6 @@ struct Flags {
   std::string device = "auto";
   engine::DeviceOptions device_options;
   LogOptions log;
-  std::string repository;
   int threads = 0;
   absl::Duration drain_delay;
 };

@@ -20,12 +20,16 @@ namespace tensord::server {
 namespace {
 
 sem_t stop_requested;
+std::atomic<bool> reload_requested = false;
 
 // A handler, rather than sigwait: OpenBLAS starts threads before main can block a signal in them.
-void CatchSignals() {
+void CatchSignals(const ModelOptions& options) {
   sem_init(&stop_requested, 0, 0);
   for (const int signal : {SIGINT, SIGTERM}) {
     std::signal(signal, [](int /*signal*/) { sem_post(&stop_requested); });
+  }
+  if (!options.models.empty() || !options.repository.empty()) {
+    std::signal(SIGHUP, [](int /*signal*/) { reload_requested = true; });
   }
   // A closed log, or a limit on the size of files, fails the write and no more.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
@@ -73,11 +77,12 @@ void ExitIfDeviceIsLost() {
   std::_Exit(EX_SOFTWARE);
 }
 
-void AwaitStopSignal(absl::Time until) {
+void AwaitStopSignal(Server& server, absl::Time until) {
   while (absl::Now() < until) {
     const timespec next = absl::ToTimespec(std::min(until, absl::Now() + absl::Milliseconds(100)));
     if (sem_timedwait(&stop_requested, &next) == 0) return;
     ExitIfDeviceIsLost();
+    if (reload_requested.exchange(false)) server.ReloadModels();
   }
 }
 
@@ -92,7 +97,9 @@ void ExitAfter(absl::Duration delay) {
 
 absl::Status Serve(const Flags& flags) {
   const std::terminate_handler usual = std::set_terminate(ExitAfterException);
-  CatchSignals();
+  // ONNX Runtime reads this as it is loaded, and no other thread reads the environment yet.
+  setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  CatchSignals(flags.server.models);
   TuneProcess();
   RaiseDescriptorLimit();
   // Each arena keeps its own peak of messages, and by default there are eight a core. With fewer
@@ -101,20 +108,20 @@ absl::Status Serve(const Flags& flags) {
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, flags.threads);
   StartWorkers(flags.threads);
   std::map<std::string, v1::Program> programs;
-  if (!flags.repository.empty()) {
-    TD_ASSIGN_OR_RETURN(programs, formats::ReadProgramFolder(
-                                      flags.repository, {.warn = [](const std::string& message) {
-                                        Log(Severity::kWarning, message);
-                                      }}));
+  if (const std::string& folder = flags.server.models.repository; !folder.empty()) {
+    TD_ASSIGN_OR_RETURN(programs,
+                        formats::ReadProgramFolder(folder, {.warn = [](const std::string& message) {
+                                                     Log(Severity::kWarning, message);
+                                                   }}));
   }
   TD_ASSIGN_OR_RETURN(const auto device, engine::OpenDevice(flags.device, flags.device_options));
   TD_ASSIGN_OR_RETURN(auto server, Server::Start(*device, flags.server, programs));
   std::set_terminate(usual);
   programs.clear();
-  AwaitStopSignal(absl::InfiniteFuture());
+  AwaitStopSignal(*server, absl::InfiniteFuture());
   server->FailReadiness();
   Log(Severity::kInfo, "stopping");
-  AwaitStopSignal(absl::Now() + flags.drain_delay);
+  AwaitStopSignal(*server, absl::Now() + flags.drain_delay);
   ExitAfter(flags.server.drain_timeout + absl::Milliseconds(400));
   server.reset();
   return kernels::DeviceHealth();

@@ -13,7 +13,7 @@
 #include "tensord/server/grpc/health.h"
 #include "tensord/server/grpc/listener.h"
 #include "tensord/server/grpc/reflection.h"
-#include "tensord/server/monitor/log.h"
+#include "tensord/server/monitor/model_log.h"
 #include "tensord/server/state/state_dir.h"
 #include "tensord/server/state/trimmer.h"
 
@@ -79,6 +79,7 @@ class GrpcServer final : public Server {
                                    runtime_.registry.Register(name, program)));
     }
     TD_ASSIGN_OR_RETURN(const auto damage, InContext("state-dir", LoadState()));
+    TD_RETURN_IF_ERROR(runtime_.models.Open(options_.models));
     TD_RETURN_IF_ERROR(InContext("metrics-listen", ExposeMetrics()));
     TD_RETURN_IF_ERROR(Listen(credentials));
 
@@ -94,11 +95,18 @@ class GrpcServer final : public Server {
       Log(Severity::kError,
           absl::StrCat("a state file is damaged, and is set aside: ", status.message()));
     }
+    LogModels(runtime_.models);
     return absl::OkStatus();
   }
 
   const std::string& address() const override { return address_; }
   void FailReadiness() override { runtime_.stopping = true; }
+
+  void ReloadModels() override {
+    const absl::Status status = runtime_.models.Reload();
+    if (status.ok()) return LogModels(runtime_.models);
+    Log(Severity::kError, absl::StrCat("the models were not reloaded: ", status.message()));
+  }
 
  private:
   Dispatcher::Options DispatchOptions() const {

@@ -6,6 +6,7 @@
 
 #include "tensord/engine/device/device.h"
 #include "tensord/server/grpc/tls_files.h"
+#include "tensord/server/models/model_options.h"
 #include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
@@ -32,13 +33,16 @@ struct ServerOptions {
 
   std::string state_dir;
   absl::Duration ttl = absl::InfiniteDuration();
+
+  ModelOptions models;
 };
 
 // A running gRPC server with its store. Destroying it lets the requests in flight finish, for
 // `drain_timeout` at most.
 class Server {
  public:
-  // `device` must outlive the server. The programs and the state are loaded before it listens.
+  // `device` must outlive the server. The programs, the models and the state are loaded before it
+  // listens.
   static absl::StatusOr<std::unique_ptr<Server>> Start(
       engine::Device& device, const ServerOptions& options,
       const std::map<std::string, v1::Program>& programs = {});
@@ -49,6 +53,8 @@ class Server {
   virtual const std::string& address() const = 0;
   // From now on health checks fail, while requests are still served.
   virtual void FailReadiness() = 0;
+  // It logs how that went.
+  virtual void ReloadModels() = 0;
 };
 
 }  // namespace tensord::server

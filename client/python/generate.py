@@ -44,6 +44,7 @@ Operand = Plain | Packed
 '''
 # tensord.local has functions of its own under these names.
 REPLACED_LOCALLY = {"box_iou", "detect", "nms"}
+SERVER_ONLY = {"decode_image", "run_model"}
 MESSAGE_TYPES = {
     "Operand": "Operand",
     "Size": "Size",
@@ -53,13 +54,19 @@ MESSAGE_TYPES = {
     "Threshold": 'float | Literal["none"]',
     "DType": "DType",
 }
-NUMBER_TYPES = {Field.TYPE_BOOL: "bool", Field.TYPE_FLOAT: "float", Field.TYPE_DOUBLE: "float"}
+PLAIN_TYPES = {
+    Field.TYPE_STRING: "str",
+    Field.TYPE_BOOL: "bool",
+    Field.TYPE_FLOAT: "float",
+    Field.TYPE_DOUBLE: "float",
+}
 # The clients have methods of their own for these, which take the same options.
 WITH_OPTIONS = {"detect": "DetectOptions", "nms": "NmsOptions"}
 # For the others, the comment lists the outputs.
 OUTPUT_COUNTS = {
     "split": "len(as_list(sizes))",
     "quantize": '1 if str(dtype).startswith("q") else 2',
+    "run_model": "len(out) if out else 1",
 }
 
 
@@ -99,9 +106,7 @@ def is_positional(field: Any) -> bool:
 
 def annotation(field: Any, enum_prefix: str = "") -> str:
     name = type_name(field)
-    one = MESSAGE_TYPES.get(name, name and enum_prefix + name) or NUMBER_TYPES.get(
-        field.type, "int"
-    )
+    one = MESSAGE_TYPES.get(name, name and enum_prefix + name) or PLAIN_TYPES.get(field.type, "int")
     return f"{one} | Sequence[{one}]" if is_list(field) else one
 
 
@@ -131,6 +136,7 @@ class Op:
     def source(self, name: str, count: str | None, *, lists: bool, local: bool) -> tuple[bool, str]:
         """Whether it is a method of its first operand, and its definition."""
         bound = not local and bool(self.operands) and not (lists and is_list(self.operands[0]))
+        bound &= self.name not in SERVER_ONLY  # A stored tensor is no file.
         prefix = "_ops." if local else ""
         parameters, arguments = [] if local else ["self"], []
         for field in self.operands:
@@ -181,9 +187,8 @@ class Op:
 
     def names(self) -> list[str]:
         """An op that has an output for each of a list of operands has two forms."""
-        return (
-            [self.name, f"{self.name}_each"] if self.listed and self.output_count() else [self.name]
-        )
+        has_each = self.listed and self.output_count() and self.name not in OUTPUT_COUNTS
+        return [self.name, f"{self.name}_each"] if has_each else [self.name]
 
     def definitions(self, *, local: bool = False) -> list[tuple[bool, str]]:
         if len(self.names()) == 1:
@@ -231,7 +236,8 @@ def module(protocol: Protocol) -> str:
 
 
 def local_module(protocol: Protocol) -> str:
-    ops = [Op(protocol, kind) for kind in protocol.messages["Op"].field]
+    kinds = protocol.messages["Op"].field
+    ops = [Op(protocol, kind) for kind in kinds if kind.name not in SERVER_ONLY]
     exported = sorted({name for op in ops for name in op.names()} - REPLACED_LOCALLY)
     parts = [
         LOCAL_PREAMBLE.rstrip(),

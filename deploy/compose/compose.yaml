@@ -5,10 +5,11 @@ services:
     build: {context: ../.., target: cpu}
     environment:
       TENSORD_TOKEN_FILE: /run/secrets/token
+      TENSORD_REPOSITORY: /models
       TENSORD_STATE_DIR: /var/lib/tensord
       TENSORD_METRICS_LISTEN: 0.0.0.0:9464
     secrets: [token]
-    volumes: ["state:/var/lib/tensord"]
+    volumes: ["state:/var/lib/tensord", "${MODELS:-./models}:/models:ro"]
     ports: ["127.0.0.1:50051:50051"]
     read_only: true
     cap_drop: [ALL]

@@ -1,5 +1,5 @@
-# Serves every head, and each program file in the model's folder. KServe's ingress is to
-# authenticate callers: the server takes all who reach its pod.
+# Serves every head, and each ONNX file and program file in the model's folder. KServe's ingress
+# is to authenticate callers: the server takes all who reach its pod.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

@@ -23,6 +23,7 @@ class Device {
   // Null on the CPU.
   Mapper* mapper() const { return mapper_.get(); }
 
+  int ordinal = 0;  // Of a GPU.
   // Why `auto` chose the CPU. It is NOT_FOUND if the host seems to have no NVIDIA GPU at all.
   absl::Status why_no_gpu;
 

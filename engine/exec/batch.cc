@@ -46,6 +46,20 @@ class BatchPlanner final : public StepBinder {
     return step().numbers.emplace_back(original().numbers.at(step().numbers.size()));
   }
 
+  absl::StatusOr<std::vector<const PhotoFile*>> PhotoFiles(
+      const char* /*name*/, std::span<const v1::Operand* const> /*operands*/) override {
+    if (!original().batching || !original().batching->photo_files) return original().photo_files;
+    for (const BatchMember& member : members_) {
+      std::ranges::copy(member.program.steps[step_index()].photo_files,
+                        std::back_inserter(step().photo_files));
+    }
+    return step().photo_files;
+  }
+
+  absl::StatusOr<const Network*> FindNetwork(const std::string& /*name*/) override {
+    return original().network.get();
+  }
+
  private:
   const PlannedStep& original() const { return first_.steps[step_index()]; }
   bool IsStacked(const Value& original) const { return members_[0].key.stacked[original.index]; }
@@ -153,7 +167,9 @@ absl::StatusOr<std::vector<Fetched>> PartOf(const BatchMember& member, int64_t f
 absl::StatusOr<std::vector<Outcome>> ExecuteBatch(Lane& lane, std::span<const BatchMember> members,
                                                   int64_t response_room) {
   Charge charge(members[0].program.origin.budget());
-  Program batch = {.origin = {.charge = &charge}, .response_room = response_room};
+  Program batch = {.photo_decoder = members[0].program.photo_decoder,
+                   .origin = {.charge = &charge},
+                   .response_room = response_room};
   BatchPlanner planner(members, batch);
   TD_RETURN_IF_ERROR(planner.Plan());
   batch.warnings.clear();  // Each member has those of its own plan.
@@ -176,7 +192,8 @@ absl::StatusOr<std::vector<Outcome>> ExecuteBatch(Lane& lane, std::span<const Ba
                         .batched_requests = static_cast<int>(members.size()),
                         .copy_time = whole.copy_time,
                         .fetch_time = whole.fetch_time,
-                        .compute_time = whole.compute_time});
+                        .compute_time = whole.compute_time,
+                        .stage_times = whole.stage_times});
     first_item += member.key.items;
   }
   return outcomes;

@@ -45,12 +45,15 @@ void ChooseStackedInputs(const Program& program, std::vector<bool>& stacked) {
   }
 }
 
-// A step with a stacked input has stacked outputs. Returns false if it cannot take its inputs so.
+// A step with a stacked input or with photo files has stacked outputs. Returns false if it cannot
+// take its inputs so.
 bool FollowStep(const PlannedStep& step, std::vector<bool>& stacked) {
   const auto is_stacked = [&](const PlannedStep::Use& use) -> bool {
     return stacked[use.value->index];
   };
-  if (std::ranges::none_of(step.inputs, is_stacked)) return true;
+  const bool has_files = std::ranges::any_of(step.photo_files, std::identity());
+  if (has_files && !(step.batching && step.batching->photo_files)) return false;
+  if (!has_files && std::ranges::none_of(step.inputs, is_stacked)) return true;
   for (const Output* output : step.outputs) stacked[output->index] = true;
   return std::ranges::all_of(step.inputs, [&](const PlannedStep::Use& use) {
     const Ways ways = WaysOf(step, *use.value);
@@ -142,6 +145,7 @@ std::optional<BatchKey> BatchKey::Of(const Program& program) {
   for (const PlannedStep& step : program.steps) {
     AddOptions(step, batch.stacked[step.outputs[0]->index], key);
     for (const PlannedStep::Use& use : step.inputs) key.Add(use.value->index);
+    key.Add(step.network.get());
   }
   batch.common = std::move(key.bytes);
   return batch;

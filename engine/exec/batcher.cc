@@ -46,7 +46,12 @@ struct Batcher::Waiter {
 };
 
 std::optional<BatchKey> Batcher::KeyOf(const Program& program, const Demand& demand) const {
-  if (max_items_ == 1 || demand.large) return std::nullopt;
+  const auto gains_if_large = [](const PlannedStep& step) {
+    return step.batching && step.batching->even_if_large;
+  };
+  if (max_items_ == 1 || (demand.large && std::ranges::none_of(program.steps, gains_if_large))) {
+    return std::nullopt;
+  }
   std::optional<BatchKey> key = BatchKey::Of(program);
   if (!key || key->items >= max_items_) return std::nullopt;
   return program.origin.Hold(std::ssize(key->common), "the plan").ok() ? key : std::nullopt;

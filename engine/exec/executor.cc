@@ -28,6 +28,7 @@ class Execution {
     TD_RETURN_IF_ERROR(LaunchAll(outcome.replayed_steps));
     if (HostNeedsResults()) TD_RETURN_IF_ERROR(AwaitResults());
     outcome.compute_time = stopwatch.Lap();
+    outcome.stage_times = program_.stage_times;
     TD_RETURN_IF_ERROR(FetchOutputs(lane_, program_, placement_, outcome));
     outcome.fetch_time = stopwatch.Lap();
     outcome.copy_time += outcome.fetch_time;

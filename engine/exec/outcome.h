@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "tensord/engine/exec/names.h"
+#include "tensord/engine/models/stage_times.h"
 
 namespace tensord::engine {
 
@@ -39,6 +40,7 @@ struct Outcome {
   std::chrono::nanoseconds copy_time{};
   std::chrono::nanoseconds fetch_time{};  // The part of copy_time that is after the compute.
   std::chrono::nanoseconds compute_time{};
+  StageTimes stage_times;
 };
 
 }  // namespace tensord::engine

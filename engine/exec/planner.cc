@@ -54,6 +54,19 @@ absl::Status BindWindow(const RequestContext& context, const std::string& name,
   return found ? absl::OkStatus() : Invalid("expected the name of a fetched output");
 }
 
+// An inline tensor's data in one piece. What was left in the request's message is copied to `held`.
+absl::StatusOr<std::string_view> DataOnHost(const RequestContext& context, const v1::Tensor& tensor,
+                                            std::vector<std::unique_ptr<std::string>>& held) {
+  TD_ASSIGN_OR_RETURN(const ExternalRange left, DataLeftIn(context.message, tensor));
+  const bool was_left = left.memory != nullptr && tensor.data().empty();
+  TD_RETURN_IF_ERROR(SpecFromProto(tensor, was_left ? left.length : tensor.data().size()).status());
+  if (!was_left) return std::string_view(tensor.data());
+  TD_RETURN_IF_ERROR(context.origin.Hold(left.length, "the photo"));
+  std::string& copy = *held.emplace_back(std::make_unique<std::string>(left.length, '\0'));
+  if (!left.memory->CopyToHost(left.offset, copy)) return Invalid("expected data on the host");
+  return std::string_view(copy);
+}
+
 // A number that is given without a declared type takes its type from each use.
 std::optional<Scalar> UntypedNumberIn(const ProgramInput& given) {
   const auto* operand = std::get_if<const v1::Operand*>(&given.source);
@@ -102,8 +115,48 @@ class Planner final : public StepBinder {
     return step().numbers.emplace_back(number);
   }
 
+  absl::StatusOr<std::vector<const PhotoFile*>> PhotoFiles(
+      const char* name, std::span<const v1::Operand* const> operands) override {
+    for (const v1::Operand* operand : operands) {
+      TD_ASSIGN_OR_RETURN(step().photo_files.emplace_back(), InContext(name, FindPhoto(*operand)));
+    }
+    return step().photo_files;
+  }
+
+  absl::StatusOr<const Network*> FindNetwork(const std::string& name) override {
+    if (context_.networks == nullptr) return absl::UnimplementedError("only a server has models");
+    TD_ASSIGN_OR_RETURN(step().network, context_.networks->Find(name));
+    return step().network.get();
+  }
+
  private:
   using Found = engine::Input*;
+
+  absl::StatusOr<const PhotoFile*> FindPhoto(const v1::Operand& operand) {
+    if (!operand.has_name()) return OpenPhoto(operand.tensor());
+    const auto known = known_.find(operand.name());
+    const auto found = scope_.find(operand.name());
+    if (found == scope_.end() || (known != known_.end() && known->second->is_output))
+      return nullptr;
+    const auto& source = found->second.source;
+    if (const auto* photo = std::get_if<const PhotoFile*>(&source)) return *photo;
+    if (const auto* tensor = std::get_if<const v1::Tensor*>(&source)) return OpenPhoto(**tensor);
+    const auto* given = std::get_if<const v1::Operand*>(&source);
+    if (given == nullptr) return nullptr;
+    return OpenPhoto((*given)->tensor());
+  }
+
+  // Null unless the tensor is u8 [N].
+  absl::StatusOr<const PhotoFile*> OpenPhoto(const v1::Tensor& tensor) {
+    if (tensor.dtype() != v1::D_TYPE_U8 || tensor.shape_size() != 1) return nullptr;
+    if (context_.photo_decoder == nullptr) {
+      return absl::UnimplementedError("only a server decodes files");
+    }
+    TD_ASSIGN_OR_RETURN(const std::string_view bytes,
+                        DataOnHost(context_, tensor, program().host_data));
+    TD_ASSIGN_OR_RETURN(program().photo_files.emplace_back(), context_.photo_decoder->Open(bytes));
+    return &program().photo_files.back();
+  }
 
   absl::Status PlanStep(int index) {
     TD_RETURN_IF_ERROR(BindStep(index));
@@ -154,6 +207,8 @@ class Planner final : public StepBinder {
       input = &AddInput(external->spec, ExternalRange{external->memory, 0, external->spec.bytes()});
     } else if (const auto* tensor = std::get_if<const v1::Tensor*>(&given.source)) {
       TD_ASSIGN_OR_RETURN(input, BindInline(**tensor));
+    } else if (std::holds_alternative<const PhotoFile*>(given.source)) {
+      return Invalid("expected a tensor, got a photo's file");
     } else {
       TD_ASSIGN_OR_RETURN(Value * value,
                           BindOutside(*std::get<const v1::Operand*>(given.source), accepted));
@@ -173,7 +228,7 @@ class Planner final : public StepBinder {
       TD_ASSIGN_OR_RETURN(HostTensor tensor,
                           TensorOfNumbers("number", {&*number, 1}, accepted.number_as, {}));
       const auto& bytes =
-          program().number_data.emplace_back(std::make_unique<std::string>(tensor.bytes));
+          program().host_data.emplace_back(std::make_unique<std::string>(tensor.bytes));
       return &AddInput(tensor.spec, bytes.get());
     }
     TD_ASSIGN_OR_RETURN(const TensorRef tensor, stored_.Find(operand.name()));
@@ -213,6 +268,7 @@ absl::Status PlanProgram(const TensorNames& stored, const Scope& scope,
   TD_RETURN_IF_ERROR(CheckStepCount(steps.size()));
   TD_RETURN_IF_ERROR(context.origin.Hold(sizeof(PlannedStep) * std::ssize(steps), "the plan"));
   program.origin = context.origin;
+  program.photo_decoder = context.photo_decoder;
   program.message_bytes = context.message != nullptr ? context.message->size() : 0;
   program.steps.reserve(steps.size());
   for (const Step& step : steps) program.steps.push_back({step.op});

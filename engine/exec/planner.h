@@ -25,7 +25,8 @@ struct ExternalTensor {
 
 // What one of a program's inputs or constants is. Pointers must outlive the program.
 struct ProgramInput {
-  std::variant<const v1::Operand*, const v1::Tensor*, TensorRef, ExternalTensor> source;
+  std::variant<const v1::Operand*, const v1::Tensor*, TensorRef, ExternalTensor, const PhotoFile*>
+      source;
   bool is_constant = false;
   const v1::Input* declared = nullptr;
 };
@@ -39,6 +40,8 @@ struct RequestContext {
   ExternalRef message;  // The request as it came, if it holds its tensors' data.
   const google::protobuf::Map<std::string, v1::Window>* windows = nullptr;  // By output.
   Origin origin;
+  const NetworkNames* networks = nullptr;
+  const PhotoDecoder* photo_decoder = nullptr;  // It must outlive the program.
 };
 
 // `stored` is needed only during this call.

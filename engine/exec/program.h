@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 #include <optional>
 
 #include "tensord/engine/exec/names.h"
@@ -29,6 +30,8 @@ struct PlannedStep {
   absl::InlinedVector<Output*, 8> outputs;
   // For each operand that the op asked about, its value if it is a number without a type.
   std::vector<std::optional<kernels::Scalar>> numbers;
+  std::vector<const PhotoFile*> photo_files;
+  std::shared_ptr<const Network> network;
 
   bool waits = false;
   std::optional<Batching> batching;
@@ -50,7 +53,10 @@ struct Program {
   std::deque<Input> inputs;
   std::deque<Output> outputs;
   std::vector<PlannedStep> steps;
-  std::vector<std::unique_ptr<std::string>> number_data;
+  std::vector<std::unique_ptr<std::string>> host_data;  // Numbers, and the bytes of photos.
+  std::list<PhotoFile> photo_files;
+  const PhotoDecoder* photo_decoder = nullptr;
+  StageTimes stage_times;
 
   Work work;  // Beyond reading and writing the operands.
   std::vector<std::string> warnings;

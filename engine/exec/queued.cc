@@ -23,7 +23,7 @@ Demand DemandOf(const Program& program, kernels::Backend backend) {
   const double nanoseconds = backend == kernels::Backend::kCuda
                                  ? work.parallel / 256 + work.serial / 16
                                  : work.parallel + work.serial;
-  return {.large = bytes >= kLargeBytes || nanoseconds >= kLargeNanoseconds,
+  return {.large = bytes >= kLargeBytes || nanoseconds + work.measured >= kLargeNanoseconds,
           .held_bytes = program.message_bytes,
           .connection = program.origin.connection};
 }

@@ -51,6 +51,7 @@ FaultSlot StepBinder::OnFault(FaultMessage message) {
 void StepBinder::AddWork(const Work& work) {
   program_.work.parallel += work.parallel;
   program_.work.serial += work.serial;
+  program_.work.measured += work.measured;
 }
 
 const RowAllocator* StepBinder::OfferFewerRows() {

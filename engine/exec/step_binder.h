@@ -14,6 +14,8 @@ class StepBinder : public Binder {
   FaultSlot OnFault(FaultMessage message) final;
   void AddWork(const Work& work) final;
   std::vector<std::string>& warnings() final { return program_.warnings; }
+  const PhotoDecoder* photo_decoder() const final { return program_.photo_decoder; }
+  StageTimes& stage_times() final { return program_.stage_times; }
   void DeclareWaits() final { step().waits = true; }
   void AllowBatching(Batching batching) final { step().batching = std::move(batching); }
   const RowAllocator* OfferFewerRows() final;

@@ -18,6 +18,18 @@ auto ValueOrNone(const Message& message) {
 inline kernels::Size FromProto(const v1::Size& size) { return {size.width(), size.height()}; }
 inline kernels::Point FromProto(const v1::Point& point) { return {point.x(), point.y()}; }
 
+inline absl::Status ReadResize(v1::Resize given, kernels::Resize& resize) {
+  using enum kernels::Resize;
+  constexpr kernels::Resize kResizes[] = {kLetterbox,        kExactLetterbox, kStretch,
+                                          kLetterboxPerAxis, kTopLeft,        kTopLeftTruncated,
+                                          kShortSide};
+  static_assert(std::size(kResizes) == v1::Resize_MAX);
+  int index = -1;
+  TD_RETURN_IF_ERROR(ReadEnum("resize", given, index));
+  if (index >= 0) resize = kResizes[index];
+  return absl::OkStatus();
+}
+
 inline absl::Status ReadOverlap(const char* name, v1::Overlap overlap,
                                 kernels::SuppressOptions& options) {
   int checked = 0;

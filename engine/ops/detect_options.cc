@@ -84,15 +84,9 @@ absl::Status ReadDescription(const v1::DetectOp& op, HeadDescription& head) {
 
 absl::Status ReadUnitsAndResize(const v1::DetectOp& op, HeadDescription& head,
                                 kernels::Geometry& geometry) {
-  constexpr Resize kResizes[] = {
-      Resize::kLetterbox, Resize::kExactLetterbox,   Resize::kStretch,  Resize::kLetterboxPerAxis,
-      Resize::kTopLeft,   Resize::kTopLeftTruncated, Resize::kShortSide};
-  static_assert(std::size(kResizes) == v1::Resize_MAX);
   geometry.fractions = geometry.in_fractions();
   if (geometry.resize == Resize::kFractions) geometry.resize = Resize::kStretch;
-  int resize = -1;
-  TD_RETURN_IF_ERROR(ReadEnum("resize", op.resize(), resize));
-  if (resize >= 0) geometry.resize = kResizes[resize];
+  TD_RETURN_IF_ERROR(ReadResize(op.resize(), geometry.resize));
   if (op.has_scale_y()) geometry.scale_y = op.scale_y();
 
   int units = -1;

@@ -16,7 +16,8 @@
   X(AllFiniteOp) X(AllCloseOp)                                                                    \
   X(SumOp) X(ReduceOp) X(ArgReduceOp) X(SoftmaxOp) X(NormalizeOp) X(SortOp) X(TopKOp)             \
   X(MatmulOp) X(QuantizeOp) X(DequantizeOp)                                                       \
-  X(LinearTransformOp) X(VisualizeActivationOp)
+  X(LinearTransformOp) X(VisualizeActivationOp)                                                   \
+  X(DecodeImageOp) X(ResizeImagesOp) X(RunModelOp)
 // clang-format on
 
 namespace tensord::engine {

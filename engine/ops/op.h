@@ -1,12 +1,15 @@
 // An op is its message and one function, Bind: it binds the inputs, checks every argument, declares
 // the outputs, says how the op may be scheduled, and returns the kernel. It touches no device and
-// no tensor data.
+// no tensor data, but for the header of a photo's file.
 #pragma once
 
 #include <optional>
 
 #include "tensord/core/tensor.h"
 #include "tensord/engine/device/lane.h"
+#include "tensord/engine/models/network.h"
+#include "tensord/engine/models/photo_decoder.h"
+#include "tensord/engine/models/stage_times.h"
 #include "tensord/kernels/elements/scalar.h"
 #include "tensord/v1/ops.pb.h"
 
@@ -58,6 +61,7 @@ using FaultMessage = std::function<absl::Status(int64_t culprit)>;
 struct Work {
   double parallel = 0;  // It spreads over a whole GPU.
   double serial = 0;    // Its parts wait for each other, so a GPU gains much less.
+  double measured = 0;  // In nanoseconds on the device itself, beside the two estimates.
 };
 
 // Gives one of a step's padded outputs its memory, and `rows` rows an image in place of the
@@ -77,6 +81,10 @@ struct Batching {
   // need not have it.
   const char* per_item_attribute = nullptr;
   bool broadcasts = false;
+  // The items are the op's photo files. In a batch, it is given those of all the requests.
+  bool photo_files = false;
+  // Most ops gain nothing from a batch of large requests, which then run alone.
+  bool even_if_large = false;
 };
 
 // The views have their types and shapes at once, and their data by the time the kernel runs.
@@ -93,6 +101,17 @@ class Binder {
                                                           Accepted accepted) = 0;
   // The operand's value, if it is a number that has no type yet.
   virtual std::optional<kernels::Scalar> Number(const v1::Operand& operand) = 0;
+
+  // For each operand, the photo if it is u8 [N] and sent with the request, or else null. An op asks
+  // at most once. The photos last as long as the program.
+  virtual absl::StatusOr<std::vector<const PhotoFile*>> PhotoFiles(
+      const char* name, std::span<const v1::Operand* const> operands) = 0;
+  // What has opened those.
+  virtual const PhotoDecoder* photo_decoder() const = 0;
+  // An op asks at most once. The network lasts as long as the program, whatever replaces it.
+  virtual absl::StatusOr<const Network*> FindNetwork(const std::string& name) = 0;
+  // A kernel may add to them when it runs.
+  virtual StageTimes& stage_times() = 0;
 
   virtual absl::StatusOr<const TensorView*> Output(OutputSpec spec) = 0;
   // An output that is the memory of `input`, under another shape.

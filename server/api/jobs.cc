@@ -1,6 +1,7 @@
 #include "tensord/server/api/jobs.h"
 
 #include "tensord/server/api/limits.h"
+#include "tensord/server/api/photos.h"
 #include "tensord/server/api/responses.h"
 
 namespace tensord::server {
@@ -20,16 +21,6 @@ engine::Step StepOf(const v1::DecodeBoxesRequest& request) {
   return {&request.op(), {{.name = request.store_as(), .store = true}}};
 }
 
-// The results of Detect and Nms are copied into a message for each image, and that to the wire.
-absl::Status HoldImages(engine::Program& program) {
-  constexpr int64_t kBytesPerImage = 1024;
-  const auto counts =
-      std::ranges::find(program.outputs, engine::OutputSpec::kCounts, &engine::Output::kind);
-  if (counts == program.outputs.end() || !counts->read_by_host) return absl::OkStatus();
-  program.answer_copies = 3;
-  return program.origin.Hold(kBytesPerImage * counts->view.spec.elements(), "the answer");
-}
-
 template <typename Response>
 absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, Response& response) {
   TD_RETURN_IF_ERROR(outcome.status());
@@ -38,13 +29,13 @@ absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, R
   for (const auto& [name, spec] : outcome->stored) {
     (*response.add_stored() = ToProto(name, spec)).set_version(outcome->stored_version);
   }
-  v1::Timings& timings = *response.mutable_timings();
-  timings.set_queue_ns(outcome->queue_time.count());
-  timings.set_copy_ns(outcome->copy_time.count());
-  timings.set_compute_ns(outcome->compute_time.count());
-  timings.set_batched_requests(outcome->batched_requests);
+  *response.mutable_timings() = TimingsOf(*outcome);
   return absl::OkStatus();
 }
+
+// Such a job is several programs, which it runs by itself.
+template <typename Request>
+constexpr bool kHasPhotos = std::is_same_v<std::decay_t<Request>, v1::DetectPhotosRequest>;
 
 // Calls `work` with the job's request and the response of that kind. An error takes its place.
 template <typename Work>
@@ -61,6 +52,8 @@ void Visit(const v1::Job& job, v1::JobResult& result, const Work& work) {
         return work(job.sort(), *result.mutable_sort());
       case v1::Job::kRun:
         return work(job.run(), *result.mutable_run());
+      case v1::Job::kDetectPhotos:
+        return work(job.detect_photos(), *result.mutable_detect_photos());
       case v1::Job::KIND_NOT_SET:
         break;
     }
@@ -70,6 +63,14 @@ void Visit(const v1::Job& job, v1::JobResult& result, const Work& work) {
 }
 
 }  // namespace
+
+engine::RequestContext ContextOf(Runtime& runtime, const Caller& caller) {
+  return {.regions = &runtime.regions,
+          .message = caller.message,
+          .origin = caller.origin,
+          .networks = &runtime.models,
+          .photo_decoder = &runtime.photo_decoder};
+}
 
 void SetError(const absl::Status& status, v1::JobResult& result) {
   result.clear_kind();
@@ -84,7 +85,7 @@ struct JobRunner::Planned {
 
 template <typename Request>
 absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Planned& planned) const {
-  engine::RequestContext context = {&runtime_.regions, caller.message, nullptr, caller.origin};
+  engine::RequestContext context = ContextOf(runtime_, caller);
   auto& [invocation, program] = planned;
   Versions if_versions;
   if constexpr (std::is_same_v<Request, v1::RunRequest>) {
@@ -115,6 +116,12 @@ template absl::Status JobRunner::Run(const Caller&, const v1::DecodeBoxesRequest
 template absl::Status JobRunner::Run(const Caller&, const v1::SortRequest&, v1::SortResponse&);
 template absl::Status JobRunner::Run(const Caller&, const v1::RunRequest&, v1::RunResponse&);
 
+absl::Status JobRunner::Run(const Caller& caller, const v1::DetectPhotosRequest& request,
+                            v1::DetectPhotosResponse& response) {
+  TD_ASSIGN_OR_RETURN(const auto model, runtime_.models.Get(request.model()));
+  return DetectPhotos(runtime_, metrics_, caller, *model, request, response);
+}
+
 void JobRunner::RunJob(const Caller& caller, const v1::Job& job, v1::JobResult& result) {
   Visit(job, result,
         [&](const auto& request, auto& response) { return Run(caller, request, response); });
@@ -132,16 +139,25 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
   for (int i = 0; i < request.jobs_size(); ++i) {
     TD_RETURN_IF_ERROR(engine::Check(caller.interrupt));
     v1::JobResult& result = *response.add_results();
-    Visit(request.jobs(i), result,
-          [&](const auto& held, auto& /*answer*/) { return Plan(caller, held, planned[i]); });
-    if (result.code() == 0) programs.push_back(&planned[i].program);
+    Visit(request.jobs(i), result, [&](const auto& held, auto& answer) {
+      if constexpr (kHasPhotos<decltype(held)>) {
+        return Run(caller, held, answer);
+      } else {
+        return Plan(caller, held, planned[i]);
+      }
+    });
+    if (result.code() == 0 && !result.has_detect_photos()) programs.push_back(&planned[i].program);
   }
   auto outcomes = runtime_.batcher.RunAll(programs, caller.interrupt, kMaxBatchResponseBytes);
   auto outcome = outcomes.begin();
   for (int i = 0; i < request.jobs_size(); ++i) {
     if (response.results(i).code() != 0) continue;
-    Visit(request.jobs(i), *response.mutable_results(i), [&](const auto& /*held*/, auto& answer) {
-      return Answer(std::move(*outcome++), metrics_, answer);
+    Visit(request.jobs(i), *response.mutable_results(i), [&](const auto& held, auto& answer) {
+      if constexpr (kHasPhotos<decltype(held)>) {
+        return absl::OkStatus();
+      } else {
+        return Answer(std::move(*outcome++), metrics_, answer);
+      }
     });
   }
   return absl::OkStatus();

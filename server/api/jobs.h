@@ -6,18 +6,21 @@
 
 namespace tensord::server {
 
+// What the programs of a caller can refer to.
+engine::RequestContext ContextOf(Runtime& runtime, const Caller& caller);
+
 void SetError(const absl::Status& status, v1::JobResult& result);
 
 // Thread-safe.
 class JobRunner {
  public:
-  static constexpr int64_t kMaxBatchResponseBytes = int64_t{1} << 30;
-
   JobRunner(Runtime& runtime, Metrics& metrics) : runtime_(runtime), metrics_(metrics) {}
 
   // For each kind of request that a Job can hold.
   template <typename Request, typename Response>
   absl::Status Run(const Caller& caller, const Request& request, Response& response);
+  absl::Status Run(const Caller& caller, const v1::DetectPhotosRequest& request,
+                   v1::DetectPhotosResponse& response);
 
   void RunJob(const Caller& caller, const v1::Job& job, v1::JobResult& result);
   absl::Status RunBatch(const Caller& caller, const v1::BatchRequest& request,

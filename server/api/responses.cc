@@ -65,6 +65,27 @@ void CopyMasks(const ImageRows& rows, v1::Masks& masks) {
 
 }  // namespace
 
+absl::Status HoldImages(engine::Program& program) {
+  constexpr int64_t kBytesPerImage = 1024;
+  const auto counts =
+      std::ranges::find(program.outputs, engine::OutputSpec::kCounts, &engine::Output::kind);
+  if (counts == program.outputs.end() || !counts->read_by_host) return absl::OkStatus();
+  program.answer_copies = 3;
+  return program.origin.Hold(kBytesPerImage * counts->view.spec.elements(), "the answer");
+}
+
+v1::Timings TimingsOf(const engine::Outcome& outcome) {
+  v1::Timings timings;
+  timings.set_queue_ns(outcome.queue_time.count());
+  timings.set_copy_ns(outcome.copy_time.count());
+  timings.set_compute_ns(outcome.compute_time.count());
+  timings.set_batched_requests(outcome.batched_requests);
+  timings.set_decode_ns(outcome.stage_times.decode.count());
+  timings.set_resize_ns(outcome.stage_times.resize.count());
+  timings.set_model_ns(outcome.stage_times.model.count());
+  return timings;
+}
+
 void AddResults(engine::Outcome& outcome, v1::DetectResponse& response) {
   response.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
   for (int64_t image = 0; image < FetchedImages(outcome); ++image) {

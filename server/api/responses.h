@@ -2,9 +2,15 @@
 #pragma once
 
 #include "tensord/engine/exec/outcome.h"
+#include "tensord/engine/exec/program.h"
 #include "tensord/v1/service.pb.h"
 
 namespace tensord::server {
+
+// Counts the memory that the results of detect or nms will take as a message for each image.
+absl::Status HoldImages(engine::Program& program);
+
+v1::Timings TimingsOf(const engine::Outcome& outcome);
 
 void AddResults(engine::Outcome& outcome, v1::DetectResponse& response);
 void AddResults(engine::Outcome& outcome, v1::NmsResponse& response);

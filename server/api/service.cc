@@ -3,6 +3,7 @@
 #include "tensord/core/version.h"
 #include "tensord/server/api/jobs.h"
 #include "tensord/server/api/store_methods.h"
+#include "tensord/server/monitor/model_log.h"
 
 namespace tensord::server {
 namespace {
@@ -16,6 +17,7 @@ class TensorService final : public Service {
         [this](const auto& /*request*/, auto& response) { return Describe(response); });
     AddStoreMethods(runtime, *this);
     AddJobMethods();
+    AddModelMethods();
     AddProgramMethods();
     AddRegionMethods();
   }
@@ -42,6 +44,7 @@ class TensorService final : public Service {
   }
 
   void AddJobMethods() {
+    AddJob<v1::DetectPhotosRequest, v1::DetectPhotosResponse>();
     AddJob<v1::DetectRequest, v1::DetectResponse>();
     AddJob<v1::NmsRequest, v1::NmsResponse>();
     AddJob<v1::DecodeBoxesRequest, v1::DecodeBoxesResponse>();
@@ -73,6 +76,29 @@ class TensorService final : public Service {
     Caller hurried = turn.caller;
     hurried.interrupt = WithTimeout(turn.caller.interrupt, timeout);
     jobs_.RunJob(hurried, request.job(), result);
+  }
+
+  void AddModelMethods() {
+    const auto list = [this](const Caller& caller, auto& response) -> absl::Status {
+      for (v1::ModelInfo& info : runtime_.models.List()) {
+        TD_RETURN_IF_ERROR(
+            caller.origin.Hold(2 * static_cast<int64_t>(info.SpaceUsedLong()), "the list"));
+        *response.add_models() = std::move(info);
+      }
+      return absl::OkStatus();
+    };
+    AddUnary<v1::ListModelsRequest, v1::ListModelsResponse>(
+        [list](const Caller& caller, const auto& /*request*/, auto& response) {
+          return list(caller, response);
+        });
+    AddUnary<v1::ReloadModelsRequest, v1::ReloadModelsResponse>(
+        [this, list](const Caller& caller, const auto& /*request*/,
+                     auto& response) -> absl::Status {
+          TD_RETURN_IF_ERROR(runtime_.models.Reload(caller.interrupt));
+          LogModels(runtime_.models);
+          return list(caller, response);
+        },
+        Method::kChanges);
   }
 
   void AddProgramMethods() {

@@ -67,6 +67,12 @@ struct Metrics::State {
   prometheus::Histogram& batches =
       Histograms("tensord_batch_size", "How many requests shared a request's launches")
           .Add({}, Buckets{1, 2, 4, 8, 16, 32});
+  prometheus::Family<prometheus::Counter>& photos = prometheus::BuildCounter()
+                                                        .Name("tensord_photos_total")
+                                                        .Help("Photos that were given to a model")
+                                                        .Register(registry);
+  prometheus::Family<prometheus::Histogram>& stages =
+      Histograms("tensord_photo_stage_seconds", "How long a photo, or its batch, took in a stage");
   httplib::Server http;
   std::jthread listener;
 };
@@ -91,6 +97,23 @@ void Metrics::RecordRun(const engine::Outcome& outcome) {
   state_->waits.Observe(InSeconds(outcome.queue_time));
   state_->runs.Observe(InSeconds(outcome.copy_time + outcome.compute_time));
   state_->batches.Observe(outcome.batched_requests);
+}
+
+void Metrics::RecordPhoto(const std::string& model,
+                          const absl::StatusOr<engine::Outcome>& outcome) {
+  state_->photos
+      .Add({{"model", model}, {"code", absl::StatusCodeToString(outcome.status().code())}})
+      .Increment();
+  if (!outcome.ok()) return;
+  const engine::StageTimes& times = outcome->stage_times;
+  const auto rest = outcome->compute_time - times.decode - times.resize - times.model;
+  for (const auto& [stage, time] : {std::pair{"decode", times.decode},
+                                    {"resize", times.resize},
+                                    {"model", times.model},
+                                    {"postprocess", rest}}) {
+    state_->stages.Add({{"model", model}, {"stage", stage}}, TimeBuckets())
+        .Observe(InSeconds(time));
+  }
 }
 
 absl::StatusOr<int> Metrics::Expose(const std::string& host, int port) {

@@ -4,7 +4,8 @@
 
 namespace tensord::server {
 
-// What Prometheus scrapes. Labels are methods and status codes, never a caller's text. Thread-safe.
+// What Prometheus scrapes. Labels are methods, status codes and models, never a caller's text.
+// Thread-safe.
 class Metrics {
  public:
   using Recorder = std::function<void(absl::StatusCode code, std::chrono::nanoseconds time)>;
@@ -15,6 +16,7 @@ class Metrics {
   // For the requests of one method. It must not outlive this.
   Recorder RecorderFor(const std::string& method);
   void RecordRun(const engine::Outcome& outcome);
+  void RecordPhoto(const std::string& model, const absl::StatusOr<engine::Outcome>& outcome);
 
   // Serves /metrics over HTTP, and returns the port, which 0 leaves to the system.
   absl::StatusOr<int> Expose(const std::string& host, int port);

@@ -6,6 +6,8 @@
 
 #include "tensord/engine/exec/batcher.h"
 #include "tensord/kernels/device_loss.h"
+#include "tensord/server/models/host_decoder.h"
+#include "tensord/server/models/model_table.h"
 #include "tensord/server/state/periodic.h"
 #include "tensord/server/state/region_table.h"
 #include "tensord/server/state/registry.h"
@@ -34,6 +36,8 @@ struct Runtime {
   engine::Device& device;
   engine::HostBudget request_memory;
   engine::HostBudget lasting_memory{request_memory, 0.5, "stored names and registered programs"};
+  HostDecoder photo_decoder{request_memory};
+  ModelTable models{device};
   Store store;
   Registry registry;
   RegionTable regions;

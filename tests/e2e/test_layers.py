@@ -7,7 +7,7 @@ from support import ROOT
 
 FOLDERS = ["core", "kernels", "proto", "formats", "engine", "server", "client", "cli"]
 ENGINE = ["core", "kernels", "proto", "engine"]
-STATE = [*ENGINE, "formats", "server/state"]
+STATE = [*ENGINE, "formats", "server/models", "server/state"]
 
 
 def sources(folder):
@@ -24,6 +24,7 @@ def sources(folder):
         ("core", ["core"]),
         ("kernels", ["core", "kernels"]),
         ("engine", [*ENGINE, "v1"]),
+        ("server/models", [*ENGINE, "formats", "server/models", "v1"]),
         ("server/state", [*STATE, "v1"]),
         ("server/api", [*STATE, "v1", "server/monitor", "server/api"]),
         ("client/python/native", [*ENGINE, "client/python/native"]),

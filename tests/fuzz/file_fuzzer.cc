@@ -1,7 +1,8 @@
-// Gives each input to the reader that TENSORD_FUZZ_FORMAT names: an extension, or "state".
+// Gives each input to the reader that TENSORD_FUZZ_FORMAT names: an extension, "photo" or "state".
 #include <filesystem>
 
 #include "tensord/formats/file.h"
+#include "tensord/formats/photo.h"
 #include "tensord/formats/program_file.h"
 #include "tensord/formats/state_file.h"
 #include "tensord/formats/tensor_file.h"
@@ -19,6 +20,15 @@ struct Folder {
 
 void CheckWhole(const absl::StatusOr<HostTensor>& tensor) {
   if (tensor.ok() && tensor->spec.bytes() != std::ssize(tensor->bytes)) std::abort();
+}
+
+// The buffer has no byte to spare, so a decoder that disagrees with the header is caught.
+void DecodeIfSmall(std::string_view file) {
+  const absl::StatusOr<PhotoHeader> header = ReadPhotoHeader(file);
+  if (!header.ok() || header->pixels() > 1 << 20) return;
+  if (header->pixels() <= 0 || header->orientation < 1 || header->orientation > 8) std::abort();
+  std::vector<uint8_t> rgb(3 * header->pixels());
+  DecodePhoto(file, rgb.data(), absl::OkStatus).IgnoreError();
 }
 
 void Read(const std::string& format, const std::string& path) {
@@ -41,8 +51,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const Folder folder;
   static const char* const format = std::getenv("TENSORD_FUZZ_FORMAT");
   if (format == nullptr) std::abort();
+  const std::string_view file(reinterpret_cast<const char*>(data), size);
+  if (std::string_view(format) == "photo") {
+    DecodeIfSmall(file);
+    return 0;
+  }
   const std::string path = absl::StrCat(folder.path, "/input.", format);
-  if (!WriteFile(path, {{reinterpret_cast<const char*>(data), size}}).ok()) std::abort();
+  if (!WriteFile(path, {file}).ok()) std::abort();
   Read(format, path);
   return 0;
 }

@@ -1,10 +1,12 @@
 """Requests of every kind, for request_fuzzer to start from."""
 
 import gzip
+import io
 import random
 
 import numpy as np
 from detection_arguments import VALID, with_operands
+from PIL import Image
 from rpc import message, set_operand
 from test_any_arguments import FIELDS, any_step
 from tritonclient.grpc import service_pb2 as triton
@@ -46,6 +48,15 @@ def requests():
             request = message("RunRequest")
             request.program.steps.append(any_step(choose, kind))
             yield "Run", request
+    file = io.BytesIO()
+    Image.new("RGB", (9, 7)).save(file, "jpeg")
+    for name in ("opencv_linear", "pillow_bilinear"):
+        op = f"size {{width: 4 height: 5}} resize: RESIZE_LETTERBOX filter: FILTER_{name.upper()}"
+        step = f"op {{resize_images {{{op} roi: [1, 1, 5, 5]}}}} outputs {{name: 'y' fetch: true}}"
+        for image in (np.frombuffer(file.getvalue(), "u1"), np.ones((7, 9, 3), "u1")):
+            request = message("RunRequest", f"program {{steps {{{step}}}}}")
+            set_operand(request.program.steps[0].op.resize_images.images.add(), image)
+            yield "Run", request
     # A few bytes that claim the most classes, and the most images.
     for shape in ([1, 2**24, 0], [65535, 5, 0]):
         op = f"head: HEAD_YOLOV8 num_classes: {shape[1] - 4} only_classes: 0"
@@ -55,6 +66,8 @@ def requests():
     yield "Get", message("GetRequest", "name: 'a' ranges {length: 1}")
     yield "RegisterProgram", message("RegisterProgramRequest", f"name: 'p' program {{{PROGRAM}}}")
     for method in ("List", "Stat", "Delete", "ServerInfo", "ListPrograms", "ListRegions"):
+        yield method, message(f"{method}Request")
+    for method in ("DetectPhotos", "ListModels", "ReloadModels"):
         yield method, message(f"{method}Request")
     for method in ("ModelMetadata", "ModelConfig", "ModelStatistics", "ModelReady"):
         yield method, triton.ModelMetadataRequest(name="yolov8")

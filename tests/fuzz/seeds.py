@@ -28,6 +28,16 @@ def pictures(kind, modes, **options):
     return [saved(pixels.convert(mode).save, kind, **options) for mode in modes]
 
 
+def photos():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    yield from pictures("jpeg", ["RGB", "L", "CMYK"], exif=exif)
+    yield from pictures("jpeg", ["RGB"], progressive=True)
+    yield from pictures("png", ["RGB", "RGBA", "P", "1", "I;16"], exif=exif)
+    for lossless in (False, True):
+        yield from pictures("webp", ["RGB", "RGBA"], exif=exif, lossless=lossless)
+
+
 def gguf_files(folder):
     path = folder / "seed.gguf"
     for kind in (gguf.GGMLQuantizationType.F16, gguf.GGMLQuantizationType.Q4_0):
@@ -62,6 +72,7 @@ def all_seeds(folder):
         "csv": [b'\xef\xbb\xbfx,y\r\n1,"2.5"\r\n\r\n', b"# a\n1,5;2e3\nnan;-inf\n", b"1\t2\n3 4"],
         "png": pictures("png", ["RGB", "RGBA", "P", "1", "I;16"]),
         "jpg": pictures("jpeg", ["RGB", "L", "CMYK"]) + pictures("jpeg", ["RGB"], progressive=True),
+        "photo": list(photos()),
         "txtpb": [path.read_bytes() for path in (ROOT / "examples/programs").glob("*.txtpb")],
         "request": request_seeds(),
         "state": [state_file()],

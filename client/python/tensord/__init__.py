@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ._async_client import AsyncClient, AsyncTensor
     from ._channel import Tls
     from ._client import Client, Tensor
+    from ._photos import Photo, PhotoDetections
 
 __all__ = [
     "AbortedError",
@@ -43,6 +44,8 @@ __all__ = [
     "NotFoundError",
     "Operand",
     "Outputs",
+    "Photo",
+    "PhotoDetections",
     "Program",
     "ResourceExhaustedError",
     "ServerInfo",
@@ -59,6 +62,8 @@ _REMOTE = {
     "AsyncClient": "._async_client",
     "AsyncTensor": "._async_client",
     "Client": "._client",
+    "Photo": "._photos",
+    "PhotoDetections": "._photos",
     "Tensor": "._client",
     "Tls": "._channel",
 }

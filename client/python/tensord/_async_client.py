@@ -9,8 +9,9 @@ from ._arrays import Array
 from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
 from ._errors import Error, warn_of
-from ._fields import DType, Named, Operand, name_of
+from ._fields import DType, Named, Operand, Size, name_of
 from ._ops import DetectOptions, Head, NmsOptions
+from ._photos import Photo, PhotoCall, PhotoDetections, without_errors
 from ._program import Program, fetched, registration
 from ._protocol import Message, method_of, request
 from ._results import Detections, Kept, ServerInfo
@@ -49,6 +50,34 @@ class AsyncClient(Connection[_One, _Many]):
 
     async def info(self) -> ServerInfo:
         return ServerInfo._read(await self._call(request("ServerInfo")))
+
+    async def detect_photos(
+        self,
+        photos: Photo | Sequence[Photo],
+        model: str | None = None,
+        *,
+        tile_size: Size | None = None,
+        tile_margin: int | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> list[PhotoDetections]:
+        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        return without_errors(call.results(await self._compute(call.job)))
+
+    async def try_detect_photos(
+        self,
+        photos: Photo | Sequence[Photo],
+        model: str | None = None,
+        *,
+        tile_size: Size | None = None,
+        tile_margin: int | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> list[PhotoDetections | Error]:
+        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        return call.results(await self._compute(call.job))
+
+    async def models(self) -> list[str]:
+        listed = await self._call(request("ListModels"))
+        return [model.name for model in listed.models if model.runtime]
 
     async def detect(
         self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]

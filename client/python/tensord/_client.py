@@ -8,8 +8,9 @@ from ._arrays import Array
 from ._base import Connection, Handle
 from ._dlpack import is_on_cuda
 from ._errors import Error, warn_of
-from ._fields import DType, Named, Operand, name_of
+from ._fields import DType, Named, Operand, Size, name_of
 from ._ops import DetectOptions, Head, NmsOptions
+from ._photos import Photo, PhotoCall, PhotoDetections, without_errors
 from ._program import Program, fetched, registration
 from ._protocol import Message, method_of, request
 from ._results import Detections, Kept, ServerInfo
@@ -53,6 +54,42 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
 
     def info(self) -> ServerInfo:
         return ServerInfo._read(self._call(request("ServerInfo")))
+
+    def detect_photos(
+        self,
+        photos: Photo | Sequence[Photo],
+        model: str | None = None,
+        *,
+        tile_size: Size | None = None,
+        tile_margin: int | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> list[PhotoDetections]:
+        """Runs one of the server's models on a photo or a list of them, and gives a result for each.
+
+        A photo is a path, a file's bytes, a Pillow image, or RGB pixels as u8 [H, W, 3]. `model`
+        may be left out if the server has only one. A photo that is larger than `tile_size` is cut
+        into tiles that overlap by `tile_margin` pixels or more.
+        """
+        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        return without_errors(call.results(self._compute(call.job)))
+
+    def try_detect_photos(
+        self,
+        photos: Photo | Sequence[Photo],
+        model: str | None = None,
+        *,
+        tile_size: Size | None = None,
+        tile_margin: int | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> list[PhotoDetections | Error]:
+        """As `detect_photos`, but a photo that fails has its error in the list, and none is raised."""
+        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        return call.results(self._compute(call.job))
+
+    def models(self) -> list[str]:
+        """The names of those that are served."""
+        listed = self._call(request("ListModels"))
+        return [model.name for model in listed.models if model.runtime]
 
     def detect(
         self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]

@@ -31,6 +31,7 @@ _FORMS = {
     5: "a number",
     6: "a number",
     7: "True or False",
+    9: "text",
 }
 
 

@@ -63,6 +63,13 @@ Distribution = Literal[
     "bernoulli",
 ]
 
+Filter = Literal[
+    "opencv-linear",
+    "pillow-bilinear",
+    "opencv-nearest",
+    "pillow-nearest",
+]
+
 Granularity = Literal[
     "tensor",
     "channel",
@@ -489,6 +496,76 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         """
         return self._many("linear_transform", len(images), out,
             images=images, matrix=matrix, offset=offset, dtype=dtype, roi=roi)
+
+    def decode_image(
+        self,
+        file: Operand,
+        *,
+        out: str | None = None,
+    ) -> One:
+        """The pixels of a JPEG, PNG or WebP file as u8 [H, W, 3] in RGB order, turned upright by
+        its EXIF orientation.
+
+        file: The file's bytes as u8 [N]. They must be sent with the request.
+        """
+        return self._one("decode_image", out,
+            file=file)
+
+    def resize_images(
+        self,
+        images: Sequence[Operand],
+        *,
+        size: Size | None = None,
+        resize: Resize | None = None,
+        filter: Filter | None = None,
+        fill: int | None = None,
+        bgr: bool | None = None,
+        mean: float | Sequence[float] | None = None,
+        deviation: float | Sequence[float] | None = None,
+        layout: Layout | None = None,
+        dtype: DType | None = None,
+        roi: int | Sequence[int] | None = None,
+        out: str | None = None,
+    ) -> One:
+        """Resizes, pads and normalises images of any sizes into one batch, which is a model's
+        input. Each value becomes (value - mean) / deviation.
+
+        images: Each is RGB pixels as u8 [H, W, 3] or [B, H, W, 3], or a file's bytes as decode-
+        image takes them.
+        size: Of the result. Required.
+        resize: How an image is fitted to that size. Give detect the same, to map the boxes
+        back. Default: stretch.
+        filter: Default: opencv-linear.
+        fill: The value of the padding before it is normalised, from 0 to 255. Default: 0.
+        bgr: Put the channels of the result in the order blue, green, red.
+        mean: For values from 0 to 255: one number, or one for each channel of the result.
+        Default: 0.
+        deviation: Likewise. Default: 1.
+        layout: channels-first is [B, 3, H, W], and channels-last [B, H, W, 3]. Default:
+        channels-first.
+        dtype: f32, f16, bf16, u8 or i8. Default: f32.
+        roi: x,y,width,height for each of several regions of one image, which then make up the
+        batch.
+        """
+        return self._one("resize_images", out,
+            images=images, size=size, resize=resize, filter=filter, fill=fill, bgr=bgr, mean=mean,
+            deviation=deviation, layout=layout, dtype=dtype, roi=roi)
+
+    def run_model(
+        self,
+        inputs: Sequence[Operand],
+        *,
+        model: str | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """Runs one of the server's models. Outputs: the model's in its own order.
+
+        inputs: In the model's order. The first axis of each is the batch, which may have any
+        length.
+        model: The model's name. Required.
+        """
+        return self._many("run_model", len(out) if out else 1, out,
+            inputs=inputs, model=model)
 
 class Methods(Operators[One, Many], Generic[One, Many]):
     """The ops that take this tensor first."""

@@ -22,7 +22,8 @@ tls:
   # Require client certificates from that Secret's ca.crt.
   mutual: false
 
-# A volume of program files for every replica, such as {configMap: {name: programs}}.
+# A volume of models and program files for every replica, such as
+# {persistentVolumeClaim: {claimName: models, readOnly: true}}.
 repository: {}
 
 # A volume for each replica's persistent tensors.

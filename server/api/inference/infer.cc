@@ -5,6 +5,7 @@
 #include "tensord/core/nearest.h"
 #include "tensord/proto/op_text.h"
 #include "tensord/server/api/inference/tensors.h"
+#include "tensord/server/api/jobs.h"
 
 namespace tensord::server {
 namespace {
@@ -16,37 +17,6 @@ using Request = inference::ModelInferRequest;
 constexpr size_t kLongestParameter = 1 << 20;
 // Telling an option from an input reads the whole program.
 constexpr size_t kMostParametersWithOptions = 256;
-
-// Clients add these for Triton's own use.
-bool IsReserved(const std::string& name) {
-  return name.starts_with("triton_") || name.starts_with("sequence_") || name == "priority" ||
-         name == "timeout" || name == "headers" || name == "binary_data_output";
-}
-
-absl::Status CheckSizes(const Request& request) {
-  if (int64_t{request.inputs_size()} + request.outputs_size() + std::ssize(request.parameters()) >
-      engine::kMaxOperands) {
-    return Invalid("expected at most ", engine::kMaxOperands, " inputs, outputs and parameters");
-  }
-  for (const auto& [name, parameter] : request.parameters()) {
-    if (parameter.string_param().size() <= kLongestParameter) continue;
-    return Invalid("the parameter ", Quoted(name), ": expected at most ",
-                   BytesText(kLongestParameter), ", got ", parameter.string_param().size(),
-                   " bytes");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::chrono::nanoseconds> TimeoutOf(const Parameters& parameters) {
-  const auto found = parameters.find("timeout");
-  if (found == parameters.end()) return std::chrono::nanoseconds(0);
-  const std::string text = TextOf(found->second);
-  uint64_t microseconds = 0;
-  if (!absl::SimpleAtoi(text, &microseconds)) {
-    return Invalid("timeout: expected a count of microseconds, got ", Quoted(text));
-  }
-  return std::chrono::microseconds(std::min<uint64_t>(microseconds, INT64_MAX / 1000));
-}
 
 // A request in the executor's terms. Its parts point into each other.
 class Translation {
@@ -61,8 +31,8 @@ class Translation {
     } else {
       TD_RETURN_IF_ERROR(InvokeOp(request.parameters()));
     }
-    const engine::RequestContext context = {&runtime.regions, caller.message, &run_.windows(),
-                                            caller.origin};
+    engine::RequestContext context = ContextOf(runtime, caller);
+    context.windows = &run_.windows();
     program_.answer_copies = 2;  // Protobuf copies the entries of a list of bytes.
     TD_RETURN_IF_ERROR(
         PlanOnStore(runtime.store, invocation_.scope, context, invocation_.steps, program_));
@@ -256,6 +226,36 @@ class Translation {
 };
 
 }  // namespace
+
+bool IsReserved(const std::string& name) {
+  return name.starts_with("triton_") || name.starts_with("sequence_") || name == "priority" ||
+         name == "timeout" || name == "headers" || name == "binary_data_output";
+}
+
+absl::Status CheckSizes(const Request& request) {
+  if (int64_t{request.inputs_size()} + request.outputs_size() + std::ssize(request.parameters()) >
+      engine::kMaxOperands) {
+    return Invalid("expected at most ", engine::kMaxOperands, " inputs, outputs and parameters");
+  }
+  for (const auto& [name, parameter] : request.parameters()) {
+    if (parameter.string_param().size() <= kLongestParameter) continue;
+    return Invalid("the parameter ", Quoted(name), ": expected at most ",
+                   BytesText(kLongestParameter), ", got ", parameter.string_param().size(),
+                   " bytes");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::chrono::nanoseconds> TimeoutOf(const Parameters& parameters) {
+  const auto found = parameters.find("timeout");
+  if (found == parameters.end()) return std::chrono::nanoseconds(0);
+  const std::string text = TextOf(found->second);
+  uint64_t microseconds = 0;
+  if (!absl::SimpleAtoi(text, &microseconds)) {
+    return Invalid("timeout: expected a count of microseconds, got ", Quoted(text));
+  }
+  return std::chrono::microseconds(std::min<uint64_t>(microseconds, INT64_MAX / 1000));
+}
 
 absl::StatusOr<engine::Outcome> Infer(Runtime& runtime, const Model& model, const Caller& caller,
                                       const Request& request,

@@ -2,8 +2,15 @@
 
 #include "tensord/server/api/caller.h"
 #include "tensord/server/api/inference/models.h"
+#include "tensord/server/api/inference/tensors.h"
 
 namespace tensord::server {
+
+// Whether a parameter is one that clients add for Triton's own use.
+bool IsReserved(const std::string& name);
+absl::Status CheckSizes(const inference::ModelInferRequest& request);
+// 0 for none.
+absl::StatusOr<std::chrono::nanoseconds> TimeoutOf(const Parameters& parameters);
 
 // Runs a request as a program, and adds its outputs to `response`. Of the outcome, only the times
 // are left.

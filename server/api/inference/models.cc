@@ -5,6 +5,7 @@
 #include "tensord/core/nearest.h"
 #include "tensord/engine/ops/detect_options.h"
 #include "tensord/proto/op_text.h"
+#include "tensord/server/api/inference/photos.h"
 #include "tensord/server/api/inference/tensors.h"
 
 namespace tensord::server {
@@ -87,7 +88,8 @@ absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& in
   }
   engine::Program program;
   TD_RETURN_IF_ERROR(PlanProgram(Store::Snapshot(runtime.store), invocation.scope,
-                                 {.origin = origin}, invocation.steps, program));
+                                 {.origin = origin, .networks = &runtime.models}, invocation.steps,
+                                 program));
   for (const engine::Output& value : program.outputs) {
     if (!value.destination.fetch) continue;
     Shape shape = WireShape(value.view.spec);
@@ -120,6 +122,7 @@ template <typename Declared>
 void Declare(const Metadata::TensorMetadata& tensor, Declared* declared) {
   inference::DataType type = inference::TYPE_INVALID;
   inference::DataType_Parse("TYPE_" + tensor.datatype(), &type);
+  if (tensor.datatype() == "BYTES") type = inference::TYPE_STRING;
   declared->set_name(tensor.name());
   declared->set_data_type(type);
   *declared->mutable_dims() = tensor.shape();
@@ -127,19 +130,26 @@ void Declare(const Metadata::TensorMetadata& tensor, Declared* declared) {
 
 }  // namespace
 
-absl::StatusOr<Model> Model::Find(const Registry& registry, const std::string& name,
-                                  const std::string& version) {
-  const bool registered = registry.Has(name);
+absl::StatusOr<Model> Model::Find(const Runtime& runtime, const std::string& name,
+                                  const std::string& version, bool brings_head) {
+  const bool registered = runtime.registry.Has(name);
   const auto built_in = BuiltIn().find(name);
-  if (!registered && built_in == BuiltIn().end()) {
+  const bool is_built_in = built_in != BuiltIn().end();
+  absl::StatusOr<std::shared_ptr<const ServedModel>> served = absl::NotFoundError("");
+  if (!registered && !name.empty() && !(is_built_in && brings_head))
+    served = runtime.models.Get(name);
+  const bool is_detector = served.ok() && (*served)->recipe;
+  if (!registered && !is_built_in && !is_detector) {
+    if (absl::IsFailedPrecondition(served.status())) return served.status();
     return absl::NotFoundError(
-        absl::StrCat("expected a head, nms or a registered program as the model, got ",
-                     Quoted(name), DidYouMean(name, ModelNames(registry))));
+        absl::StrCat("expected a detector, a head, nms or a registered program as the model, got ",
+                     Quoted(name), DidYouMean(name, ModelNames(runtime))));
   }
   if (!version.empty() && version != kModelVersion) {
     return absl::NotFoundError(
         absl::StrCat("version: expected ", kModelVersion, " or none, got ", Quoted(version)));
   }
+  if (is_detector) return Model{.name = name, .kind = Kind::kDetector, .detector = *served};
   return registered ? Model{name} : built_in->second;
 }
 
@@ -151,10 +161,13 @@ std::string Model::InnerOutput(const std::string& output) const {
   return kind == Kind::kHead && output == "indices" ? "anchors" : output;
 }
 
-std::vector<std::string> ModelNames(const Registry& registry) {
+std::vector<std::string> ModelNames(const Runtime& runtime) {
   std::set<std::string> names;
   for (const auto& [name, model] : BuiltIn()) names.insert(name);
-  for (const auto& info : registry.List()) names.insert(info->name());
+  for (const auto& info : runtime.registry.List()) names.insert(info->name());
+  for (const v1::ModelInfo& info : runtime.models.List()) {
+    if (info.has_detect()) names.insert(info.name());
+  }
   return {names.begin(), names.end()};
 }
 
@@ -167,6 +180,8 @@ absl::StatusOr<Metadata> MetadataOf(const Runtime& runtime, const Model& model,
   if (model.kind == Model::Kind::kHead) {
     TD_ASSIGN_OR_RETURN(const kernels::HeadTraits* traits, engine::TraitsOf(model.head));
     DescribeHead(*traits, metadata);
+  } else if (model.kind == Model::Kind::kDetector) {
+    DescribeDetector(*model.detector, metadata);
   } else if (model.kind == Model::Kind::kNms) {
     Describe(metadata.add_inputs(), "boxes", DType::kF32, {-1, -1, 4});
     Describe(metadata.add_inputs(), "scores", DType::kF32, {-1, -1});

@@ -1,4 +1,4 @@
-// The models: every registered program, and else every head and nms.
+// The models: every registered program, else every detector, and else every head and nms.
 #pragma once
 
 #include "inference/grpc_service.pb.h"
@@ -10,10 +10,11 @@ namespace tensord::server {
 inline constexpr const char* kModelVersion = "1";
 
 struct Model {
-  enum class Kind { kProgram, kHead, kNms };
+  enum class Kind { kProgram, kHead, kNms, kDetector };
 
-  static absl::StatusOr<Model> Find(const Registry& registry, const std::string& name,
-                                    const std::string& version);
+  // A detector does not hide a head of its name from a request that brings the head's tensor.
+  static absl::StatusOr<Model> Find(const Runtime& runtime, const std::string& name,
+                                    const std::string& version, bool brings_head = false);
 
   // The model's name for an output of its op, and the reverse.
   std::string OuterOutput(const std::string& output) const;
@@ -22,10 +23,11 @@ struct Model {
   std::string name;
   Kind kind = Kind::kProgram;
   v1::Head head = v1::HEAD_UNSPECIFIED;
+  std::shared_ptr<const ServedModel> detector;
 };
 
 // In order.
-std::vector<std::string> ModelNames(const Registry& registry);
+std::vector<std::string> ModelNames(const Runtime& runtime);
 
 // Optional inputs are left out, since perf_analyzer would send them all.
 absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(const Runtime& runtime,

@@ -2,6 +2,7 @@
 
 #include "tensord/core/version.h"
 #include "tensord/server/api/inference/infer.h"
+#include "tensord/server/api/inference/photos.h"
 #include "tensord/server/api/inference/regions.h"
 #include "tensord/server/api/inference/statistics.h"
 
@@ -19,7 +20,7 @@ class InferenceService final : public Service {
       : Service("inference.GRPCInferenceService"),
         runtime_(runtime),
         metrics_(metrics),
-        statistics_(runtime.registry),
+        statistics_(runtime),
         regions_(runtime.regions) {
     AddServerMethods();
     AddModelMethods();
@@ -36,7 +37,7 @@ class InferenceService final : public Service {
  private:
   template <typename Request>
   absl::StatusOr<Model> ModelOf(const Request& request) const {
-    return Model::Find(runtime_.registry, request.name(), request.version());
+    return Model::Find(runtime_, request.name(), request.version());
   }
 
   void AddServerMethods() {
@@ -67,7 +68,7 @@ class InferenceService final : public Service {
         });
     AddUnary<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
         [this](const auto&, auto& response) {
-          for (const std::string& name : ModelNames(runtime_.registry)) {
+          for (const std::string& name : ModelNames(runtime_)) {
             auto& model = *response.add_models();
             model.set_name(name);
             model.set_version(kModelVersion);
@@ -101,8 +102,7 @@ class InferenceService final : public Service {
         [this](const auto& request, auto& response) -> absl::Status {
           const bool all = request.name().empty();
           if (!all) TD_RETURN_IF_ERROR(ModelOf(request).status());
-          for (const auto& name :
-               all ? ModelNames(runtime_.registry) : std::vector{request.name()}) {
+          for (const auto& name : all ? ModelNames(runtime_) : std::vector{request.name()}) {
             *response.add_model_stats() = statistics_.Of(name);
           }
           return absl::OkStatus();
@@ -167,13 +167,16 @@ class InferenceService final : public Service {
                       oip::ModelInferResponse& response) {
     const auto start = std::chrono::steady_clock::now();
     response.set_id(request.id());
-    TD_ASSIGN_OR_RETURN(const Model model, Model::Find(runtime_.registry, request.model_name(),
-                                                       request.model_version()));
+    const bool brings_head = request.inputs_size() != 1 || request.inputs(0).name() != "image";
+    TD_ASSIGN_OR_RETURN(const Model model, Model::Find(runtime_, request.model_name(),
+                                                       request.model_version(), brings_head));
     response.set_model_name(model.name);
     response.set_model_version(kModelVersion);
     const absl::StatusOr<engine::Outcome> outcome =
-        Infer(runtime_, model, caller, request, response);
-    if (outcome.ok()) metrics_.RecordRun(*outcome);
+        model.detector != nullptr
+            ? InferOnPhotos(runtime_, metrics_, model, caller, request, response)
+            : Infer(runtime_, model, caller, request, response);
+    if (outcome.ok() && model.detector == nullptr) metrics_.RecordRun(*outcome);
     statistics_.Record(model.name, outcome, std::chrono::steady_clock::now() - start);
     return outcome.status();
   }

@@ -8,7 +8,7 @@ namespace tensord::server {
 // Cumulative counts and times of each model's requests. Thread-safe.
 class Statistics {
  public:
-  explicit Statistics(const Registry& registry) : registry_(registry) {}
+  explicit Statistics(const Runtime& runtime) : runtime_(runtime) {}
 
   void Record(const std::string& model, const absl::StatusOr<engine::Outcome>& outcome,
               std::chrono::nanoseconds elapsed) {
@@ -56,10 +56,10 @@ class Statistics {
 
   void ForgetUnregistered() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     std::erase_if(models_,
-                  [&](const auto& named) { return !Model::Find(registry_, named.first, "").ok(); });
+                  [&](const auto& named) { return !Model::Find(runtime_, named.first, "").ok(); });
   }
 
-  const Registry& registry_;
+  const Runtime& runtime_;
   mutable Mutex mutex_;
   std::map<std::string, Counts> models_ ABSL_GUARDED_BY(mutex_);
 };

@@ -67,6 +67,7 @@ __all__ = [
     "random",
     "relu",
     "reshape",
+    "resize_images",
     "rsqrt",
     "sequence_mask",
     "set_diagonal",
@@ -1481,3 +1482,42 @@ def visualize_activation(
     """
     return apply("visualize_activation", like,
         activations=activations, dimension=dimension, channels=channels, layout=layout)
+
+def resize_images(
+    images: Sequence[Operand],
+    *,
+    size: Size | None = None,
+    resize: _ops.Resize | None = None,
+    filter: _ops.Filter | None = None,
+    fill: int | None = None,
+    bgr: bool | None = None,
+    mean: float | Sequence[float] | None = None,
+    deviation: float | Sequence[float] | None = None,
+    layout: _ops.Layout | None = None,
+    dtype: DType | None = None,
+    roi: int | Sequence[int] | None = None,
+    like: Any = None,
+) -> Any:
+    """Resizes, pads and normalises images of any sizes into one batch, which is a model's
+    input. Each value becomes (value - mean) / deviation.
+
+    images: Each is RGB pixels as u8 [H, W, 3] or [B, H, W, 3], or a file's bytes as decode-
+    image takes them.
+    size: Of the result. Required.
+    resize: How an image is fitted to that size. Give detect the same, to map the boxes
+    back. Default: stretch.
+    filter: Default: opencv-linear.
+    fill: The value of the padding before it is normalised, from 0 to 255. Default: 0.
+    bgr: Put the channels of the result in the order blue, green, red.
+    mean: For values from 0 to 255: one number, or one for each channel of the result.
+    Default: 0.
+    deviation: Likewise. Default: 1.
+    layout: channels-first is [B, 3, H, W], and channels-last [B, H, W, 3]. Default:
+    channels-first.
+    dtype: f32, f16, bf16, u8 or i8. Default: f32.
+    roi: x,y,width,height for each of several regions of one image, which then make up the
+    batch.
+    """
+    return apply("resize_images", like,
+        images=images, size=size, resize=resize, filter=filter, fill=fill, bgr=bgr, mean=mean,
+        deviation=deviation, layout=layout, dtype=dtype, roi=roi)

@@ -4,7 +4,7 @@
 
 #include "tensord/core/status.h"
 
-namespace tensord::cli {
+namespace tensord::formats {
 
 // Keeps keys in order, and prints the shortest decimal that gives back the same f32.
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t,
@@ -21,4 +21,4 @@ inline absl::StatusOr<Json> ParseJson(const std::string& text) {
   }
 }
 
-}  // namespace tensord::cli
+}  // namespace tensord::formats

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace tensord::cli {
+namespace tensord::formats {
 
 // By COCO's category ids, from 0. The data set has no objects of the ids that are empty.
 inline constexpr const char* kCocoCategories =
@@ -13,4 +13,4 @@ inline constexpr const char* kCocoCategories =
     "cell phone,microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,teddy bear,"
     "hair drier,toothbrush";
 
-}  // namespace tensord::cli
+}  // namespace tensord::formats

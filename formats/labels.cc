@@ -1,6 +1,4 @@
-#include "tensord/cli/labels.h"
-
-#include <yaml-cpp/yaml.h>
+#include "tensord/formats/labels.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -10,12 +8,12 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
-#include "tensord/cli/coco_names.h"
-#include "tensord/cli/json.h"
+#include "tensord/formats/coco_names.h"
 #include "tensord/formats/file.h"
+#include "tensord/formats/yaml.h"
 #include "tensord/proto/convert.h"
 
-namespace tensord::cli {
+namespace tensord::formats {
 namespace {
 
 using NamesById = std::map<int32_t, std::string>;
@@ -111,7 +109,7 @@ std::optional<std::string> ScalarText(const Json& value) {
 
 // A list of names, or of objects with an id and a name; or a map from ids to names, or from names
 // to ids.
-absl::StatusOr<NamesById> FromStructure(const Json& all) {
+absl::StatusOr<NamesById> NamesInStructure(const Json& all) {
   const auto* key = std::ranges::find_if(
       kNameKeys, [&](const char* one) { return all.contains(one) && all[one].is_structured(); });
   const Json& held = key != std::end(kNameKeys) ? all[*key] : all;
@@ -132,43 +130,21 @@ absl::StatusOr<NamesById> FromStructure(const Json& all) {
   return names;
 }
 
-// Every scalar stays text, so that a class named "no" or "007" keeps its name. Aliases can make a
-// small file hold many nodes, so only `budget` are read.
-Json JsonOfYaml(const YAML::Node& node, int depth, int64_t& budget) {
-  if (--budget < 0) throw YAML::Exception(node.Mark(), "too many entries");
-  if (node.IsScalar()) return node.Scalar();
-  Json json = node.IsSequence() ? Json::array() : Json();
-  for (auto entry = node.begin(); depth > 0 && entry != node.end(); ++entry) {
-    if (node.IsSequence()) {
-      json.push_back(JsonOfYaml(*entry, depth - 1, budget));
-    } else if (json.contains(entry->first.Scalar())) {
-      throw YAML::Exception(entry->first.Mark(), "a key is there twice");
-    } else {
-      json[entry->first.Scalar()] = JsonOfYaml(entry->second, depth - 1, budget);
-    }
-  }
-  return json;
-}
-
-absl::StatusOr<Json> ParseYaml(const std::string& text) {
-  int64_t budget = 1 << 20;
-  try {
-    return JsonOfYaml(YAML::Load(text), 3, budget);
-  } catch (const YAML::Exception& error) {
-    return Invalid("line ", error.mark.line + 1,
-                   ": expected YAML, got an error: ", IsUtf8(error.msg) ? error.msg : "");
-  }
-}
-
 absl::StatusOr<NamesById> ParseLabels(const std::string& path, const std::string& text,
                                       Labels::Numbering numbering) {
-  const bool is_yaml = formats::HasExtension(path, ".yaml") || formats::HasExtension(path, ".yml");
-  if (!is_yaml && !formats::HasExtension(path, ".json")) return FromLines(text, numbering);
+  const bool is_yaml = HasExtension(path, ".yaml") || HasExtension(path, ".yml");
+  if (!is_yaml && !HasExtension(path, ".json")) return FromLines(text, numbering);
   TD_ASSIGN_OR_RETURN(const Json structure, is_yaml ? ParseYaml(text) : ParseJson(text));
-  return FromStructure(structure);
+  return NamesInStructure(structure);
 }
 
 }  // namespace
+
+absl::StatusOr<Labels> Labels::FromStructure(const Json& structure) {
+  Labels labels;
+  TD_ASSIGN_OR_RETURN(labels.names_, NamesInStructure(structure));
+  return labels;
+}
 
 absl::StatusOr<Labels> Labels::Read(const std::string& path, Numbering numbering) {
   Labels labels;
@@ -177,11 +153,10 @@ absl::StatusOr<Labels> Labels::Read(const std::string& path, Numbering numbering
     labels.names_ = CocoNames(path == "coco91");
     return labels;
   }
-  TD_ASSIGN_OR_RETURN(const std::string file, formats::ReadFile(path));
-  TD_ASSIGN_OR_RETURN(
-      labels.names_,
-      InContext(Quoted(path), ParseLabels(path, formats::PlainText(file), numbering)));
+  TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  TD_ASSIGN_OR_RETURN(labels.names_,
+                      InContext(Quoted(path), ParseLabels(path, PlainText(file), numbering)));
   return labels;
 }
 
-}  // namespace tensord::cli
+}  // namespace tensord::formats

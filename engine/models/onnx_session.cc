@@ -1,0 +1,217 @@
+#include "tensord/engine/models/onnx_session.h"
+
+#include <absl/strings/numbers.h>
+
+#include "tensord/engine/exec/stopwatch.h"
+
+namespace tensord::engine {
+namespace {
+
+using OnnxType = std::pair<ONNXTensorElementDataType, DType>;
+
+constexpr OnnxType kOnnxTypes[] = {{ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, DType::kBool},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, DType::kU8},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8, DType::kI8},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16, DType::kU16},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16, DType::kI16},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, DType::kI32},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, DType::kI64},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, DType::kF16},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, DType::kBF16},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, DType::kF32},
+                                   {ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, DType::kF64}};
+
+absl::StatusOr<Port> PortOf(const std::string& name, const Ort::TypeInfo& type) {
+  if (type.GetONNXType() == ONNX_TYPE_TENSOR) {
+    const auto tensor = type.GetTensorTypeAndShapeInfo();
+    const auto* known = std::ranges::find(kOnnxTypes, tensor.GetElementType(), &OnnxType::first);
+    const std::vector<int64_t> shape = tensor.GetShape();
+    if (known != std::end(kOnnxTypes))
+      return Port{name, known->second, {shape.begin(), shape.end()}};
+  }
+  return Invalid(Quoted(name), ": expected a tensor of one of tensord's types, got another kind");
+}
+
+Ort::Value ValueOf(const OrtMemoryInfo* memory, const TensorView& view) {
+  const TensorSpec& spec = view.spec;
+  return Ort::Value::CreateTensor(
+      memory, view.data, spec.bytes(), spec.shape().data(), spec.shape().size(),
+      std::ranges::find(kOnnxTypes, spec.dtype(), &OnnxType::second)->first);
+}
+
+std::vector<const char*> PointersTo(const std::vector<std::string>& names) {
+  std::vector<const char*> pointers(names.size());
+  std::ranges::transform(names, pointers.begin(), &std::string::c_str);
+  return pointers;
+}
+
+Ort::SessionOptions SharedThreadOptions() {
+  Ort::SessionOptions options;
+  options.DisablePerSessionThreads();
+  return options;
+}
+
+// A node goes to the first provider that can run it, and to the CPU if none can.
+void AppendProviders(OnnxEnvironment& environment, Ort::SessionOptions& session) {
+  const OnnxRuntimeOptions& options = environment.options;
+  const Budget& budget = environment.device.budget();
+  const std::string device = std::to_string(environment.device_memory.GetDeviceId());
+  const bool is_own = options.provider.empty() || options.provider == "cuda";
+  std::unordered_map<std::string, std::string> given(options.provider_options.begin(),
+                                                     options.provider_options.end());
+  if (options.provider == "tensorrt") {
+    Ort::TensorRTProviderOptions tensorrt;
+    given.emplace("device_id", device);
+    tensorrt.Update(given);
+    session.AppendExecutionProvider_TensorRT_V2(*tensorrt);
+  } else if (!is_own) {
+    session.AppendExecutionProvider(options.provider, given);
+  }
+  if (environment.device.lanes().backend() != kernels::Backend::kCuda &&
+      options.provider != "cuda") {
+    return;
+  }
+  if (!is_own) given.clear();
+  given.insert(
+      {{"device_id", device},
+       {"gpu_mem_limit", std::to_string(std::max<int64_t>(budget.limit() - budget.used(), 1))},
+       {"arena_extend_strategy", "kSameAsRequested"}});
+  Ort::CUDAProviderOptions cuda;
+  cuda.Update(given);
+  session.AppendExecutionProvider_CUDA_V2(*cuda);
+}
+
+}  // namespace
+
+absl::StatusOr<NetworkDescription> DescribeOnnxFile(OnnxEnvironment& environment,
+                                                    const std::string& path,
+                                                    AxisNames* axis_names) {
+  return CatchOnnxErrors([&]() -> absl::StatusOr<NetworkDescription> {
+    Ort::SessionOptions options = SharedThreadOptions();
+    options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+    options.AddConfigEntry("session.disable_prepacking", "1");
+    const Ort::Session session(environment.env, path.c_str(), options);
+    NetworkDescription description;
+    for (const std::string& name : session.GetInputNames()) {
+      const Ort::TypeInfo type = session.GetInputTypeInfo(description.inputs.size());
+      TD_ASSIGN_OR_RETURN(description.inputs.emplace_back(), PortOf(name, type));
+      if (axis_names == nullptr) continue;
+      const auto names = type.GetTensorTypeAndShapeInfo().GetSymbolicDimensions();
+      axis_names->emplace_back(names.begin(), names.end());
+    }
+    for (const std::string& name : session.GetOutputNames()) {
+      const Ort::TypeInfo type = session.GetOutputTypeInfo(description.outputs.size());
+      TD_ASSIGN_OR_RETURN(description.outputs.emplace_back(), PortOf(name, type));
+    }
+    const Ort::ModelMetadata metadata = session.GetModelMetadata();
+    const Ort::AllocatorWithDefaultOptions allocator;
+    for (const auto& key : metadata.GetCustomMetadataMapKeysAllocated(allocator)) {
+      description.metadata[key.get()] =
+          metadata.LookupCustomMetadataMapAllocated(key.get(), allocator).get();
+    }
+    return description;
+  });
+}
+
+absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Open(
+    OnnxEnvironment& environment, const std::string& path,
+    const std::map<std::string, int64_t>& lengths, bool shapes_vary) {
+  return CatchOnnxErrors([&]() -> absl::StatusOr<std::unique_ptr<OnnxSession>> {
+    Ort::SessionOptions options = SharedThreadOptions();
+    options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
+    // It would keep a plan, and a block of memory, for each shape that it has seen.
+    if (shapes_vary) options.DisableMemPattern();
+    for (const auto& [axis, length] : lengths) {
+      options.AddFreeDimensionOverrideByName(axis.c_str(), length);
+    }
+    AppendProviders(environment, options);
+    auto session = std::make_unique<OnnxSession>(
+        environment, Ort::Session(environment.env, path.c_str(), options));
+    TD_RETURN_IF_ERROR(session->CountMemory());
+    return session;
+  });
+}
+
+OnnxSession::OnnxSession(OnnxEnvironment& environment, Ort::Session session)
+    : environment_(environment),
+      session_(std::move(session)),
+      arena_(session_, environment.device_memory),
+      input_names_(session_.GetInputNames()),
+      output_names_(session_.GetOutputNames()) {}
+
+absl::StatusOr<std::vector<TensorSpec>> OnnxSession::WarmUp(std::span<const TensorSpec> inputs) {
+  return CatchOnnxErrors([&]() -> absl::StatusOr<std::vector<TensorSpec>> {
+    const auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+    std::list<std::string> zeros;
+    std::vector<Ort::Value> values;
+    for (const TensorSpec& spec : inputs) {
+      TD_RETURN_IF_ERROR(environment_.device.budget().CheckRoom(spec.bytes()));
+      values.push_back(ValueOf(host, {spec, zeros.emplace_back(spec.bytes(), '\0').data()}));
+    }
+    std::vector<Ort::Value> results(output_names_.size());
+    TD_RETURN_IF_ERROR(RunValues({}, values, results));
+    std::vector<TensorSpec> specs;
+    for (const Ort::Value& result : results) {
+      TD_ASSIGN_OR_RETURN(const Port port,
+                          PortOf(output_names_[specs.size()], result.GetTypeInfo()));
+      TD_ASSIGN_OR_RETURN(specs.emplace_back(), TensorSpec::Make(port.dtype, port.shape));
+    }
+    return specs;
+  });
+}
+
+absl::Status OnnxSession::Run(const Interrupt& interrupt, std::span<const TensorView> inputs,
+                              std::span<const TensorView> outputs) {
+  const auto values_of = [&](std::span<const TensorView> views) {
+    std::vector<Ort::Value> values;
+    for (const TensorView& view : views)
+      values.push_back(ValueOf(environment_.device_memory, view));
+    return values;
+  };
+  return CatchOnnxErrors([&] {
+    std::vector<Ort::Value> results = values_of(outputs);
+    return RunValues(interrupt, values_of(inputs), results);
+  });
+}
+
+absl::Status OnnxSession::RunValues(const Interrupt& interrupt,
+                                    const std::vector<Ort::Value>& inputs,
+                                    std::vector<Ort::Value>& outputs) {
+  Ort::RunOptions options;
+  const auto run = [&] {
+    Stopwatch stopwatch;
+    session_.Run(options, PointersTo(input_names_).data(), inputs.data(), inputs.size(),
+                 PointersTo(output_names_).data(), outputs.data(), outputs.size());
+    last_run_time_ = stopwatch.Lap();
+    return CountMemory();
+  };
+  return environment_.turns.Take(
+      interrupt, [&] { return CatchOnnxErrors(run); }, [&] { options.SetTerminate(); });
+}
+
+// The arena holds the weights and what runs have needed, and gives nothing back.
+absl::Status OnnxSession::CountMemory() {
+  const Ort::KeyValuePairs statistics = arena_.GetStats();
+  const char* text = statistics.GetValue("TotalAllocated");
+  int64_t held = 0;
+  if (text == nullptr || !absl::SimpleAtoi(text, &held)) {
+    return absl::InternalError("ONNX Runtime does not say how much memory it holds");
+  }
+  if (held <= reserved_) return absl::OkStatus();
+  TD_RETURN_IF_ERROR(environment_.device.budget().Reserve(held - reserved_));
+  reserved_ = held;
+  return absl::OkStatus();
+}
+
+std::vector<std::string> OnnxSession::NodesOnCpu() const {
+  std::vector<std::string> nodes;
+  for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
+    if (part.GetEpName() != "CPUExecutionProvider") continue;
+    for (const auto& node : part.GetNodes()) {
+      nodes.push_back(absl::StrCat(node.GetOperatorType(), " ", Quoted(node.GetName())));
+    }
+  }
+  return nodes;
+}
+
+}  // namespace tensord::engine

@@ -1,0 +1,140 @@
+#include <csetjmp>
+#include <cstdio>
+
+// These need <cstdio>, and the numbers in the second depend on the first.
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include "tensord/formats/orientation.h"
+#include "tensord/formats/photo_codecs.h"
+
+namespace tensord::formats {
+namespace {
+
+// libjpeg reports an error by a call that must not return, so it jumps back to Try().
+class JpegReader {
+ public:
+  JpegReader(std::string_view file, const KeepGoing* keep_going)
+      : file_(file), keep_going_(keep_going) {
+    info_.err = jpeg_std_error(&errors_);
+    info_.client_data = this;
+    errors_.error_exit = Fail;
+    errors_.emit_message = Warn;
+  }
+  JpegReader(const JpegReader&) = delete;
+  JpegReader& operator=(const JpegReader&) = delete;
+  ~JpegReader() { jpeg_destroy_decompress(&info_); }
+
+  absl::StatusOr<PhotoHeader> ReadHeader() {
+    TD_RETURN_IF_ERROR(Try([&] {
+      jpeg_create_decompress(&info_);
+      jpeg_mem_src(&info_, reinterpret_cast<const uint8_t*>(file_.data()), file_.size());
+      if (keep_going_ == nullptr) jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xFFFF);
+      jpeg_read_header(&info_, TRUE);
+      has_several_scans_ = jpeg_has_multiple_scans(&info_) != FALSE;
+    }));
+    PhotoHeader header = {static_cast<int32_t>(info_.image_width),
+                          static_cast<int32_t>(info_.image_height)};
+    if (has_several_scans_) header.working_bytes = 2 * header.pixels() * info_.num_components;
+    for (jpeg_saved_marker_ptr marker = info_.marker_list; marker != nullptr;
+         marker = marker->next) {
+      const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+      if (!data.starts_with(kExifMark)) continue;
+      header.orientation = OrientationIn(data);
+      break;
+    }
+    return header;
+  }
+
+  absl::Status Decode(uint8_t* rgb) {
+    const bool has_inks = info_.jpeg_color_space == JCS_CMYK || info_.jpeg_color_space == JCS_YCCK;
+    std::vector<uint8_t> inks(has_inks ? size_t{4} * info_.image_width : 0);
+    info_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+    info_.progress = &progress_;
+    return Try([&] {
+      jpeg_start_decompress(&info_);
+      while (info_.output_scanline < info_.output_height) {
+        uint8_t* line = rgb + size_t{3} * info_.output_width * info_.output_scanline;
+        uint8_t* target = has_inks ? inks.data() : line;
+        jpeg_read_scanlines(&info_, &target, 1);
+        if (has_inks) InksToRgb(inks, line);
+      }
+    });
+  }
+
+ private:
+  // Each scan is a pass over the whole photo, and takes only a few bytes. Encoders write about ten.
+  static constexpr int kMostScans = 100;
+  static constexpr int kCallsBetweenChecks = 64;
+
+  // Adobe's programs store each ink inverted, and the others have followed them.
+  static void InksToRgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
+    for (size_t at = 0; at < inks.size(); at += 4) {
+      for (size_t c = 0; c < 3; ++c) *rgb++ = (inks[at + c] * inks[at + 3] + 127) / 255;
+    }
+  }
+
+  // `work` must make nothing that has a destructor.
+  template <typename Work>
+  absl::Status Try(const Work& work) {
+    if (setjmp(jump_) == 0) work();  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp)
+    return status_;
+  }
+
+  static JpegReader& Of(j_common_ptr info) { return *static_cast<JpegReader*>(info->client_data); }
+
+  [[noreturn]] static void Fail(j_common_ptr info) {
+    char cause[JMSG_LENGTH_MAX];
+    info->err->format_message(info, cause);
+    Of(info).status_.Update(
+        Invalid("expected a whole JPEG photo, got a damaged or unusual one: ", cause));
+    std::longjmp(Of(info).jump_, 1);  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp)
+  }
+
+  // After most warnings libjpeg makes pixels up. The harmless ones are about quirks of cameras. One
+  // scan of Huffman codes may lack its end marker: if it lacks data too, another warning follows.
+  static void Warn(j_common_ptr info, int level) {
+    const int code = info->err->msg_code;
+    const bool needs_end = Of(info).has_several_scans_ || Of(info).info_.arith_code != FALSE;
+    const bool is_harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR ||
+                             code == JWRN_ADOBE_XFORM || code == JWRN_NOT_SEQUENTIAL ||
+                             (code == JWRN_JPEG_EOF && !needs_end);
+    if (level < 0 && !is_harmless) Fail(info);
+  }
+
+  static void Watch(j_common_ptr info) {
+    JpegReader& self = Of(info);
+    if (self.info_.input_scan_number > kMostScans) {
+      self.status_ = Invalid("expected a JPEG photo of at most ", kMostScans, " scans, got more");
+    } else if (++self.progress_calls_ % kCallsBetweenChecks == 0) {
+      self.status_ = (*self.keep_going_)();
+    }
+    if (!self.status_.ok()) Fail(info);
+  }
+
+  const std::string_view file_;
+  const KeepGoing* const keep_going_;  // Null if only the header is wanted.
+  jpeg_decompress_struct info_ = {};
+  jpeg_error_mgr errors_ = {};
+  jpeg_progress_mgr progress_ = {.progress_monitor = Watch};
+  int progress_calls_ = 0;
+  bool has_several_scans_ = false;
+  std::jmp_buf jump_ = {};
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<PhotoHeader> ReadJpegHeader(std::string_view file) {
+  return JpegReader(file, nullptr).ReadHeader();
+}
+
+absl::Status DecodeJpeg(std::string_view file, uint8_t* rgb, const KeepGoing& keep_going) {
+  JpegReader reader(file, &keep_going);
+  TD_RETURN_IF_ERROR(reader.ReadHeader().status());
+  return reader.Decode(rgb);
+}
+
+}  // namespace tensord::formats

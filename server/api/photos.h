@@ -1,0 +1,15 @@
+// Detection in photos, whichever protocol asks for it.
+#pragma once
+
+#include "tensord/server/api/caller.h"
+#include "tensord/server/monitor/metrics.h"
+#include "tensord/v1/service.pb.h"
+
+namespace tensord::server {
+
+// Each photo is a program of its own, so that it can be batched with any other and fail alone.
+absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& caller,
+                          const ServedModel& model, const v1::DetectPhotosRequest& request,
+                          v1::DetectPhotosResponse& response);
+
+}  // namespace tensord::server
