@@ -246,11 +246,8 @@ absl::StatusOr<std::unique_ptr<ModelRuntime>> OpenOnnxRuntime(Device& device,
     if (!on_gpu && options.provider.empty() && !options.provider_options.empty()) {
       return Invalid("the CPU's own provider has no options; name another with --model-provider");
     }
-    Ort::ThreadingOptions threads;
-    threads.SetGlobalIntraOpNumThreads(options.threads).SetGlobalInterOpNumThreads(1);
-    threads.SetGlobalSpinControl(0);
     // Its errors come back to the caller as well, so its own log has nothing to add.
-    Ort::Env env(threads, ORT_LOGGING_LEVEL_FATAL, "tensord");
+    Ort::Env env(ORT_LOGGING_LEVEL_FATAL, "tensord");
     env.DisableTelemetryEvents();
     Ort::MemoryInfo memory(on_gpu ? "Cuda" : "Cpu", OrtArenaAllocator, device.ordinal,
                            OrtMemTypeDefault);

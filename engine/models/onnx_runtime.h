@@ -11,7 +11,7 @@ struct OnnxRuntimeOptions {
   std::string provider;
   // For that provider, or else for the device's own.
   std::map<std::string, std::string> provider_options;
-  int threads = 1;  // All the networks share them.
+  int threads = 1;  // The most that compute at once, for all the networks together.
 };
 
 // Loads the library, which then stays until the process ends. `device` must outlive the result.

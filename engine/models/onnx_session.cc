@@ -45,9 +45,13 @@ std::vector<const char*> PointersTo(const std::vector<std::string>& names) {
   return pointers;
 }
 
-Ort::SessionOptions SharedThreadOptions() {
+// Threads that spin between a run's nodes make it a tenth faster. Only a session's own can be put
+// to sleep when the run ends, so each session has its own, and RunTurns lets one set work at a
+// time.
+Ort::SessionOptions OptionsWithThreads(int threads) {
   Ort::SessionOptions options;
-  options.DisablePerSessionThreads();
+  options.SetIntraOpNumThreads(threads);
+  options.AddConfigEntry("session.force_spinning_stop", "1");
   return options;
 }
 
@@ -87,7 +91,7 @@ absl::StatusOr<NetworkDescription> DescribeOnnxFile(OnnxEnvironment& environment
                                                     const std::string& path,
                                                     AxisNames* axis_names) {
   return CatchOnnxErrors([&]() -> absl::StatusOr<NetworkDescription> {
-    Ort::SessionOptions options = SharedThreadOptions();
+    Ort::SessionOptions options = OptionsWithThreads(1);
     options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
     options.AddConfigEntry("session.disable_prepacking", "1");
     const Ort::Session session(environment.env, path.c_str(), options);
@@ -117,7 +121,8 @@ absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Open(
     OnnxEnvironment& environment, const std::string& path,
     const std::map<std::string, int64_t>& lengths, bool shapes_vary) {
   return CatchOnnxErrors([&]() -> absl::StatusOr<std::unique_ptr<OnnxSession>> {
-    Ort::SessionOptions options = SharedThreadOptions();
+    const bool on_gpu = environment.device.lanes().backend() == kernels::Backend::kCuda;
+    Ort::SessionOptions options = OptionsWithThreads(on_gpu ? 1 : environment.options.threads);
     options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
     // It would keep a plan, and a block of memory, for each shape that it has seen.
     if (shapes_vary) options.DisableMemPattern();

@@ -93,6 +93,26 @@ std::vector<Bits> LevelsOf(const InputFormat& format) {
   return levels;
 }
 
+// Nothing that the loops write can be this copy of `body`, so its fields stay in registers.
+template <typename Body>
+void WriteLine(const Body body, int32_t y) {  // NOLINT(performance-unnecessary-value-param)
+  const Fit& fit = body.fit;
+  const bool has_image = y >= fit.top && y < fit.top + fit.size.height;
+  const int32_t end = fit.left + (has_image ? fit.size.width : 0);
+  const Channels padding = body.Read(-1, -1);
+  for (int32_t x = 0; x < fit.left; ++x) body.Write(x, y, padding);
+  for (int32_t x = end; x < body.width; ++x) body.Write(x, y, padding);
+  if (has_image && body.method == Body::kOpenCv) {
+    const std::array down = {body.down[y - fit.top][0], body.down[y - fit.top][1],
+                             body.down[y - fit.top][2], body.down[y - fit.top][3]};
+    for (int32_t x = fit.left; x < end; ++x) {
+      body.Write(x, y, OpenCvPixel(body.image, body.across[x - fit.left], down.data()));
+    }
+    return;
+  }
+  for (int32_t x = fit.left; x < end; ++x) body.Write(x, y, body.Read(x - fit.left, y - fit.top));
+}
+
 template <typename Bits>
 absl::Status ResizeAs(Context& context, const PixelView& image, const Fit& fit,
                       const InputFormat& format, void* out) {
@@ -133,11 +153,8 @@ absl::Status ResizeAs(Context& context, const PixelView& image, const Fit& fit,
                      .channel_step = format.channels_last ? 1 : pixels};
   const int64_t cost = across.row_length * down.row_length;
   if (context.backend() == Backend::kCuda) return ForEach(context, pixels, body, cost);
-  return ParallelTasks(context, height, cost * width, [&body](int64_t y) {
-    // Nothing that the loop writes can be this copy, so its fields stay in registers.
-    const Body own = body;
-    for (int32_t x = 0; x < own.width; ++x) own.Write(x, static_cast<int32_t>(y));
-  });
+  return ParallelTasks(context, height, cost * width,
+                       [&body](int64_t y) { WriteLine(body, static_cast<int32_t>(y)); });
 }
 
 int32_t WholePixels(double length, int32_t most) {

@@ -68,8 +68,7 @@ struct ResizedPixel {
                : PillowPixel(image.first, down[y], image.y_step, across[x], image.x_step);
   }
 
-  TD_PORTABLE void Write(int32_t x, int32_t y) const {
-    const Channels pixel = Read(x - fit.left, y - fit.top);
+  TD_PORTABLE void Write(int32_t x, int32_t y, const Channels& pixel) const {
     Bits* to = out + (int64_t{y} * width + x) * pixel_step;
     to[0] = levels[pixel.value[bgr ? 2 : 0]];
     to[channel_step] = levels[256 + pixel.value[1]];
@@ -77,7 +76,9 @@ struct ResizedPixel {
   }
 
   TD_PORTABLE void operator()(int64_t index) const {
-    Write(static_cast<int32_t>(index % width), static_cast<int32_t>(index / width));
+    const auto x = static_cast<int32_t>(index % width);
+    const auto y = static_cast<int32_t>(index / width);
+    Write(x, y, Read(x - fit.left, y - fit.top));
   }
 
   PixelView image;

@@ -4,13 +4,20 @@ import math
 import random
 
 import grpc
+import numpy as np
 import pytest
 from cases import sample
 from detection_arguments import any_detection_op
 from rpc import F32, I64, PLAIN, POOL, Packed, Rpc, message, set_operand
 from support import Server
 
-FIELDS = POOL.FindMessageTypeByName("tensord.v1.Op").fields
+# The two that are left out need a photo's file or a model.
+FIELDS = [
+    kind
+    for kind in POOL.FindMessageTypeByName("tensord.v1.Op").fields
+    if kind.name not in ("decode_image", "run_model")
+]
+U8 = np.dtype(np.uint8)
 LIMIT = 64 << 20
 SMALL = [-1, 0, 0, 1, 1, 2, 3]
 EXTREME = [-2, 32, 2**45, 2**63 - 1, -(2**63)]
@@ -64,10 +71,27 @@ def fill(choose, op):
                 setattr(op, field.name, value)
 
 
+def fill_resize(choose, op):
+    for _ in range(choose.choice([1, 1, 2])):
+        sides = choose.choices([1, 2, 3, 70], k=choose.choice([2, 2, 3]))
+        image = sample(U8, (*sides, 3)) % 100  # The poison is 123.
+        set_operand(op.images.add(), image if choose.random() < 0.9 else any_operand(choose, U8, [3]))
+    op.size.width, op.size.height = choose.choices([-1, 1, 1, 2, 3, 50, 50, 65536, 2**31 - 1], k=2)
+    for field in op.DESCRIPTOR.fields:
+        if field.message_type or choose.random() < (0.3 if field.enum_type and field.name != "dtype" else 0.85):
+            continue
+        if hasattr(held := getattr(op, field.name), "extend"):
+            held.extend(any_value(choose, field) for _ in range(choose.choice([1, 3, 4])))
+        else:
+            setattr(op, field.name, any_value(choose, field))
+
+
 def any_step(choose, kind):
     step = message("Step", f"op {{{kind.name} {{}}}} outputs {{name: 'out' fetch: true}}")
     if kind.message_type.file.name.endswith("tensor_ops.proto"):
         fill(choose, getattr(step.op, kind.name))
+    elif kind.name == "resize_images":
+        fill_resize(choose, step.op.resize_images)
     else:
         getattr(step.op, kind.name).CopyFrom(any_detection_op(choose, kind.name))
     return step

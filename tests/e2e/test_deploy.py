@@ -14,6 +14,7 @@ import kubernetes_validate
 import numpy as np
 import pytest
 import yaml
+from photo_support import brightness_model
 from support import (
     BIN,
     CLIENTS,
@@ -96,11 +97,13 @@ def test_a_repository_as_kubernetes_mounts_a_config_map(tmp_path):
         "constants {name: 'c' file: 'c.npy'}"
         "steps {op {copy {input {name: 'c'}}} outputs {name: 'y' fetch: true}}"
     )
+    brightness_model(tmp_path / "..2026_01_01" / "light.onnx")
     (tmp_path / "..data").symlink_to("..2026_01_01")
     for path in (tmp_path / "..data").iterdir():
         (tmp_path / path.name).symlink_to(f"..data/{path.name}")
     with Server(tmp_path, "--device=cpu", "--repository", tmp_path) as server:
         assert "holds" in server.ok("programs")
+        assert [model["head"] for model in server.json("models")["models"]] == ["yolo-end2end"]
 
 
 def fields_in_kserve(model):
@@ -128,6 +131,8 @@ def test_compose_is_valid():
         services = json.loads(config)["services"]
         assert services["tensord"]["build"]["target"] == target
         assert_known_to_the_server(variables=services["tensord"]["environment"])
+        mounts = {volume["target"] for volume in services["tensord"]["volumes"]}
+        assert services["tensord"]["environment"]["TENSORD_REPOSITORY"] in mounts
         for volume in services["prometheus"]["volumes"] + services["grafana"]["volumes"]:
             assert (DEPLOY / volume["source"]).is_file()
 

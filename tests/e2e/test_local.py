@@ -197,12 +197,13 @@ CALLS = {
     "quantize": ([X], {"dtype": "i8"}),
     "dequantize": ([np.int8([1, -2])], {"scales": 0.5}),
     "linear_transform": ([X, uniform(2, 32), 1], {}),
+    "resize_images": ([[(uniform(9, 7, 3) * 255).astype("u1")]], {"size": (4, 5), "mean": 9}),
     "visualize_activation": ([uniform(2, 4, 6, 6)], {"dimension": 1}),
 }
 
 
 def test_every_op_has_a_case():
-    assert {*CALLS, "detect"} == {
+    assert {*CALLS, "detect", "decode_image", "run_model"} == {
         op.name for op in POOL.FindMessageTypeByName("tensord.v1.Op").fields
     }
 

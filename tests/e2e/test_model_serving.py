@@ -118,25 +118,22 @@ def test_the_photos_of_a_call_are_batched(tmp_path, device):
             assert metrics[f'tensord_photo_stage_seconds_sum{{model="m",stage="{stage}"}}'] > 0
 
 
-def cpu_ticks(server):
+def cpu_seconds(server):
     fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return int(fields[11]) + int(fields[12])
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def test_models_share_their_threads_and_leave_them_idle(tmp_path):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_four_models_keep_to_the_threads_and_leave_them_idle(tmp_path, threads):
     path = save_model(tmp_path / "busy.onnx", BUSY, NO_HEAD)
-    threads = []
-    for count in (1, 4):
-        with ModelServer(
-            tmp_path, "--threads=2", *[f"--model=m{i}={path}" for i in range(count)]
-        ) as server:
-            for i in range(count):
-                server.client.run_model([np.int64([[5]])], model=f"m{i}")
-            threads.append(server.status("Threads"))
-            before = cpu_ticks(server)
-            time.sleep(1)
-            assert cpu_ticks(server) - before < 0.1 * os.sysconf("SC_CLK_TCK")
-    assert threads[1] - threads[0] < 3
+    with ModelServer(tmp_path, f"--threads={threads}", *[f"--model={i}={path}" for i in range(4)]) as server:
+        start, before = time.monotonic(), cpu_seconds(server)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda name: server.client.run_model([np.int64([[60]])], model=name), "0123"))
+        busy = cpu_seconds(server)
+        assert busy - before < 1.2 * threads * (time.monotonic() - start)
+        time.sleep(1)
+        assert cpu_seconds(server) - busy < 0.1
 
 
 def test_a_deadline_stops_a_run_and_those_that_wait_for_it(tmp_path):

@@ -1,6 +1,7 @@
 """From a file to boxes, against each model's own package."""
 
 import os
+import re
 import sys
 
 import cv2
@@ -13,19 +14,8 @@ from photo_support import ModelServer
 from PIL import Image
 from support import ASTRONAUT, DATA, ROOT, need, output_of
 
-ULTRAFACE_SETTINGS = """
-resize: stretch
-mean: 127
-deviation: 128
-head: custom
-predictions: scores
-boxes: boxes
-background: first
-box_units: fractions
-score_threshold: 0.7
-iou_threshold: 0.3
-labels: [background, face]
-"""
+MANUAL = (ROOT / "docs" / "models.md").read_text()
+ULTRAFACE_SETTINGS = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
 @pytest.fixture(scope="module")

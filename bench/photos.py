@@ -1,0 +1,91 @@
+"""Times a YOLOv8 model at 640x640 from a photo's bytes to its boxes, with one caller.
+
+tensord is called through gRPC on loopback. The peer is OpenCV, ONNX Runtime and NumPy in this
+process, on the CPU. The two take turns, and must find the same boxes.
+"""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import tensord
+from services import serving
+
+BINARIES = Path(__file__).parents[1] / "build" / "bin"
+SIDE = 640
+CALLS_A_TURN = 5
+
+
+class Peer:
+    def __init__(self, model: str) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def boxes(self, file: bytes) -> Any:
+        image = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
+        size = np.array(image.shape[1::-1])
+        fitted = np.rint(size * SIDE / size.max()).astype(int)
+        left, top = (SIDE - fitted) // 2
+        padded = np.full((SIDE, SIDE, 3), 114, np.uint8)
+        padded[top : top + fitted[1], left : left + fitted[0]] = cv2.resize(image, fitted)
+        batch = cv2.dnn.blobFromImage(padded, 1 / 255, swapRB=True)
+        head = self.session.run(None, {"images": batch})[0][0]
+        head = head[:, head[4:].max(0) > 0.25]
+        xywh = np.vstack([head[:2] - head[2:4] / 2, head[2:4]]).T
+        kept = cv2.dnn.NMSBoxesBatched(xywh, head[4:].max(0), head[4:].argmax(0), 0.25, 0.7)
+        xywh = xywh[list(kept)]
+        corners = np.stack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]], 1)
+        return ((corners - (left, top)) * size / fitted).clip(0, size).reshape(-1, 4)
+
+
+def take_turn(call: Callable[[], Any], seconds: list[float], results: list[Any]) -> None:
+    time.sleep(0.1)  # The other side's threads may still be spinning.
+    call()
+    for _ in range(CALLS_A_TURN):
+        start = time.perf_counter()
+        results.append(call())
+        seconds.append(time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("photos", nargs="+", type=Path)
+    parser.add_argument("--device", default="cpu", help="tensord's")
+    parser.add_argument("--turns", type=int, default=50)
+    options = parser.parse_args()
+
+    peer = Peer(options.model)
+    flags = ["--listen=127.0.0.1:0", f"--device={options.device}", f"--model={options.model}"]
+    with serving(BINARIES, BINARIES / "tensord", *flags) as server, tensord.Client(server.address) as client:
+        for photo in options.photos:
+            file = photo.read_bytes()
+            ours: list[float] = []
+            theirs: list[float] = []
+            found: list[Any] = []
+            expected: list[Any] = []
+            for _ in range(options.turns):
+                take_turn(partial(client.detect_photos, file), ours, found)
+                take_turn(partial(peer.boxes, file), theirs, expected)
+            np.testing.assert_allclose(found[-1][0].boxes, expected[-1], atol=0.1)
+            stages = ", ".join(
+                f"{stage} {1e3 * statistics.median(one.seconds[stage] for (one,) in found):.1f}"
+                for stage in ("decode", "resize", "model", "postprocess")
+            )
+            our_time, their_time = (1e3 * statistics.median(side) for side in (ours, theirs))
+            print(f"{photo.name}: tensord {our_time:.1f} ms ({stages}), peer {their_time:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()
