@@ -22,7 +22,7 @@ FROM ${CPU_BASE} AS cpu
 RUN --mount=type=bind,from=cpu-build,source=/src,target=/src /src/deploy/image/install
 USER 10001:10001
 ENV TENSORD_DEVICE=cpu TENSORD_LISTEN=0.0.0.0:50051 TENSORD_LOG_FORMAT=json
-EXPOSE 50051
+EXPOSE 50051 8080
 HEALTHCHECK --interval=10s --start-period=60s CMD ["tensorctl", "health"]
 ENTRYPOINT ["tensord"]
 
@@ -30,6 +30,6 @@ FROM ${CUDA_BASE} AS cuda
 RUN --mount=type=bind,from=cuda-build,source=/src,target=/src /src/deploy/image/install
 USER 10001:10001
 ENV TENSORD_DEVICE=cuda TENSORD_LISTEN=0.0.0.0:50051 TENSORD_LOG_FORMAT=json
-EXPOSE 50051
+EXPOSE 50051 8080
 HEALTHCHECK --interval=10s --start-period=60s CMD ["tensorctl", "health"]
 ENTRYPOINT ["tensord"]

@@ -1,10 +1,12 @@
 """Times a YOLOv8 model at 640x640 from a photo's bytes to its boxes, with one caller.
 
-tensord is called through gRPC on loopback. The peer is OpenCV, ONNX Runtime and NumPy in this
-process, on the CPU. The two take turns, and must find the same boxes.
+tensord is called through gRPC and HTTP on loopback. The peer is OpenCV, ONNX Runtime and NumPy in this
+process, on the CPU. They take turns, and must find the same boxes.
 """
 
 import argparse
+import http.client
+import json
 import os
 import statistics
 import time
@@ -49,6 +51,12 @@ class Peer:
         return ((corners - (left, top)) * size / fitted).clip(0, size).reshape(-1, 4)
 
 
+def post(connection: http.client.HTTPConnection, file: bytes) -> Any:
+    connection.request("POST", "/v1/detect", file)
+    (image,) = json.load(connection.getresponse())["images"]
+    return np.reshape([found["box"] for found in image["detections"]], (-1, 4))
+
+
 def take_turn(call: Callable[[], Any], seconds: list[float], results: list[Any]) -> None:
     time.sleep(0.1)  # The other side's threads may still be spinning.
     call()
@@ -67,24 +75,36 @@ def main() -> None:
     options = parser.parse_args()
 
     peer = Peer(options.model)
-    flags = ["--listen=127.0.0.1:0", f"--device={options.device}", f"--model={options.model}"]
-    with serving(BINARIES, BINARIES / "tensord", *flags) as server, tensord.Client(server.address) as client:
+    flags = ["--listen=127.0.0.1:0", "--http-listen=127.0.0.1:0"]
+    flags += [f"--device={options.device}", f"--model={options.model}"]
+    with (
+        serving(BINARIES, BINARIES / "tensord", *flags) as server,
+        tensord.Client(server.address) as client,
+    ):
+        connection = http.client.HTTPConnection(server.http_address)
         for photo in options.photos:
             file = photo.read_bytes()
             ours: list[float] = []
+            over_http: list[float] = []
             theirs: list[float] = []
+            posted: list[Any] = []
             found: list[Any] = []
             expected: list[Any] = []
             for _ in range(options.turns):
                 take_turn(partial(client.detect_photos, file), ours, found)
+                take_turn(partial(post, connection, file), over_http, posted)
                 take_turn(partial(peer.boxes, file), theirs, expected)
             np.testing.assert_allclose(found[-1][0].boxes, expected[-1], atol=0.1)
+            np.testing.assert_allclose(posted[-1], expected[-1], atol=0.1)
             stages = ", ".join(
                 f"{stage} {1e3 * statistics.median(one.seconds[stage] for (one,) in found):.1f}"
                 for stage in ("decode", "resize", "model", "postprocess")
             )
-            our_time, their_time = (1e3 * statistics.median(side) for side in (ours, theirs))
-            print(f"{photo.name}: tensord {our_time:.1f} ms ({stages}), peer {their_time:.1f} ms")
+            times = ", ".join(
+                f"{name} {1e3 * statistics.median(seconds):.1f}"
+                for name, seconds in (("gRPC", ours), ("HTTP", over_http), ("peer", theirs))
+            )
+            print(f"{photo.name}, in ms: {times} ({stages})")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ class Service:
     binaries: Path
     address: str
     pid: int
+    http_address: str = ""
 
     def ask(self, *arguments: object) -> Any:
         """What tensorctl prints with --json. A benchmark prints it even if requests failed."""
@@ -46,6 +47,7 @@ def serving(binaries: Path, *command: object) -> Iterator[Service]:
                 if not (line := process.stderr.readline()):
                     raise SystemExit(f"{command[0]} did not start: {said}")
                 said += line
-            yield Service(binaries, address[1], process.pid)
+            http = re.search(r"http at ([^\s,]+)", said)
+            yield Service(binaries, address[1], process.pid, http[1] if http else "")
         finally:
             process.terminate()

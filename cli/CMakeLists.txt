@@ -9,7 +9,6 @@ add_executable(tensorctl
   canvas.cc
   connect.cc
   detect_command.cc
-  detect_report.cc
   detection_file.cc
   draw.cc
   main.cc
@@ -23,7 +22,6 @@ add_executable(tensorctl
   photo_files.cc
   photo_flags.cc
   photo_pipeline.cc
-  photo_results.cc
   print_tensor.cc
   program_commands.cc
   program_flags.cc

@@ -1,14 +1,13 @@
 #include <iostream>
 
 #include "tensord/cli/command.h"
-#include "tensord/cli/detect_report.h"
 #include "tensord/cli/draw.h"
 #include "tensord/cli/photo_files.h"
 #include "tensord/cli/photo_flags.h"
 #include "tensord/cli/photo_pipeline.h"
-#include "tensord/cli/photo_results.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/orientation.h"
+#include "tensord/formats/photo_report.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -37,6 +36,13 @@ absl::StatusOr<formats::Picture> ReadSourcePhoto(const std::string& path, v1::De
                    "not applied; upright, it is ",
                    photo.width, "x", photo.height));
   return stored;
+}
+
+absl::Status DrawLastPhoto(const formats::DetectReport& report, const std::string& output) {
+  TD_ASSIGN_OR_RETURN(const auto stored, formats::ReadPicture(report.photos.back().path));
+  formats::Picture picture = formats::Upright(stored.picture, stored.orientation);
+  DrawDetections(*report.response.images().rbegin(), report.labels, picture);
+  return formats::WritePng(output, picture);
 }
 
 class Detect final : public Command {
@@ -126,14 +132,21 @@ class Detect final : public Command {
     if (!picture_path_.empty()) {
       TD_ASSIGN_OR_RETURN(drawings, DrawingPaths(paths, picture_path_));
     }
-    PhotoResults results(std::move(labels));
-    TD_RETURN_IF_ERROR(
-        DetectInFiles(remote, request, paths, [&](size_t index, v1::PhotoResult result) {
-          results.Add(paths[index], std::move(result));
-          if (!drawings.empty()) results.DrawLast(drawings[index]);
-        }));
-    TD_RETURN_IF_ERROR(Print(results.Report()));
-    return results.ReportProblems();
+    formats::PhotoReport report(std::move(labels));
+    std::vector<absl::Status> errors;
+    const auto take = [&](size_t index, v1::PhotoResult result) {
+      absl::Status status = StatusOf(result);
+      report.Add(paths[index], std::move(result));
+      if (status.ok() && !drawings.empty()) status = DrawLastPhoto(report.Whole(), drawings[index]);
+      if (!status.ok()) errors.push_back(std::move(status));
+    };
+    TD_RETURN_IF_ERROR(DetectInFiles(remote, request, paths, take));
+    std::ranges::for_each(report.Whole().response.warnings(), Warn);
+    TD_RETURN_IF_ERROR(Print(report.Whole()));
+    if (errors.size() <= 1) return errors.empty() ? absl::OkStatus() : errors[0];
+    for (const absl::Status& error : errors) std::cerr << error << "\n";
+    return {errors[0].code(),
+            absl::StrCat(errors.size(), " of the ", paths.size(), " photos failed")};
   }
 
   absl::StatusOr<formats::Labels> ReadLabels() const {
@@ -141,7 +154,7 @@ class Detect final : public Command {
                                 : formats::Labels::Read(labels_path_, numbering_);
   }
 
-  absl::Status Print(const DetectReport& report) const {
+  absl::Status Print(const formats::DetectReport& report) const {
     if (!coco_) {
       std::cout << (json_ ? report.AsJson() : report.Table());
       return absl::OkStatus();

@@ -3,45 +3,12 @@
 #include <absl/strings/str_join.h>
 
 #include "tensord/cli/command.h"
-#include "tensord/formats/json.h"
-#include "tensord/proto/op_text.h"
+#include "tensord/formats/model_report.h"
 
 namespace tensord::cli {
 namespace {
 
 using ModelTensors = google::protobuf::RepeatedPtrField<v1::ModelTensor>;
-
-std::string HeadOf(const v1::ModelInfo& model) {
-  const auto* head = v1::Head_descriptor()->FindValueByNumber(model.detect().head());
-  return model.has_detect() && head != nullptr ? ChoiceName(*head) : "none";
-}
-
-formats::Json JsonOfModel(const v1::ModelInfo& model) {
-  const auto listed = [](const ModelTensors& tensors) {
-    formats::Json list = formats::Json::array();
-    for (const v1::ModelTensor& tensor : tensors) {
-      list.push_back({{"name", tensor.name()},
-                      {"dtype", DTypeName(static_cast<DType>(tensor.dtype()))},
-                      {"shape", tensor.shape()}});
-    }
-    return list;
-  };
-  formats::Json json = {{"name", model.name()}};
-  if (!model.error().empty()) json["error"] = model.error();
-  if (model.runtime().empty()) return json;
-  formats::Json labels = formats::Json::object();
-  for (const auto& [id, name] : std::map(model.labels().begin(), model.labels().end())) {
-    labels[absl::StrCat(id)] = name;
-  }
-  json.update({{"head", HeadOf(model)},
-               {"inputs", listed(model.inputs())},
-               {"outputs", listed(model.outputs())},
-               {"labels", labels},
-               {"runtime", model.runtime()},
-               {"cpu_nodes", model.cpu_nodes()},
-               {"memory_bytes", model.memory_bytes()}});
-  return json;
-}
 
 std::string TextOfModel(const v1::ModelInfo& model) {
   const auto listed = [](const ModelTensors& tensors) {
@@ -54,8 +21,8 @@ std::string TextOfModel(const v1::ModelInfo& model) {
   std::string text = model.name() + "\n";
   if (!model.runtime().empty()) {
     absl::StrAppend(&text, "  ", listed(model.inputs()), " -> ", listed(model.outputs()), "\n");
-    absl::StrAppend(&text, "  head ", HeadOf(model), ", ", model.labels_size(), " labels, ",
-                    BytesText(model.memory_bytes()), " on ", model.runtime(), "\n");
+    absl::StrAppend(&text, "  head ", formats::HeadOf(model), ", ", model.labels_size(),
+                    " labels, ", BytesText(model.memory_bytes()), " on ", model.runtime(), "\n");
   }
   if (!model.cpu_nodes().empty()) {
     absl::StrAppend(&text, "  ", model.cpu_nodes_size(), " nodes run on the CPU\n");
@@ -77,7 +44,7 @@ class Models final : public Command {
     formats::Json listed = formats::Json::array();
     absl::Status status;
     for (const v1::ModelInfo& model : models) {
-      listed.push_back(JsonOfModel(model));
+      listed.push_back(formats::JsonOfModel(model));
       if (!json_) std::cout << TextOfModel(model);
       if (reload_ && !model.error().empty())
         status.Update(absl::FailedPreconditionError(model.error()));

@@ -5,7 +5,6 @@ tensord_library(client
     client.cc
     connection.cc
     cuda_driver.cc
-    detections.cc
     program.cc
     serialize.cc
     shared_region.cc

@@ -18,6 +18,7 @@ pkg_check_modules(OpenSsl REQUIRED IMPORTED_TARGET openssl)
 pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 # Not the exposer of prometheus-cpp: its threads' stacks cannot hold the BLAS libraries' thread-local data.
 pkg_check_modules(Httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+pkg_check_modules(Http REQUIRED IMPORTED_TARGET libmicrohttpd gnutls)
 pkg_check_modules(Stb REQUIRED IMPORTED_TARGET stb)
 pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(Exif REQUIRED IMPORTED_TARGET libexif)

@@ -1,14 +1,17 @@
 tensord_library(formats
   SOURCES
     coerce.cc
+    detect_report.cc
     file.cc
     gguf.cc
     jpeg.cc
     labels.cc
+    model_report.cc
     npy.cc
     npz.cc
     orientation.cc
     photo.cc
+    photo_report.cc
     picture.cc
     png.cc
     program_file.cc

@@ -10,9 +10,16 @@ namespace tensord::formats {
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t,
                                   uint64_t, float>;
 
-inline absl::StatusOr<Json> ParseJson(const std::string& text) {
+// Bytes that are not UTF-8, as a path may have, become replacement characters.
+inline std::string JsonText(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+inline std::string JsonLine(const Json& json) { return JsonText(json) + "\n"; }
+
+template <typename Tree = Json>
+absl::StatusOr<Tree> ParseJson(std::string_view text) {
   try {
-    return Json::parse(text);
+    return Tree::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
     const std::string_view cause = what.substr(what.find(']') + 2);

@@ -45,27 +45,52 @@ tensord_library(api
   PUBLIC tensord::monitor
   PRIVATE tensord::formats tensord::standard_proto PkgConfig::OpenSsl)
 
+set(net_sources net/address.cc net/listener.cc)
+tensord_library(net SOURCES ${net_sources} PUBLIC tensord::monitor)
+
+tensord_library(http
+  SOURCES
+    http/browser_guard.cc
+    http/connections.cc
+    http/exchange.cc
+    http/form.cc
+    http/http_server.cc
+    http/inference_routes.cc
+    http/message.cc
+    http/page_routes.cc
+    http/photo_routes.cc
+    http/read_infer_body.cc
+    http/routes.cc
+    http/workers.cc
+    http/write_infer_body.cc
+  PUBLIC tensord::api tensord::net
+  PRIVATE tensord::standard_proto PkgConfig::Http)
+tensord_embed(tensord_http tensord_openapi "${CMAKE_CURRENT_SOURCE_DIR}/http/openapi.json")
+tensord_embed(tensord_http tensord_page_html "${CMAKE_CURRENT_SOURCE_DIR}/http/page/index.html")
+tensord_embed(tensord_http tensord_page_css "${CMAKE_CURRENT_SOURCE_DIR}/http/page/page.css")
+tensord_embed(tensord_http tensord_page_js "${CMAKE_CURRENT_SOURCE_DIR}/http/page/page.js")
+
 # What takes a call from the socket to a handler. The tests compile these again, with sanitizers.
 set(dispatch_sources
-  grpc/address.cc
   grpc/dispatcher.cc
   grpc/inflate.cc
-  grpc/listener.cc
   grpc/parse_cost.cc
   grpc/pollers.cc
   grpc/received.cc)
-set(TENSORD_DISPATCH_SOURCES ${dispatch_sources} api/admission.cc api/token.cc)
+set(TENSORD_DISPATCH_SOURCES ${dispatch_sources} ${net_sources} api/admission.cc api/token.cc)
 list(TRANSFORM TENSORD_DISPATCH_SOURCES PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set(TENSORD_DISPATCH_SOURCES "${TENSORD_DISPATCH_SOURCES}" PARENT_SCOPE)
 
 tensord_library(grpc
   SOURCES ${dispatch_sources} grpc/credentials.cc grpc/health.cc grpc/reflection.cc server.cc
-  PUBLIC tensord::api
+  PUBLIC tensord::http
   PRIVATE tensord::formats tensord::standard_proto PkgConfig::Grpc PkgConfig::OpenSsl ZLIB::ZLIB)
 
 add_executable(tensord flags.cc main.cc)
 target_link_libraries(tensord PRIVATE tensord::grpc tensord::formats CLI11::CLI11)
 
-tensord_unify(tensord_models tensord_state tensord_monitor tensord_api tensord_grpc tensord)
-tensord_optimize(-O1 tensord_models tensord_state tensord_monitor tensord_api tensord_grpc)
+tensord_unify(tensord_models tensord_state tensord_monitor tensord_api tensord_net tensord_http tensord_grpc
+  tensord)
+tensord_optimize(-O1 tensord_models tensord_state tensord_monitor tensord_api tensord_net tensord_http
+  tensord_grpc)
 tensord_optimize(-Og tensord)

@@ -153,8 +153,12 @@ void AddOperationFlags(CLI::App& app, Flags& flags) {
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Serves detectors, their post-processing and tensor ops over gRPC.", "tensord");
+  CLI::App app("Serves detectors, their post-processing and tensor ops over gRPC and HTTP.",
+               "tensord");
   app.add_option("--listen", flags.server.listen, "HOST:PORT or unix:PATH")->capture_default_str();
+  app.add_option("--http-listen", flags.server.http_listen, "HOST:PORT or unix:PATH for HTTP");
+  app.add_option("--deepstack-model", flags.server.deepstack_model,
+                 "The model for HTTP's /v1/vision/detection. Default: the only one");
   AddModelFlags(app, flags.server.models);
   AddDeviceFlags(app, flags);
   AddLoadFlags(app, flags.server);

@@ -7,13 +7,14 @@
 #include "tensord/core/version.h"
 #include "tensord/server/api/inference/service.h"
 #include "tensord/server/api/service.h"
-#include "tensord/server/grpc/address.h"
 #include "tensord/server/grpc/credentials.h"
 #include "tensord/server/grpc/dispatcher.h"
 #include "tensord/server/grpc/health.h"
-#include "tensord/server/grpc/listener.h"
 #include "tensord/server/grpc/reflection.h"
+#include "tensord/server/http/http_server.h"
 #include "tensord/server/monitor/model_log.h"
+#include "tensord/server/net/address.h"
+#include "tensord/server/net/listener.h"
 #include "tensord/server/state/state_dir.h"
 #include "tensord/server/state/trimmer.h"
 
@@ -39,9 +40,9 @@ void TuneTransport(const ServerOptions& options, grpc::ServerBuilder& builder) {
   }
 }
 
-class GrpcServer final : public Server {
+class RunningServer final : public Server {
  public:
-  GrpcServer(engine::Device& device, const ServerOptions& options)
+  RunningServer(engine::Device& device, const ServerOptions& options)
       : options_(options),
         runtime_(device, options.allow_shared_memory,
                  options.max_batch.value_or(OnGpu(device) ? 32 : 1),
@@ -54,24 +55,26 @@ class GrpcServer final : public Server {
         MakeReflectionService({services_[0]->name(), services_[1]->name(), services_[2]->name()}));
   }
 
-  ~GrpcServer() override {
+  ~RunningServer() override {
     if (server_ == nullptr) return;
     runtime_.stopping = true;
     listeners_.clear();
     dispatcher_->Drain();
-    server_->Shutdown(absl::ToChronoTime(absl::Now() + options_.drain_timeout));
+    if (http_ != nullptr) http_->BeginDrain();
+    const absl::Time deadline = absl::Now() + options_.drain_timeout;
+    server_->Shutdown(absl::ToChronoTime(deadline));
+    if (http_ != nullptr) http_->AwaitRequests(deadline);
+    trimmer_ = {};
+    http_.reset();
     dispatcher_->Stop();
   }
 
   absl::Status Open(const std::map<std::string, v1::Program>& programs) {
-    TD_ASSIGN_OR_RETURN(const Reach reach, InContext("listen", CheckAddress(options_.listen)));
-    const bool remote = reach == Reach::kOtherHosts;
-    const bool authenticates = !options_.token_file.empty() || !options_.tls.client_ca.empty();
-    if (remote && !authenticates && !options_.allow_unauthenticated) {
-      return Invalid("listen: expected a loopback address, got ", Quoted(options_.listen),
-                     "; give --token-file or --tls-client-ca, or let --allow-unauthenticated serve "
-                     "everyone who can reach it");
+    TD_ASSIGN_OR_RETURN(const Reach reach, InContext("listen", CheckReach(options_.listen)));
+    if (!options_.http_listen.empty()) {
+      TD_ASSIGN_OR_RETURN(http_reach_, InContext("http-listen", CheckReach(options_.http_listen)));
     }
+    const bool remote = reach == Reach::kOtherHosts || http_reach_ == Reach::kOtherHosts;
     TD_ASSIGN_OR_RETURN(const auto credentials, InContext("TLS", ReadCredentials(options_.tls)));
     TD_RETURN_IF_ERROR(OpenAdmission());
     for (const auto& [name, program] : programs) {
@@ -80,6 +83,10 @@ class GrpcServer final : public Server {
     }
     TD_ASSIGN_OR_RETURN(const auto damage, InContext("state-dir", LoadState()));
     TD_RETURN_IF_ERROR(runtime_.models.Open(options_.models));
+    if (const auto model = runtime_.models.Get(options_.deepstack_model);
+        !options_.deepstack_model.empty() && absl::IsNotFound(model.status())) {
+      return InContext("deepstack-model", model.status());
+    }
     TD_RETURN_IF_ERROR(InContext("metrics-listen", ExposeMetrics()));
     TD_RETURN_IF_ERROR(Listen(credentials));
 
@@ -109,6 +116,19 @@ class GrpcServer final : public Server {
   }
 
  private:
+  bool authenticates() const {
+    return !options_.token_file.empty() || !options_.tls.client_ca.empty();
+  }
+
+  absl::StatusOr<Reach> CheckReach(const std::string& address) const {
+    TD_ASSIGN_OR_RETURN(const Reach reach, CheckAddress(address));
+    if (reach == Reach::kThisHost || authenticates() || options_.allow_unauthenticated)
+      return reach;
+    return Invalid("expected a loopback address, got ", Quoted(address),
+                   "; give --token-file or --tls-client-ca, or let --allow-unauthenticated serve "
+                   "everyone who can reach it");
+  }
+
   Dispatcher::Options DispatchOptions() const {
     // On the CPU back end, or with few cores, spinning would take them from the work.
     const bool spins = OnGpu(runtime_.device) && HostCores() >= 4;
@@ -163,21 +183,47 @@ class GrpcServer final : public Server {
   absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials) {
     grpc::ServerBuilder builder;
     TuneTransport(options_, builder);
-    TD_ASSIGN_OR_RETURN(listeners_.emplace_back(),
-                        Listener::Open(options_.listen, builder, credentials));
+    TD_ASSIGN_OR_RETURN(
+        listeners_.emplace_back(),
+        Listener::Open(options_.listen, private_api::Acceptor(builder, credentials)));
     address_ = listeners_.back()->address();
     if (!options_.health_listen.empty()) {
       TD_ASSIGN_OR_RETURN(
           listeners_.emplace_back(),
-          Listener::Open(options_.health_listen, builder, grpc::InsecureServerCredentials()));
+          Listener::Open(options_.health_listen,
+                         private_api::Acceptor(builder, grpc::InsecureServerCredentials())));
       health_address_ = listeners_.back()->address();
     }
+    if (!options_.http_listen.empty())
+      TD_RETURN_IF_ERROR(InContext("http-listen", ListenForHttp()));
     dispatcher_.emplace(builder, services_, *admission_, DispatchOptions());
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start; the log may say why");
     dispatcher_->Start();
     for (const auto& listener : listeners_) listener->Start();
-    trimmer_ = StartTrimmer([this] { return dispatcher_->turns(); }, HostMemoryAllowed());
+    trimmer_ = StartTrimmer(
+        [this] { return dispatcher_->turns() + (http_ != nullptr ? http_->turns() : 0); },
+        HostMemoryAllowed());
+    return absl::OkStatus();
+  }
+
+  absl::Status ListenForHttp() {
+    const Dispatcher::Options dispatch = DispatchOptions();
+    const HttpServer::Options options = {.tls = options_.tls,
+                                         .needs_loopback_host = http_reach_ == Reach::kThisHost &&
+                                                                !UnixPathOf(options_.http_listen) &&
+                                                                !authenticates() &&
+                                                                !options_.allow_unauthenticated,
+                                         .stall_timeout = dispatch.stall_timeout,
+                                         .max_threads = dispatch.max_threads,
+                                         .deepstack_model = options_.deepstack_model};
+    TD_ASSIGN_OR_RETURN(
+        http_, HttpServer::Start(services_, *admission_, runtime_.request_memory, options));
+    TD_ASSIGN_OR_RETURN(
+        listeners_.emplace_back(),
+        Listener::Open(options_.http_listen,
+                       [this](int /*listening*/, int connection) { http_->Adopt(connection); }));
+    http_address_ = listeners_.back()->address();
     return absl::OkStatus();
   }
 
@@ -197,8 +243,9 @@ class GrpcServer final : public Server {
                                     {"backend", device.backend()},
                                     {"boot_id", runtime_.boot_id},
                                     {"address", address_}};
-    for (const auto& [what, at] :
-         {std::pair{"health", health_address_}, {"metrics", metrics_address_}}) {
+    for (const auto& [what, at] : {std::pair{"health", health_address_},
+                                   {"metrics", metrics_address_},
+                                   {"http", http_address_}}) {
       if (at.empty()) continue;
       absl::StrAppend(&text, ", ", what, " at ", at);
       fields.push_back({what, at});
@@ -213,11 +260,14 @@ class GrpcServer final : public Server {
   std::optional<Admission> admission_;
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<HttpServer> http_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::string address_;
   std::jthread trimmer_;
   std::string health_address_;
   std::string metrics_address_;
+  std::string http_address_;
+  Reach http_reach_ = Reach::kThisHost;
 };
 
 }  // namespace
@@ -225,7 +275,7 @@ class GrpcServer final : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     engine::Device& device, const ServerOptions& options,
     const std::map<std::string, v1::Program>& programs) {
-  auto server = std::make_unique<GrpcServer>(device, options);
+  auto server = std::make_unique<RunningServer>(device, options);
   TD_RETURN_IF_ERROR(server->Open(programs));
   return server;
 }

@@ -5,8 +5,8 @@
 #include <absl/time/time.h>
 
 #include "tensord/engine/device/device.h"
-#include "tensord/server/grpc/tls_files.h"
 #include "tensord/server/models/model_options.h"
+#include "tensord/server/net/tls_files.h"
 #include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
@@ -30,6 +30,8 @@ struct ServerOptions {
   std::string token_file;
   std::string health_listen;
   std::string metrics_listen;
+  std::string http_listen;
+  std::string deepstack_model;
 
   std::string state_dir;
   absl::Duration ttl = absl::InfiniteDuration();
@@ -37,7 +39,7 @@ struct ServerOptions {
   ModelOptions models;
 };
 
-// A running gRPC server with its store. Destroying it lets the requests in flight finish, for
+// A running server with its store. Destroying it lets the requests in flight finish, for
 // `drain_timeout` at most.
 class Server {
  public:

@@ -7,10 +7,11 @@ services:
       TENSORD_TOKEN_FILE: /run/secrets/token
       TENSORD_REPOSITORY: /models
       TENSORD_STATE_DIR: /var/lib/tensord
+      TENSORD_HTTP_LISTEN: 0.0.0.0:8080
       TENSORD_METRICS_LISTEN: 0.0.0.0:9464
     secrets: [token]
     volumes: ["state:/var/lib/tensord", "${MODELS:-./models}:/models:ro"]
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080"]
     read_only: true
     cap_drop: [ALL]
     restart: unless-stopped

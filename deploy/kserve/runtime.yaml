@@ -10,7 +10,7 @@ spec:
     prometheus.kserve.io/path: /metrics
   supportedModelFormats:
     - {name: tensord, version: "1", autoSelect: true}
-  protocolVersions: [v2, grpc-v2]
+  protocolVersions: [grpc-v2]
   containers:
     - name: kserve-container
       image: tensord:cuda  # Replace it with the name that you pushed it under.

@@ -48,21 +48,20 @@ inline bool IsCompressed(const grpc_byte_buffer* buffer) {
 // the process runs out of descriptors.
 class Acceptor {
  public:
-  Acceptor() = default;
   Acceptor(grpc::ServerBuilder& builder, std::shared_ptr<grpc::ServerCredentials> credentials)
       : acceptor_(builder.experimental().AddExternalConnectionAcceptor(
             grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
             std::move(credentials))) {}
 
   // gRPC closes the connection.
-  void Adopt(int listening, int connection) const {
+  void operator()(int listening, int connection) const {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters accepted = {listening,
                                                                                         connection};
     acceptor_->HandleNewConnection(&accepted);
   }
 
  private:
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::shared_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
 };
 
 }  // namespace tensord::private_api

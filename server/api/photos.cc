@@ -1,6 +1,8 @@
 #include "tensord/server/api/photos.h"
 
+#include "tensord/core/nearest.h"
 #include "tensord/engine/ops/photos.h"
+#include "tensord/proto/op_text.h"
 #include "tensord/server/api/jobs.h"
 #include "tensord/server/api/limits.h"
 #include "tensord/server/api/responses.h"
@@ -92,6 +94,18 @@ absl::Status FillResult(const Caller& caller, const ServedModel& model, kernels:
 }
 
 }  // namespace
+
+absl::Status SetPhotoOption(const std::string& name, const std::string& text,
+                            v1::DetectPhotosRequest& request) {
+  google::protobuf::Message* holder = request.mutable_options();
+  if (name == "tile_size" || name == "tile_margin") holder = &request;
+  const auto* field = holder->GetDescriptor()->FindFieldByName(name);
+  if (field == nullptr || Holds<v1::Operand>(*field)) {
+    return Invalid("expected an option of detect, got ", Quoted(name),
+                   DidYouMean(name, FieldNames(*v1::DetectOp::descriptor())));
+  }
+  return InContext(name, ParseAttribute(text, field, *holder));
+}
 
 absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& caller,
                           const ServedModel& model, const v1::DetectPhotosRequest& request,

@@ -7,6 +7,10 @@
 
 namespace tensord::server {
 
+// Sets tile_size, tile_margin or an option of detect, from text as the command line spells it.
+absl::Status SetPhotoOption(const std::string& name, const std::string& text,
+                            v1::DetectPhotosRequest& request);
+
 // Each photo is a program of its own, so that it can be batched with any other and fail alone.
 absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& caller,
                           const ServedModel& model, const v1::DetectPhotosRequest& request,

@@ -3,7 +3,7 @@
 #include <grpcpp/security/server_credentials.h>
 
 #include "tensord/core/status.h"
-#include "tensord/server/grpc/tls_files.h"
+#include "tensord/server/net/tls_files.h"
 
 namespace tensord::server {
 

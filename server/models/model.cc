@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "tensord/engine/ops/detect_options.h"
 #include "tensord/formats/file.h"
 #include "tensord/server/models/photo_program.h"
 
@@ -51,7 +52,12 @@ v1::ModelInfo ServedModel::Info() const {
   info.set_name(name);
   AddPorts(facts.inputs, *info.mutable_inputs());
   AddPorts(facts.outputs, *info.mutable_outputs());
-  if (recipe) *info.mutable_detect() = recipe->detect;
+  if (recipe) {
+    *info.mutable_detect() = recipe->detect;
+    if (const auto least = engine::ReadDetectOptions(recipe->detect)->suppress.score_threshold) {
+      info.mutable_detect()->mutable_score_threshold()->set_value(*least);
+    }
+  }
   info.mutable_labels()->insert(labels.names().begin(), labels.names().end());
   info.set_runtime(facts.runtime);
   info.mutable_cpu_nodes()->Add(facts.cpu_nodes.begin(), facts.cpu_nodes.end());

@@ -5,7 +5,7 @@
 #include "tensord/proto/private_api/grpc_client.h"
 #include "tensord/proto/private_api/protobuf.h"
 #include "tensord/server/grpc/dispatcher.h"
-#include "tensord/server/grpc/listener.h"
+#include "tensord/server/net/listener.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.pb.h"
 

@@ -9,7 +9,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/sync_stream.h>
 
-#include "tensord/server/grpc/listener.h"
+#include "tensord/server/net/listener.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.pb.h"
 
@@ -100,7 +100,9 @@ class DispatcherTest : public testing::Test {
  protected:
   void Start(std::chrono::nanoseconds stall_timeout, const std::string& address = "127.0.0.1:0") {
     grpc::ServerBuilder builder;
-    listener_ = Listener::Open(address, builder, grpc::InsecureServerCredentials()).value();
+    listener_ =
+        Listener::Open(address, private_api::Acceptor(builder, grpc::InsecureServerCredentials()))
+            .value();
     address_ = listener_->address();
     builder.SetMaxReceiveMessageSize(-1);
     dispatcher_.emplace(builder, services_, admission_,

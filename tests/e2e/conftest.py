@@ -8,7 +8,7 @@ import tensord
 from cases import Checker, reseed
 from random_heads import assert_identical
 from rpc import Rpc
-from support import BIN, RELEASE, ROOT, Server, need, output_of
+from support import BIN, RELEASE, ROOT, TOKEN, Server, need, output_of
 
 # The package comes from its sources, and its compiled module from the build.
 tensord.__path__.append(str(BIN.parent / "python" / "tensord"))
@@ -85,6 +85,21 @@ def released(tmp_path_factory):
     if subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, RELEASE]).returncode != 0:
         archive.unlink(missing_ok=True)
     output_of("tar", "--extract", "--file", need(archive), "--directory", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    """A token; a server and a client with certificates from one authority; and a stranger."""
+    folder = tmp_path_factory.mktemp("keys")
+    (folder / "token").write_bytes(b"\xef\xbb\xbf" + TOKEN.encode() + b"\r\n")
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2"
+    for name in ("ca", "stranger", "server", "client"):
+        command = f"{make} -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        if name in ("server", "client"):
+            command += " -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
+            command += " -addext subjectAltName=IP:127.0.0.1,DNS:tensord.test"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     return folder
 
 

@@ -21,6 +21,7 @@ ONNX_NODES = Path(os.environ.get("TENSORD_ONNX_NODES", "/usr/share/libonnx-testd
 DESCRIPTORS = BIN.parent / "proto" / "generated" / "descriptors.pb"
 CLIENTS = ROOT / "build" / "clients"  # As .ci/install-clients leaves them.
 RELEASE = "777729d"  # The commit that later ones stay compatible with.
+TOKEN = "s3cret-Token_42"
 PROGRAMS = ROOT / "examples" / "programs"
 ASTRONAUT = ROOT / "examples" / "astronaut"
 FACE = ["detect", ASTRONAUT / "head.npy", "--head=ssd", "--anchors", ASTRONAUT / "anchors.npy"]

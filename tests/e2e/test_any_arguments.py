@@ -75,10 +75,14 @@ def fill_resize(choose, op):
     for _ in range(choose.choice([1, 1, 2])):
         sides = choose.choices([1, 2, 3, 70], k=choose.choice([2, 2, 3]))
         image = sample(U8, (*sides, 3)) % 100  # The poison is 123.
-        set_operand(op.images.add(), image if choose.random() < 0.9 else any_operand(choose, U8, [3]))
+        set_operand(
+            op.images.add(), image if choose.random() < 0.9 else any_operand(choose, U8, [3])
+        )
     op.size.width, op.size.height = choose.choices([-1, 1, 1, 2, 3, 50, 50, 65536, 2**31 - 1], k=2)
     for field in op.DESCRIPTOR.fields:
-        if field.message_type or choose.random() < (0.3 if field.enum_type and field.name != "dtype" else 0.85):
+        if field.message_type or choose.random() < (
+            0.3 if field.enum_type and field.name != "dtype" else 0.85
+        ):
             continue
         if hasattr(held := getattr(op, field.name), "extend"):
             held.extend(any_value(choose, field) for _ in range(choose.choice([1, 3, 4])))

@@ -1,6 +1,5 @@
 """The files in deploy/, against their schemas and against a real server."""
 
-import ast
 import base64
 import json
 import re
@@ -10,6 +9,7 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
+import kserve
 import kubernetes_validate
 import numpy as np
 import pytest
@@ -17,13 +17,11 @@ import yaml
 from photo_support import brightness_model
 from support import (
     BIN,
-    CLIENTS,
     PROGRAMS,
     ROOT,
     Server,
     await_true,
     free_address,
-    need,
     output_of,
     tool,
 )
@@ -77,6 +75,8 @@ def test_the_chart_is_valid(name):
     assert ("nvidia.com/gpu" in container["resources"].get("limits", {})) == (name != "cpu")
     probed = env.get("TENSORD_HEALTH_LISTEN", env["TENSORD_LISTEN"])
     assert probed.endswith(f":{container['readinessProbe']['grpc']['port']}")
+    served = {port["name"]: port["port"] for port in manifests["Service"]["spec"]["ports"]}
+    assert env["TENSORD_HTTP_LISTEN"].endswith(f":{served['http']}")
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
     claims = [claim["metadata"] for claim in spec.get("volumeClaimTemplates", [])]
     assert {*mounts} == {volume["name"] for volume in spec["template"]["spec"]["volumes"] + claims}
@@ -106,17 +106,21 @@ def test_a_repository_as_kubernetes_mounts_a_config_map(tmp_path):
         assert [model["head"] for model in server.json("models")["models"]] == ["yolo-end2end"]
 
 
-def fields_in_kserve(model):
-    source = need(CLIENTS / "kserve" / "kserve" / "models" / f"v1alpha1_{model}.py").read_text()
-    return {*ast.literal_eval(re.search(r"attribute_map = (\{.*?\})", source, re.S)[1]).values()}
-
-
-def test_the_serving_runtime_is_valid():
-    runtime = yaml.safe_load((DEPLOY / "kserve" / "runtime.yaml").read_text())
+@pytest.mark.parametrize(
+    ("name", "protocol", "flag"),
+    [("runtime", "grpc-v2", "--listen"), ("runtime-rest", "v2", "--http-listen")],
+)
+def test_the_serving_runtimes_are_valid(name, protocol, flag):
+    runtime = yaml.safe_load((DEPLOY / "kserve" / f"{name}.yaml").read_text())
     spec = runtime["spec"]
-    assert {*runtime} <= fields_in_kserve("serving_runtime")
-    assert {*spec} <= fields_in_kserve("serving_runtime_spec")
-    assert {*spec["supportedModelFormats"][0]} <= fields_in_kserve("supported_model_format")
+    assert {*runtime} <= {*kserve.V1alpha1ServingRuntime.attribute_map.values()}
+    assert {*spec} <= {*kserve.V1alpha1ServingRuntimeSpec.attribute_map.values()}
+    assert {*spec["supportedModelFormats"][0]} <= {
+        *kserve.V1alpha1SupportedModelFormat.attribute_map.values()
+    }
+    assert spec["protocolVersions"] == [protocol]
+    (port,) = spec["containers"][0]["ports"]
+    assert f"{flag}=0.0.0.0:{port['containerPort']}" in spec["containers"][0]["args"]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": runtime["metadata"]}
     validate(pod | {"spec": {"containers": spec["containers"]}})
     assert_known_to_the_server(spec["containers"][0]["args"])

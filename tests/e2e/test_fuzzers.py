@@ -7,9 +7,10 @@ from support import BIN, ROOT, output_of
 FINDINGS = sorted((ROOT / "tests" / "fuzz" / "findings").iterdir())
 
 
-def replay(target, paths):
-    fuzzer = BIN / ("request_fuzzer" if target == "request" else "file_fuzzer")
-    output_of(fuzzer, *paths, env={"TENSORD_FUZZ_FORMAT": target}, timeout=120)
+def replay(target, paths, **variables):
+    fuzzer = BIN / (f"{target}_fuzzer" if target in ("http", "request") else "file_fuzzer")
+    variables |= {"TENSORD_FUZZ_FORMAT": target, "ORT_DISABLE_TELEMETRY": "1"}
+    output_of(fuzzer, *paths, env=variables, timeout=120)
 
 
 @pytest.mark.parametrize("path", FINDINGS, ids=lambda path: path.name)
@@ -22,7 +23,7 @@ def test_the_seeds(tmp_path):
         paths = [tmp_path / str(number) for number in range(len(seeds))]
         for path, seed in zip(paths, seeds, strict=True):
             path.write_bytes(seed)
-        replay(target, paths)
+        replay(target, paths, TENSORD_FUZZ_MODEL=tmp_path / "light.onnx")
 
 
 def test_a_png_chunk_is_checked_before_it_is_allocated(cpu_server):

@@ -27,6 +27,10 @@ def sources(folder):
         ("server/models", [*ENGINE, "formats", "server/models", "v1"]),
         ("server/state", [*STATE, "v1"]),
         ("server/api", [*STATE, "v1", "server/monitor", "server/api"]),
+        (
+            "server/http",
+            [*STATE, "v1", "server/monitor", "server/api", "server/net", "server/http"],
+        ),
         ("client/python/native", [*ENGINE, "client/python/native"]),
     ],
 )

@@ -126,10 +126,16 @@ def cpu_seconds(server):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_four_models_keep_to_the_threads_and_leave_them_idle(tmp_path, threads):
     path = save_model(tmp_path / "busy.onnx", BUSY, NO_HEAD)
-    with ModelServer(tmp_path, f"--threads={threads}", *[f"--model={i}={path}" for i in range(4)]) as server:
+    with ModelServer(
+        tmp_path, f"--threads={threads}", *[f"--model={i}={path}" for i in range(4)]
+    ) as server:
         start, before = time.monotonic(), cpu_seconds(server)
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda name: server.client.run_model([np.int64([[60]])], model=name), "0123"))
+            list(
+                pool.map(
+                    lambda name: server.client.run_model([np.int64([[60]])], model=name), "0123"
+                )
+            )
         busy = cpu_seconds(server)
         assert busy - before < 1.2 * threads * (time.monotonic() - start)
         time.sleep(1)

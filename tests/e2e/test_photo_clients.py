@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import tensord
 import tritonclient.grpc as triton
-from photo_support import ModelServer, brightness_model, constant_model, encoded, grey, noise
+from http_support import save_detectors
+from photo_support import ModelServer, brightness_model, encoded, grey, noise
 from PIL import Image
 from support import ASTRONAUT, DATA, need
-from test_model_settings import IMAGE, ULTRALYTICS, yolo_head
+from test_model_settings import yolo_head
 from tritonclient.utils import InferenceServerException
 
 BOX = [4, 12, 20, 36]  # In a grey photo of the default size.
@@ -21,16 +22,8 @@ BOX = [4, 12, 20, 36]  # In a grey photo of the default size.
 @pytest.fixture(scope="module")
 def served(device, tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
-    brightness_model(folder / "light.onnx")
+    save_detectors(folder)
     brightness_model(folder / "yolov8.onnx")
-    for task, extras, more in [
-        ("pose", [40, 30, 1], {}),
-        ("obb", [0.5], {}),
-        ("segment", [1], {"output1": np.ones((1, 1, 16, 24))}),
-    ]:
-        metadata = ULTRALYTICS | {"task": task, "kpt_shape": "[1, 3]"}
-        outputs = {"output0": yolo_head(*extras), **more}
-        constant_model(folder / f"{task}.onnx", IMAGE, outputs, metadata=metadata)
     with ModelServer(
         folder, "--repository", folder, "--allow-shared-memory", device=device
     ) as server:

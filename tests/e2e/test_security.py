@@ -1,7 +1,6 @@
 """Tokens and TLS, with every client."""
 
 import asyncio
-import subprocess
 
 import grpc
 import numpy as np
@@ -9,26 +8,10 @@ import pytest
 import tensord
 import tritonclient.grpc as triton
 from rpc import HEALTH, POOL, Rpc
-from support import Server, refusal
+from support import TOKEN, Server, refusal
 from tritonclient.grpc import service_pb2
 
-TOKEN = "s3cret-Token_42"
 BOXES, SCORES = np.float32([[0, 0, 9, 9], [0, 0, 9, 8]]), np.float32([0.5, 0.9])
-
-
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    """A token; a server and a client with certificates from one authority; and a stranger."""
-    folder = tmp_path_factory.mktemp("keys")
-    (folder / "token").write_bytes(b"\xef\xbb\xbf" + TOKEN.encode() + b"\r\n")
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2"
-    for name in ("ca", "stranger", "server", "client"):
-        command = f"{make} -subj /CN={name} -keyout {name}.key -out {name}.pem"
-        if name in ("server", "client"):
-            command += " -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
-            command += " -addext subjectAltName=IP:127.0.0.1,DNS:tensord.test"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder
 
 
 @pytest.fixture(scope="module")

@@ -12,4 +12,5 @@ endfunction()
 
 tensord_library(replay SOURCES replay.cc)
 tensord_fuzzer(file tensord::formats)
+tensord_fuzzer(http tensord::http)
 tensord_fuzzer(request tensord::grpc)

@@ -9,6 +9,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import safetensors.numpy
+from http_seeds import http_seeds
+from photo_support import brightness_model
 from PIL import Image
 from request_seeds import request_seeds
 
@@ -64,6 +66,8 @@ def state_file():
 
 
 def all_seeds(folder):
+    """It also leaves light.onnx in the folder, for http_fuzzer to serve."""
+    brightness_model(folder / "light.onnx")
     return {
         "npy": [saved(np.save, array) for array in ARRAYS],
         "npz": [saved(np.savez, a=VALUES, b=ARRAYS[0]), saved(np.savez_compressed, VALUES)],
@@ -74,6 +78,7 @@ def all_seeds(folder):
         "jpg": pictures("jpeg", ["RGB", "L", "CMYK"]) + pictures("jpeg", ["RGB"], progressive=True),
         "photo": list(photos()),
         "txtpb": [path.read_bytes() for path in (ROOT / "examples/programs").glob("*.txtpb")],
+        "http": http_seeds(),
         "request": request_seeds(),
         "state": [state_file()],
     }

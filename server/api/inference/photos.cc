@@ -2,9 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
-#include "tensord/core/nearest.h"
 #include "tensord/engine/ops/detect_options.h"
-#include "tensord/proto/op_text.h"
 #include "tensord/server/api/inference/infer.h"
 #include "tensord/server/api/inference/tensors.h"
 #include "tensord/server/api/limits.h"
@@ -71,21 +69,6 @@ absl::Status ReadPhotos(const Caller& caller, const inference::ModelInferRequest
   }
   TD_ASSIGN_OR_RETURN(auto operands, ReadInputs(request));
   *photos.add_photos()->mutable_pixels() = std::move(operands["image"]);
-  return absl::OkStatus();
-}
-
-absl::Status ReadPhotoOptions(const Parameters& parameters, v1::DetectPhotosRequest& photos) {
-  for (const auto& [name, parameter] : parameters) {
-    if (IsReserved(name)) continue;
-    google::protobuf::Message* holder = photos.mutable_options();
-    if (name == "tile_size" || name == "tile_margin") holder = &photos;
-    const auto* field = holder->GetDescriptor()->FindFieldByName(name);
-    if (field == nullptr || Holds<v1::Operand>(*field)) {
-      return Invalid("parameters: expected options of detect, got ", Quoted(name),
-                     DidYouMean(name, FieldNames(*v1::DetectOp::descriptor())));
-    }
-    TD_RETURN_IF_ERROR(InContext(name, ParseAttribute(TextOf(parameter), field, *holder)));
-  }
   return absl::OkStatus();
 }
 
@@ -235,7 +218,9 @@ absl::StatusOr<engine::Outcome> InferOnPhotos(Runtime& runtime, Metrics& metrics
   TD_ASSIGN_OR_RETURN(const auto timeout, TimeoutOf(request.parameters()));
   TD_ASSIGN_OR_RETURN(const auto outputs, ChosenOutputs(*model.detector, request));
   v1::DetectPhotosRequest photos;
-  TD_RETURN_IF_ERROR(ReadPhotoOptions(request.parameters(), photos));
+  for (const auto& [name, parameter] : request.parameters()) {
+    if (!IsReserved(name)) TD_RETURN_IF_ERROR(SetPhotoOption(name, TextOf(parameter), photos));
+  }
   TD_RETURN_IF_ERROR(ReadPhotos(caller, request, photos));
   Caller hurried = caller;
   hurried.interrupt = WithTimeout(caller.interrupt, timeout);

@@ -57,7 +57,8 @@ class InferenceService final : public Service {
         [this](const auto&, auto& response) {
           response.set_name("tensord");
           response.set_version(kVersion);
-          for (const char* name : {"model_configuration", "parameters", "statistics"}) {
+          for (const char* name :
+               {"binary_tensor_data", "model_configuration", "parameters", "statistics"}) {
             response.add_extensions(name);
           }
           if (runtime_.regions.CheckAllowed().ok()) {

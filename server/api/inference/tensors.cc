@@ -15,13 +15,6 @@ using Input = inference::ModelInferRequest::InferInputTensor;
 constexpr std::array<const char*, 11> kDatatypes = {
     "BOOL", "UINT8", "INT8", "UINT16", "INT16", "INT32", "INT64", "FP16", "BF16", "FP32", "FP64"};
 
-absl::StatusOr<DType> ReadDatatype(const std::string& name) {
-  const auto* found = std::find(kDatatypes.begin(), kDatatypes.end(), name);
-  if (found != kDatatypes.end()) return static_cast<DType>(found - kDatatypes.begin() + 1);
-  return Invalid("datatype: expected one of ", absl::StrJoin(kDatatypes, ", "), ", got ",
-                 Quoted(name));
-}
-
 template <typename T, typename Values>
 absl::StatusOr<std::string> Pack(const Values& values) {
   std::string bytes;
@@ -100,6 +93,13 @@ absl::Status ReadInput(const inference::ModelInferRequest& request, const Input&
 }
 
 }  // namespace
+
+absl::StatusOr<DType> ReadDatatype(const std::string& name) {
+  const auto* found = std::find(kDatatypes.begin(), kDatatypes.end(), name);
+  if (found != kDatatypes.end()) return static_cast<DType>(found - kDatatypes.begin() + 1);
+  return Invalid("datatype: expected one of ", absl::StrJoin(kDatatypes, ", "), ", got ",
+                 Quoted(name));
+}
 
 const char* DatatypeOf(DType dtype) {
   return kDatatypes[static_cast<int>(IsPacked(dtype) ? DType::kU8 : dtype) - 1];

@@ -11,6 +11,7 @@ using Parameters = google::protobuf::Map<std::string, inference::InferParameter>
 
 // A packed type is UINT8, and its last axis counts bytes.
 const char* DatatypeOf(DType dtype);
+absl::StatusOr<DType> ReadDatatype(const std::string& name);
 Shape WireShape(const TensorSpec& spec);
 
 // A number reads back exactly.

@@ -9,4 +9,5 @@ spec:
   selector: {{- include "tensord.labels" . | nindent 4 }}
   ports:
     - {name: grpc, port: 50051}
+    - {name: http, port: 8080}
     - {name: metrics, port: 9464}

@@ -49,6 +49,7 @@ spec:
           args: {{ toJson .Values.args }}
           env:
             - {name: TENSORD_LISTEN, value: "0.0.0.0:50051"}
+            - {name: TENSORD_HTTP_LISTEN, value: "0.0.0.0:8080"}
             - {name: TENSORD_DEVICE, value: {{ if .Values.gpu }}cuda{{ else }}cpu{{ end }}}
             - {name: TENSORD_METRICS_LISTEN, value: "0.0.0.0:9464"}
             - {name: TENSORD_DRAIN_DELAY, value: 5s}
@@ -75,6 +76,7 @@ spec:
             {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
           startupProbe:
             {{- include "tensord.probe" . | nindent 12 }}

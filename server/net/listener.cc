@@ -1,4 +1,4 @@
-#include "tensord/server/grpc/listener.h"
+#include "tensord/server/net/listener.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -11,8 +11,8 @@
 #include <climits>
 #include <filesystem>
 
-#include "tensord/server/grpc/address.h"
 #include "tensord/server/monitor/log.h"
+#include "tensord/server/net/address.h"
 
 namespace tensord::server {
 namespace {
@@ -46,17 +46,16 @@ absl::StatusOr<FileDescriptor> ListenAt(const sockaddr* address, socklen_t lengt
 // The port is at the same place in the addresses of IPv4 and IPv6.
 in_port_t& PortIn(void* address) { return static_cast<sockaddr_in*>(address)->sin_port; }
 
-rlim_t DescriptorLimit() {
+}  // namespace
+
+size_t DescriptorLimit() {
   rlimit limit = {};
   getrlimit(RLIMIT_NOFILE, &limit);
   return limit.rlim_cur;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(
-    const std::string& address, grpc::ServerBuilder& builder,
-    std::shared_ptr<grpc::ServerCredentials> credentials) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& address,
+                                                         Adopter adopt) {
   std::unique_ptr<Listener> listener(new Listener);
   listener->address_ = address;
   const std::optional<std::string> path = UnixPathOf(address);
@@ -66,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(
                                                ": it is in use, or not an address of this host (",
                                                bound.message(), ")"));
   }
-  listener->acceptor_ = {builder, std::move(credentials)};
+  listener->adopt_ = std::move(adopt);
   return listener;
 }
 
@@ -158,7 +157,7 @@ bool Listener::AcceptOne(int listening) {
     close(connection);
     return false;
   }
-  acceptor_.Adopt(listening, connection);
+  adopt_(listening, connection);
   return true;
 }
 

@@ -1,29 +1,32 @@
 #pragma once
 
+#include <functional>
 #include <thread>
-
-#include <grpcpp/server_builder.h>
+#include <vector>
 
 #include "tensord/core/descriptor.h"
 #include "tensord/core/status.h"
-#include "tensord/proto/private_api/grpc_server.h"
 
 namespace tensord::server {
 
-// Accepts the connections to one address, and hands them to gRPC. gRPC's own listener stops for
-// good once the process has run out of file descriptors.
+// How many file descriptors the process may have.
+size_t DescriptorLimit();
+
+// Accepts the connections to one address, and hands them to a transport. gRPC's own listener stops
+// for good once the process has run out of file descriptors.
 class Listener {
  public:
+  // It takes over the second descriptor, which the first has accepted.
+  using Adopter = std::function<void(int listening, int connection)>;
+
   // For HOST:PORT, where port 0 picks a free one, or unix:PATH. Clients can connect from now on,
   // and are answered after Start().
-  static absl::StatusOr<std::unique_ptr<Listener>> Open(
-      const std::string& address, grpc::ServerBuilder& builder,
-      std::shared_ptr<grpc::ServerCredentials> credentials);
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& address, Adopter adopt);
 
-  // Refuses new connections. Those that gRPC has go on.
+  // Refuses new connections. Those that were handed over go on.
   ~Listener();
 
-  // Once the builder's server is built. That must outlive this.
+  // Once the transport is ready. That must outlive this.
   void Start();
 
   // With the port that was bound.
@@ -41,7 +44,7 @@ class Listener {
   std::string address_;
   std::string unix_path_;
   std::vector<FileDescriptor> sockets_;
-  private_api::Acceptor acceptor_;
+  Adopter adopt_;
   std::jthread thread_;
 };
 

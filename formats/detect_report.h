@@ -1,4 +1,4 @@
-// The forms in which tensorctl prints detections.
+// The forms in which detections are printed.
 #pragma once
 
 #include <span>
@@ -6,7 +6,7 @@
 #include "tensord/formats/labels.h"
 #include "tensord/v1/service.pb.h"
 
-namespace tensord::cli {
+namespace tensord::formats {
 
 // What is known of an image that the server got as a photo.
 struct SourcePhoto {
@@ -25,9 +25,9 @@ struct DetectReport {
 
   const v1::DetectOp& op;
   const v1::DetectResponse& response;
-  const formats::Labels& labels;
+  const Labels& labels;
   // None, or one for each image. `op` then has the size of each.
   std::span<const SourcePhoto> photos = {};
 };
 
-}  // namespace tensord::cli
+}  // namespace tensord::formats

@@ -1,16 +1,16 @@
-#include "tensord/cli/detect_report.h"
+#include "tensord/formats/detect_report.h"
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 
-#include "tensord/client/detections.h"
 #include "tensord/formats/json.h"
+#include "tensord/proto/detections.h"
 
-namespace tensord::cli {
+namespace tensord::formats {
 namespace {
 
 // A mask in COCO's uncompressed form: over the source image, or without one over the input.
-formats::Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks, int detection) {
+Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks, int detection) {
   const auto side = [](float end) {
     return static_cast<int>(std::clamp(std::ceil(end), 1.0F, 65536.0F));
   };
@@ -25,11 +25,11 @@ formats::Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks
           {"counts", Mask(masks, detection, width, height).RunLengths()}};
 }
 
-formats::Json TimingsJson(const v1::Timings& timings) {
+Json TimingsJson(const v1::Timings& timings) {
   const auto micros = [](int64_t nanos) { return static_cast<float>(nanos) / 1000; };
-  formats::Json times = {{"queue_us", micros(timings.queue_ns())},
-                         {"copy_us", micros(timings.copy_ns())},
-                         {"compute_us", micros(timings.compute_ns())}};
+  Json times = {{"queue_us", micros(timings.queue_ns())},
+                {"copy_us", micros(timings.copy_ns())},
+                {"compute_us", micros(timings.compute_ns())}};
   if (timings.model_ns() == 0) return times;
   const int64_t in_stages = timings.decode_ns() + timings.resize_ns() + timings.model_ns();
   times.update({{"decode_us", micros(timings.decode_ns())},
@@ -39,17 +39,12 @@ formats::Json TimingsJson(const v1::Timings& timings) {
   return times;
 }
 
-formats::Json SourceJson(const SourcePhoto& photo, const v1::Size& size) {
+Json SourceJson(const SourcePhoto& photo, const v1::Size& size) {
   if (!photo.error.empty()) return {{"source", photo.path}, {"error", photo.error}};
   return {{"source", photo.path}, {"width", size.width()}, {"height", size.height()}};
 }
 
-// A path need not be UTF-8.
-std::string Dumped(const formats::Json& json) {
-  return json.dump(-1, ' ', false, formats::Json::error_handler_t::replace) + "\n";
-}
-
-std::string TableRow(const Detection& detection, const formats::Labels& labels) {
+std::string DetectionLine(const Detection& detection, const Labels& labels) {
   const auto [x1, y1, x2, y2] = detection.box;
   // Fractions of an image need more decimals than pixels.
   const int decimals = std::max(std::abs(x2), std::abs(y2)) < 2 ? 4 : 1;
@@ -79,24 +74,24 @@ std::string DetectReport::Table() const {
     if (detections.invalid() > 0)
       absl::StrAppend(&text, ", ", detections.invalid(), " invalid dropped");
     text += count > 0 ? "\n SCORE       X1       Y1       X2       Y2  ANCHOR  CLASS\n" : "\n";
-    for (const Detection& detection : Unpack(detections)) text += TableRow(detection, labels);
+    for (const Detection& detection : Unpack(detections)) text += DetectionLine(detection, labels);
   }
   return text;
 }
 
 std::string DetectReport::AsJson() const {
-  formats::Json images = formats::Json::array();
+  Json images = Json::array();
   for (int image = 0; image < response.images_size(); ++image) {
     const v1::Detections& detections = response.images(image);
-    images.push_back(photos.empty() ? formats::Json::object()
+    images.push_back(photos.empty() ? Json::object()
                                     : SourceJson(photos[image], op.image_size(image)));
     if (images.back().contains("error")) continue;
-    formats::Json list = formats::Json::array();
+    Json list = Json::array();
     for (const Detection& detection : Unpack(detections)) {
-      formats::Json entry = {{"box", detection.box},
-                             {"score", detection.score},
-                             {"class", detection.class_id},
-                             {"anchor", detection.anchor}};
+      Json entry = {{"box", detection.box},
+                    {"score", detection.score},
+                    {"class", detection.class_id},
+                    {"anchor", detection.anchor}};
       if (labels.Has(detection.class_id)) entry["label"] = labels.Of(detection.class_id);
       if (detection.tile) entry["tile"] = *detection.tile;
       if (detection.rotated_box) entry["rotated_box"] = *detection.rotated_box;
@@ -111,9 +106,9 @@ std::string DetectReport::AsJson() const {
                           {"invalid", detections.invalid()}});
     if (!photos.empty()) images.back()["timings"] = TimingsJson(photos[image].timings);
   }
-  formats::Json all = {{"images", std::move(images)}, {"timings", TimingsJson(response.timings())}};
+  Json all = {{"images", std::move(images)}, {"timings", TimingsJson(response.timings())}};
   if (!response.warnings().empty()) all["warnings"] = response.warnings();
-  return Dumped(all);
+  return JsonLine(all);
 }
 
 absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& image_ids,
@@ -121,7 +116,7 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
   if (!image_ids.empty() && std::ssize(image_ids) != response.images_size()) {
     return Invalid("--image-ids: expected ", response.images_size(), ", got ", image_ids.size());
   }
-  formats::Json results = formats::Json::array();
+  Json results = Json::array();
   for (int image = 0; image < response.images_size(); ++image) {
     const v1::Detections& detections = response.images(image);
     int index = 0;
@@ -132,10 +127,10 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
                        category_ids.size());
       }
       const auto [x1, y1, x2, y2] = detection.box;
-      formats::Json entry = {{"image_id", image_ids.empty() ? image : image_ids[image]},
-                             {"category_id", category_ids.empty() ? id : category_ids[id]},
-                             {"bbox", {x1, y1, x2 - x1, y2 - y1}},
-                             {"score", detection.score}};
+      Json entry = {{"image_id", image_ids.empty() ? image : image_ids[image]},
+                    {"category_id", category_ids.empty() ? id : category_ids[id]},
+                    {"bbox", {x1, y1, x2 - x1, y2 - y1}},
+                    {"score", detection.score}};
       if (!photos.empty()) entry["source"] = photos[image].path;
       if (detection.rotated_box) entry["rotated_box"] = *detection.rotated_box;
       for (const auto& keypoint : detection.keypoints) {
@@ -146,7 +141,7 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
       results.push_back(std::move(entry));
     }
   }
-  return Dumped(results);
+  return JsonLine(results);
 }
 
-}  // namespace tensord::cli
+}  // namespace tensord::formats

@@ -1,4 +1,4 @@
-#include "tensord/server/grpc/address.h"
+#include "tensord/server/net/address.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -1,6 +1,7 @@
-#include "tensord/client/detections.h"
+#include "tensord/proto/detections.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tensord {
 namespace {
@@ -57,11 +58,16 @@ bool Mask::Covers(int x, int y) const {
 }
 
 std::vector<int64_t> Mask::RunLengths() const {
+  // Many lines of a large image read the same line of the mask.
+  std::vector<int> span_ends;
+  for (int y = 1; y <= std::ssize(lines_); ++y) {
+    if (y == std::ssize(lines_) || lines_[y] != lines_[y - 1]) span_ends.push_back(y);
+  }
   std::vector<int64_t> runs = {0};
   for (int x = 0; x < std::ssize(columns_); ++x) {
-    for (int y = 0; y < std::ssize(lines_); ++y) {
+    for (int y = 0; const int end : span_ends) {
       if (Covers(x, y) != (runs.size() % 2 == 0)) runs.push_back(0);
-      ++runs.back();
+      runs.back() += end - std::exchange(y, end);
     }
   }
   return runs;
