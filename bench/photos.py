@@ -1,7 +1,7 @@
 """Times a YOLOv8 model at 640x640 from a photo's bytes to its boxes, with one caller.
 
-tensord is called through gRPC and HTTP on loopback. The peer is OpenCV, ONNX Runtime and NumPy in this
-process, on the CPU. They take turns, and must find the same boxes.
+tensord is called through gRPC and HTTP on loopback. The peer is OpenCV, ONNX Runtime and NumPy in
+this process, on the CPU. They take turns, and must find the same boxes.
 """
 
 import argparse

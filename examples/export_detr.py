@@ -12,7 +12,7 @@ import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 
-class TwoOutputs(torch.nn.Module):
+class TwoOutputs(torch.nn.Module):  # type: ignore[misc]
     """Leaves out the hidden states, which the model also returns."""
 
     def __init__(self, model: Any) -> None:

@@ -7,20 +7,6 @@
 namespace tensord::server {
 namespace {
 
-formats::Json JsonOfParameters(const Parameters& parameters) {
-  formats::Json json = formats::Json::object();
-  for (const auto& [name, parameter] : parameters) {
-    if (parameter.has_int64_param()) {
-      json[name] = parameter.int64_param();
-    } else if (parameter.has_uint64_param()) {
-      json[name] = parameter.uint64_param();
-    } else {
-      json[name] = TextOf(parameter);
-    }
-  }
-  return json;
-}
-
 // JSON has no NaN or infinities, so those become null.
 void AppendElement(const std::string& raw, DType dtype, int64_t index, std::string& text) {
   const double number = NumberAt(raw.data(), dtype, index);
@@ -81,7 +67,7 @@ absl::StatusOr<HttpResponse> WriteInferBody(const Caller& caller, const InferBod
   formats::Json head = {{"model_name", response.model_name()},
                         {"model_version", response.model_version()}};
   if (!response.id().empty()) head["id"] = response.id();
-  if (!response.parameters().empty()) head["parameters"] = JsonOfParameters(response.parameters());
+  for (const auto& [name, value] : response.parameters()) head["parameters"][name] = TextOf(value);
   HttpResponse answer = {.body = OpenObject(head) + ",\"outputs\":["};
   std::vector<const std::string*> binary;
   for (int i = 0; i < response.outputs_size(); ++i) {
@@ -94,7 +80,7 @@ absl::StatusOr<HttpResponse> WriteInferBody(const Caller& caller, const InferBod
         (chosen != asked.binary_outputs.end() ? chosen->second : asked.binary_by_default);
     formats::Json entry = {
         {"name", output.name()}, {"datatype", output.datatype()}, {"shape", output.shape()}};
-    if (is_shared) entry["parameters"] = JsonOfParameters(output.parameters());
+    // Triton's C++ client takes any parameters for a sign of binary data, so others get none.
     if (is_binary) {
       TD_RETURN_IF_ERROR(caller.origin.Hold(2 * std::ssize(raw), "the answer"));
       entry["parameters"] = {{"binary_data_size", raw.size()}};

@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "tensord/proto/private_api/grpc_client.h"
+#include "tensord/proto/private_api/grpc_server.h"
 #include "tensord/proto/private_api/protobuf.h"
 #include "tensord/server/grpc/dispatcher.h"
 #include "tensord/server/net/listener.h"
@@ -56,8 +57,9 @@ TEST(PrivateApiTest, RawCallsOnAdoptedConnectionsTellThoseApartAndAreInflatedByU
   server::Admission admission(memory, {});
   grpc::ServerBuilder builder;
   const std::string address = absl::StrCat("unix:", testing::TempDir(), "private-api-", getpid());
-  auto listener =
-      server::Listener::Open(address, builder, grpc::InsecureServerCredentials()).value();
+  auto listener = server::Listener::Open(
+                      address, private_api::Acceptor(builder, grpc::InsecureServerCredentials()))
+                      .value();
   server::Dispatcher dispatcher(builder, services, admission, {.max_threads = 2});
   const std::unique_ptr<grpc::Server> running = builder.BuildAndStart();
   dispatcher.Start();

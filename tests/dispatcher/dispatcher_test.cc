@@ -9,6 +9,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/sync_stream.h>
 
+#include "tensord/proto/private_api/grpc_server.h"
 #include "tensord/server/net/listener.h"
 #include "tensord/tests/support/tensors.h"
 #include "tensord/v1/service.pb.h"

@@ -67,7 +67,8 @@ def png(width, height, lines, depth=8, interlaced=False):
 def test_deep_and_interlaced_png(decode):
     pixels = noise(19, 13)
     assert np.array_equal(decode(png(19, 13, (pixels * np.uint16(257)).astype(">u2"), 16)), pixels)
-    passes = [(0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4), (2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1)]  # fmt: skip
+    passes = [(0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4)]
+    passes += [(2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1)]
     lines = [line for y, down, x, across in passes for line in pixels[y::down, x::across]]
     assert np.array_equal(decode(png(19, 13, lines, interlaced=True)), pixels)
 

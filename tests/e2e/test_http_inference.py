@@ -123,7 +123,8 @@ def test_data_that_does_not_fit_is_refused(web, datatype, data, shape, message):
 
 
 def test_bodies_that_are_not_requests(web):
-    sized = b'{"inputs": [{"name": "x", "datatype": "UINT8", "shape": [2], "parameters": {"binary_data_size": 2}}]}'
+    sized = b'{"inputs": [{"name": "x", "datatype": "UINT8", "shape": [2], '
+    sized += b'"parameters": {"binary_data_size": 2}}]}'
     for body, length, message in [
         (b"", None, "expected JSON"),
         (b"[" * 100_000 + b"]" * 100_000, None, "inputs: expected a list"),

@@ -65,7 +65,8 @@ def test_a_form_may_hold_options_and_several_photos(web):
 
 
 def test_a_form_as_dotnet_writes_it(web):
-    headers = b"Content-Type: image/png\r\nContent-Disposition: form-data; name=image; filename=a.png; filename*=utf-8''a.png"
+    headers = b"Content-Type: image/png\r\nContent-Disposition: form-data; name=image; "
+    headers += b"filename=a.png; filename*=utf-8''a.png"
     body = b"--x y\r\n" + headers + b"\r\n\r\n" + PHOTO + b"\r\n--x y--\r\n"
     kind = {"Content-Type": 'multipart/form-data; charset=utf-8; Boundary="x y"'}
     assert web.post("/v1/detect/light", body, headers=kind).json()["images"][0]["source"] == "a.png"
@@ -84,11 +85,11 @@ def test_a_form_as_dotnet_writes_it(web):
         ("/v1/detect/light", {"data": PHOTO[:50]}, 400, "damaged"),
         ("/v1/detect/light", {"data": "http://127.0.0.1/a.jpg"}, 400, "another kind of file"),
         ("/v1/detect/light", {"files": {"file": PHOTO}}, 400, "form field 'image'"),
-        ("/v1/detect/light?scor_threshold=1", {"data": PHOTO}, 400, "did you mean 'score_threshold'"),
+        ("/v1/detect/light?scor_threshold=1", {"data": PHOTO}, 400, "mean 'score_threshold'"),
         ("/v1/detect/light?iou_threshold=7", {"data": PHOTO}, 400, "iou_threshold"),
         ("/v1/detect/light?timeout=3", {"data": PHOTO}, 400, "a duration"),
         ("/v1/detect/light?timeout=1ns", {"data": PHOTO}, 504, "deadline"),
-        ("/v1/detect/light", {"data": PHOTO, "headers": {"Content-Encoding": "gzip"}}, 415, "compressed"),
+        ("/v1/detect", {"data": PHOTO, "headers": {"Content-Encoding": "gzip"}}, 415, "compressed"),
         ("/v1/models", {}, 405, "expected GET"),
         ("/v3", {}, 404, "/openapi.json"),
     ],
@@ -134,7 +135,8 @@ def test_the_model_for_deepstack_must_exist(tmp_path):
 
 def test_schemathesis_finds_the_description_true(tmp_path):
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "light"\n')
-    checks = "not_a_server_error status_code_conformance content_type_conformance response_schema_conformance unsupported_method"
+    checks = [f"{what}_conformance" for what in ("status_code", "content_type", "response_schema")]
+    checks += ["not_a_server_error", "unsupported_method"]
     with HttpServer(tmp_path, "--repository", save_detectors(tmp_path)) as server:
         command = [
             Path(sys.executable).with_name("schemathesis"),
@@ -143,7 +145,7 @@ def test_schemathesis_finds_the_description_true(tmp_path):
         ]
         command += [
             "--checks",
-            checks.replace(" ", ","),
+            ",".join(checks),
             "--max-examples=40",
             "--seed=1",
             "--phases=coverage,fuzzing",

@@ -1,5 +1,6 @@
 """The rules of the HTTP port: who may call, limits, slow clients and stopping."""
 
+import json
 import contextlib
 import signal
 import socket
@@ -209,7 +210,8 @@ def busy_request(server, count):
     program = tensord.Program()
     program.fetch(out=program.run_model([program.input("count")], model="busy")[0])
     server.client.register("busy", program)
-    body = f'{{"inputs": [{{"name": "count", "datatype": "INT64", "shape": [1, 1], "data": [{count}]}}]}}'
+    given = {"name": "count", "datatype": "INT64", "shape": [1, 1], "data": [count]}
+    body = json.dumps({"inputs": [given]})
     before = cpu_seconds(server)
     connection = server.connect(head_of("/v2/models/busy/infer", len(body)) + body.encode())
     await_true(lambda: cpu_seconds(server) > before + 0.1)

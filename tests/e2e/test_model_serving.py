@@ -14,7 +14,8 @@ from photo_support import ModelServer, brightness_model, encoded, grey, save_mod
 from support import await_true, refusal
 
 MEANS = """
-model (float[{batch}, 3, 4, 4] x) => (float[{batch}, 1, 1, 1] mean, float[{batch}, 3, 4, 4] twice) {{
+model (float[{batch}, 3, 4, 4] x)
+    => (float[{batch}, 1, 1, 1] mean, float[{batch}, 3, 4, 4] twice) {{
     mean = ReduceMean<axes = [1, 2, 3]>(x)
     twice = Add(x, x)
 }}
@@ -26,7 +27,8 @@ model (int64[b, 1] count) => (float[b, 1] out) {
     start = ConstantOfShape(size)
     always = Constant<value = bool {1}>()
     times = Squeeze(count)
-    last = Loop(times, always, start) <body = step (int64 i, bool on, float[512, 512] a) => (bool more, float[512, 512] c) {
+    last = Loop(times, always, start) <body = step (int64 i, bool on, float[512, 512] a)
+        => (bool more, float[512, 512] c) {
         more = Identity(on)
         c = MatMul(a, a)
     }>
@@ -212,7 +214,7 @@ def test_a_repository_is_read_again_at_sighup(tmp_path):
     brightness_model(folder / "unknown.onnx", settings=None)
     with ModelServer(tmp_path, "--repository", folder) as server:
         assert server.client.models() == ["a", "b"]
-        with pytest.raises(tensord.Error, match="could not be loaded.*does not say"):
+        with pytest.raises(tensord.Error, match=r"could not be loaded.*does not say"):
             server.client.detect_photos(grey(1), "unknown")
         with pytest.raises(tensord.NotFoundError, match="got none"):
             server.client.detect_photos(grey(1))

@@ -46,7 +46,7 @@ BOX = [76, 38, 116, 58]
         ({"task": "detect"}, yolo_head(), BOX),
         ({"task": "detect", "end2end": "True"}, finished(38, 27, 58, 37, 0.75, 1), BOX),
         ({"task": "detect", "args": "{'nms': True}"}, finished(38, 27, 58, 37, 0.75, 1), BOX),
-        ({"task": "detect", "head": "RTDETRDecoder"}, finished(0.5, 0.5, 0.25, 0.5, 0.75, 1), [72, 24, 120, 72]),
+        ({"task": "detect", "head": "RTDETRDecoder"}, finished(0.5, 0.5, 0.25, 0.5, 0.75, 1), [72, 24, 120, 72],),
         ({}, np.float32([[[48, 32, 20, 10, 1, 0.125, 0.75]] + [[0] * 7] * 377]), BOX),
     ],
     ids=["yolov8", "end2end", "nms", "rt-detr", "yolov5"],
@@ -145,7 +145,8 @@ def test_a_transformers_folder_gives_the_size_that_its_processor_does(tmp_path):
 
 def test_an_input_for_the_photos_size_and_pixels_last(tmp_path):
     graph = """
-    model (uint8[b, 8, 8, 3] image, int64[b, 2] sizes) => (float[b, 1, 4] boxes, float[b, 1, 1] scores) {
+    model (uint8[b, 8, 8, 3] image, int64[b, 2] sizes)
+        => (float[b, 1, 4] boxes, float[b, 1, 1] scores) {
         zeros = Sub(sizes, sizes)
         corners = Concat<axis = 1>(zeros, sizes)
         floats = Cast<to = 1>(corners)
@@ -154,7 +155,8 @@ def test_an_input_for_the_photos_size_and_pixels_last(tmp_path):
         scores = Constant<value = float[1, 1, 1] {0.5}>()
     }
     """
-    settings = "{head: custom, resize: stretch, deviation: 1, size_input: sizes, predictions: scores, boxes: boxes, box_units: source}"
+    settings = "{head: custom, resize: stretch, deviation: 1, size_input: sizes, "
+    settings += "predictions: scores, boxes: boxes, box_units: source}"
     with ModelServer(
         tmp_path, "--model", save_model(tmp_path / "m.onnx", graph, settings)
     ) as server:

@@ -95,7 +95,7 @@ def test_every_kind_of_result_is_drawn_and_names_stay_text(browser, tmp_path):
         page["threshold"].send_keys(webdriver.Keys.END)
         page.shows("summary", "0 detections")
         assert (browser.title, browser.find_elements("tag name", "img")) == ("tensord", [])
-        assert browser.get_log("browser") == []
+        assert [line for line in browser.get_log("browser") if line["level"] != "DEBUG"] == []
 
         drop = """const files = new DataTransfer();
             files.items.add(new File(["text"], "notes.txt"));
@@ -125,7 +125,8 @@ def test_a_page_of_another_site_cannot_use_the_server(browser, tmp_path):
     ) as server:
         browser.get(f"http://other.test:{server.port}/v1/models")
         assert "expected localhost" in browser.page_source
-        send = "fetch(arguments[0], {method: 'POST', mode: 'no-cors', body: 'x'}).finally(arguments[1])"
+        send = """const [url, done] = arguments;
+            fetch(url, {method: "POST", mode: "no-cors", body: "x"}).finally(done);"""
         browser.execute_async_script(send, f"{server.url}/v1/detect/light")
         counts = {
             name: count

@@ -98,7 +98,8 @@ def test_drawings(served, album, tmp_path):
     exif[0x0112] = 6
     (album / "7.webp").write_bytes(encoded(grey(90, 200, 100), "webp", exif=exif))
     served.ok("detect", album, "--model=light", "-o", tmp_path / "drawn")
-    assert sorted(os.listdir(tmp_path / "drawn")) == ["10.png", "7.PNG.png", "7.webp.png"]
+    names = sorted(path.name for path in (tmp_path / "drawn").iterdir())
+    assert names == ["10.png", "7.PNG.png", "7.webp.png"]
     served.ok("detect", album / "7.webp", "--model=light", "-o", tmp_path / "one.png")
     drawn = np.asarray(Image.open(tmp_path / "one.png"))
     assert drawn.shape == (200, 100, 3)

@@ -64,7 +64,7 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         tile_margin: int | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections]:
-        """Runs one of the server's models on a photo or a list of them, and gives a result for each.
+        """Runs a model of the server on a photo or a list of them, and gives a result for each.
 
         A photo is a path, a file's bytes, a Pillow image, or RGB pixels as u8 [H, W, 3]. `model`
         may be left out if the server has only one. A photo that is larger than `tile_size` is cut
@@ -82,7 +82,7 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         tile_margin: int | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections | Error]:
-        """As `detect_photos`, but a photo that fails has its error in the list, and none is raised."""
+        """As `detect_photos`, but a photo that fails has its error in the list, not raised."""
         call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
         return call.results(self._compute(call.job))
 

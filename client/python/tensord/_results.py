@@ -101,7 +101,7 @@ class Detections(_Rows):
     A client gives NumPy arrays, and tensord.local gives the caller's kind of tensor.
     """
 
-    _PER_ROW = (
+    _PER_ROW: ClassVar[tuple[str, ...]] = (
         "scores",
         "boxes",
         "classes",
