@@ -5,11 +5,11 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
-import kserve
 import kubernetes_validate
 import numpy as np
 import pytest
@@ -113,11 +113,10 @@ def test_a_repository_as_kubernetes_mounts_a_config_map(tmp_path):
 def test_the_serving_runtimes_are_valid(name, protocol, flag):
     runtime = yaml.safe_load((DEPLOY / "kserve" / f"{name}.yaml").read_text())
     spec = runtime["spec"]
-    assert {*runtime} <= {*kserve.V1alpha1ServingRuntime.attribute_map.values()}
-    assert {*spec} <= {*kserve.V1alpha1ServingRuntimeSpec.attribute_map.values()}
-    assert {*spec["supportedModelFormats"][0]} <= {
-        *kserve.V1alpha1SupportedModelFormat.attribute_map.values()
-    }
+    fields = json.loads(output_of(sys.executable, ROOT / "tests/e2e/ask_kserve.py"))
+    assert {*runtime} <= {*fields["ServingRuntime"]}
+    assert {*spec} <= {*fields["ServingRuntimeSpec"]}
+    assert {*spec["supportedModelFormats"][0]} <= {*fields["SupportedModelFormat"]}
     assert spec["protocolVersions"] == [protocol]
     (port,) = spec["containers"][0]["ports"]
     assert f"{flag}=0.0.0.0:{port['containerPort']}" in spec["containers"][0]["args"]

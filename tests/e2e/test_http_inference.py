@@ -1,11 +1,11 @@
 """The Open Inference Protocol over REST, with other people's clients."""
 
-import asyncio
 import base64
+import json
 import os
 import re
+import sys
 
-import kserve
 import ml_dtypes
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ import tensord
 import tritonclient.http as triton
 from http_support import HttpServer, assert_error
 from photo_support import brightness_model, encoded, grey
-from support import CLIENTS, need, output_of
+from support import CLIENTS, ROOT, need, output_of
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
 BOXES, SCORES = (
@@ -177,28 +177,9 @@ def test_shared_memory(client):
         shared_memory.destroy_shared_memory_region(region)
 
 
-@pytest.mark.parametrize("binary", [False, True])
-def test_kserves_client(web, binary):
-    inputs = [
-        kserve.InferInput(name, list(array.shape), "FP32")
-        for name, array in (("boxes", BOXES), ("scores", SCORES))
-    ]
-    for tensor, array in zip(inputs, (BOXES, SCORES), strict=True):
-        tensor.set_data_from_numpy(array, binary_data=binary)
-    parameters = {"iou_threshold": 0.5, "binary_data_output": binary}
-
-    async def call():
-        rest = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2"))
-        assert await rest.is_server_live(web.url)
-        assert await rest.is_server_ready(web.url)
-        assert await rest.is_model_ready(web.url, "nms")
-        answer = await rest.infer(
-            web.url, kserve.InferRequest("nms", inputs, parameters=parameters), "nms"
-        )
-        await rest.close()
-        return answer
-
-    assert asyncio.run(call()).get_output_by_name("indices").as_numpy().tolist() == [[1, 2]]
+def test_kserves_client(web):
+    printed = output_of(sys.executable, ROOT / "tests/e2e/ask_kserve.py", web.url)
+    assert json.loads(printed) == [[[1, 2]]] * 2
 
 
 @pytest.mark.parametrize(

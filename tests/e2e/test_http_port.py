@@ -1,7 +1,7 @@
 """The rules of the HTTP port: who may call, limits, slow clients and stopping."""
 
-import json
 import contextlib
+import json
 import signal
 import socket
 import time

@@ -46,7 +46,11 @@ BOX = [76, 38, 116, 58]
         ({"task": "detect"}, yolo_head(), BOX),
         ({"task": "detect", "end2end": "True"}, finished(38, 27, 58, 37, 0.75, 1), BOX),
         ({"task": "detect", "args": "{'nms': True}"}, finished(38, 27, 58, 37, 0.75, 1), BOX),
-        ({"task": "detect", "head": "RTDETRDecoder"}, finished(0.5, 0.5, 0.25, 0.5, 0.75, 1), [72, 24, 120, 72],),
+        (
+            {"task": "detect", "head": "RTDETRDecoder"},
+            finished(0.5, 0.5, 0.25, 0.5, 0.75, 1),
+            [72, 24, 120, 72],
+        ),
         ({}, np.float32([[[48, 32, 20, 10, 1, 0.125, 0.75]] + [[0] * 7] * 377]), BOX),
     ],
     ids=["yolov8", "end2end", "nms", "rt-detr", "yolov5"],
