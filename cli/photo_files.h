@@ -14,7 +14,7 @@ bool NamesPhotos(const std::string& word);
 absl::StatusOr<std::vector<std::string>> ListPhotos(const std::vector<std::string>& words);
 
 // It refuses a file that is too long to be sent without reading it.
-absl::StatusOr<std::string> ReadPhotoFile(const std::string& path);
+absl::StatusOr<std::string> ReadPhotoFile(const std::string& file);
 
 // A PNG file for each photo. `output` is that file if there is one photo, or else a folder, which
 // this makes. No photo is overwritten.

@@ -27,7 +27,7 @@ struct DetectReport {
   const v1::DetectResponse& response;
   const Labels& labels;
   // None, or one for each image. `op` then has the size of each.
-  std::span<const SourcePhoto> photos = {};
+  std::span<const SourcePhoto> photos;
 };
 
 }  // namespace tensord::formats

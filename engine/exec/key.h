@@ -8,7 +8,7 @@ namespace tensord::engine {
 struct KeyWriter {
   template <typename Plain>
   void Add(Plain value) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof(Plain));
   }
 
   void AddText(std::string_view text) {

@@ -45,7 +45,8 @@ absl::StatusOr<FormField> ReadField(std::string_view part) {
   const size_t end = part.substr(0, kLongestFieldHeaders).find("\r\n\r\n");
   if (end == std::string_view::npos)
     return Invalid("expected an empty line after each field's headers");
-  for (const absl::string_view line : absl::StrSplit(absl::string_view(part.data(), end), "\r\n")) {
+  const std::string headers(part.substr(0, end));
+  for (const absl::string_view line : absl::StrSplit(headers, "\r\n")) {
     if (!absl::StartsWithIgnoreCase(line, "content-disposition:")) continue;
     const std::optional<std::string> name = HeaderParameter(line, "name");
     if (name)
@@ -67,7 +68,7 @@ absl::StatusOr<std::vector<FormField>> ReadForm(const HttpRequest& request) {
   if (boundary.empty())
     return Invalid("expected a form with a boundary in its Content-Type, got none");
   const std::string separator = absl::StrCat("\r\n--", boundary);
-  const absl::Status cut_short =
+  absl::Status cut_short =
       Invalid("expected a form that ends with its boundary, got one that is cut short");
   std::string_view rest = request.body;
   // The first boundary needs no line before it.

@@ -90,15 +90,15 @@ void AddPageRoutes(const Handlers& handlers, Routes& routes) {
       {"GET", "/v1/status", Method::kUses, std::bind_front(AnswerStatus, std::cref(handlers))});
   // These are the same in every server, so they need no token.
   const auto add_file = [&](const char* path, const char* type, std::string text) {
-    const HttpResponse response = {
+    HttpResponse response = {
         .body = std::move(text),
         .content_type = type,
         .headers = {
             {"Content-Security-Policy",
              "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
              "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"}}};
-    routes.push_back(
-        {"GET", path, Method::kHealth, [response](auto&... /*unused*/) { return response; }});
+    routes.push_back({"GET", path, Method::kHealth,
+                      [file = std::move(response)](auto&... /*unused*/) { return file; }});
   };
   add_file("/", "text/html; charset=utf-8", {tensord_page_html_begin, tensord_page_html_end});
   add_file("/page.css", "text/css; charset=utf-8", {tensord_page_css_begin, tensord_page_css_end});

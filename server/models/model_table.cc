@@ -42,8 +42,11 @@ absl::Status ModelTable::Load(const std::string& name, const ModelFile& file) {
   absl::StatusOr<std::shared_ptr<const ServedModel>> model;
   if (runtime_ == nullptr) {
     auto opened = engine::OpenOnnxRuntime(device_, options_.runtime);
-    if (opened.ok()) runtime_ = *std::move(opened);
-    if (runtime_ == nullptr) model = opened.status();
+    if (opened.ok()) {
+      runtime_ = *std::move(opened);
+    } else {
+      model = opened.status();
+    }
   }
   if (runtime_ != nullptr) model = ServedModel::Load(name, file.path, *runtime_);
   const WriterLock lock(mutex_);

@@ -29,7 +29,7 @@ constexpr Family kFamilies[] = {{"detr", "detr", "none", true},
 
 // transformers writes null for what is not set.
 template <typename T>
-T MemberOr(const formats::Json& object, const char* key, T otherwise) {
+T MemberOr(const formats::Json& object, const char* key, const T& otherwise) {
   return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : otherwise;
 }
 

@@ -52,8 +52,9 @@ class FuzzedSite {
     HttpRequest request = RequestOf(head);
     // A key made up by the fuzzer could name another program's memory.
     if (request.path.ends_with("/register")) return;
-    Exchange exchange(site_, std::move(request),
-                      {.interrupt = WithTimeout(forever_, std::chrono::milliseconds(200))});
+    Caller caller;
+    caller.interrupt = WithTimeout(forever_, std::chrono::milliseconds(200));
+    Exchange exchange(site_, std::move(request), caller);
     std::optional<HttpResponse> response = exchange.Admit(std::ssize(body));
     if (!response) response = exchange.AddToBody(body);
     if (!response) response = exchange.Answer();
