@@ -80,9 +80,9 @@ absl::Status AddPreprocessing(const formats::Json& preprocessor, const Family& f
   const double scale = MemberOr(preprocessor, "do_rescale", true)
                            ? MemberOr(preprocessor, "rescale_factor", 1.0 / 255)
                            : 1;
-  const auto in_pixels = [&](const char* key, std::vector<double> usual, double unchanged) {
+  const auto in_pixels = [&](const char* key, const std::vector<double>& usual, double unchanged) {
     const std::vector<double> values = MemberOr(preprocessor, "do_normalize", family.normalizes)
-                                           ? MemberOr(preprocessor, key, std::move(usual))
+                                           ? MemberOr(preprocessor, key, usual)
                                            : std::vector{unchanged};
     return absl::StrJoin(values, ",", [&](std::string* text, double value) {
       absl::StrAppendFormat(text, "%.7g", value / scale);
