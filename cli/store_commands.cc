@@ -10,6 +10,7 @@
 #include "tensord/cli/progress_bar.h"
 #include "tensord/cli/save_tensor.h"
 #include "tensord/formats/json.h"
+#include "tensord/formats/model_report.h"
 #include "tensord/formats/tensor_file.h"
 #include "tensord/proto/convert.h"
 
@@ -97,10 +98,8 @@ class List final : public Command {
     std::string table = absl::StrFormat("%-*s  %-5s %10s  SHAPE\n", width, "NAME", "TYPE", "SIZE");
     for (const v1::TensorInfo& info : tensors) {
       TD_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(info));
-      listed.push_back({{"name", info.name()},
-                        {"dtype", DTypeName(spec.dtype())},
-                        {"shape", spec.shape()},
-                        {"bytes", spec.bytes()}});
+      listed.push_back(formats::JsonOfTensor(info));
+      listed.back()["bytes"] = spec.bytes();
       std::string lifetime;
       if (info.persistent()) {
         listed.back()["persistent"] = true;

@@ -57,14 +57,6 @@ v1::Operand Inline(HostTensor tensor) {
   return operand;
 }
 
-absl::Status StatusOf(const v1::JobResult& result) {
-  return {static_cast<absl::StatusCode>(result.code()), result.message()};
-}
-
-absl::Status StatusOf(const v1::PhotoResult& result) {
-  return {static_cast<absl::StatusCode>(result.code()), result.message()};
-}
-
 bool ServerRestarted(const absl::Status& status) {
   return absl::IsNotFound(status) && absl::EndsWith(status.message(), Connection::kRestarted);
 }

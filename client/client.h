@@ -19,6 +19,7 @@
 
 #include "tensord/client/options.h"
 #include "tensord/core/tensor.h"
+#include "tensord/proto/result_status.h"
 #include "tensord/v1/service.pb.h"
 
 namespace tensord {
@@ -51,10 +52,6 @@ struct CallOptions {
 
 // Whether this is NOT_FOUND from a server that has restarted since the client first reached it.
 bool ServerRestarted(const absl::Status& status);
-
-// The status of one job of a batch or a stream.
-absl::Status StatusOf(const v1::JobResult& result);
-absl::Status StatusOf(const v1::PhotoResult& result);
 
 // Thread-safe. Copies share one connection, and the last of them waits for the asynchronous calls
 // in flight. An error has the server's code and message.

@@ -14,7 +14,9 @@ add_custom_command(
   DEPENDS ${protos}
   VERBATIM)
 
-tensord_library(proto SOURCES convert.cc detections.cc op_text.cc PUBLIC tensord::core protobuf::libprotobuf)
+tensord_library(proto
+  SOURCES convert.cc detections.cc op_text.cc result_status.cc
+  PUBLIC tensord::core protobuf::libprotobuf)
 tensord_unify(tensord_proto)
 # protoc gives these names to static arrays in each of its files.
 set(protoc_statics schemas file_default_instances)

@@ -48,8 +48,10 @@ struct ExternalRange {
 };
 
 // A received Tensor or PutRequest whose data was left in the message has this fixed64 field
-// instead, with the data's offset in the high half and its length in the low.
+// instead, with the value that PackedRange() gives.
 inline constexpr int kLeftInMessageField = 15;
+
+constexpr uint64_t PackedRange(uint64_t offset, uint64_t length) { return offset << 32 | length; }
 
 // The range that this field of `holder` describes. It has no memory if there is no such field.
 absl::StatusOr<ExternalRange> DataLeftIn(const ExternalRef& message,

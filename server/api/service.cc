@@ -1,6 +1,7 @@
 #include "tensord/server/api/service.h"
 
 #include "tensord/core/version.h"
+#include "tensord/proto/result_status.h"
 #include "tensord/server/api/jobs.h"
 #include "tensord/server/api/store_methods.h"
 #include "tensord/server/monitor/model_log.h"
@@ -57,8 +58,7 @@ class TensorService final : public Service {
     Add({"Stream", Method::kStream, Method::kUses, [this](Turn& turn) {
            v1::StreamResponse response;
            AnswerOnStream(turn, response);
-           const v1::JobResult& result = response.result();
-           turn.job_status = {static_cast<absl::StatusCode>(result.code()), result.message()};
+           turn.job_status = StatusOf(response.result());
            return turn.Send(std::move(response));
          }});
   }

@@ -9,6 +9,7 @@
 
 #include "tensord/kernels/device_loss.h"
 #include "tensord/proto/metadata.h"
+#include "tensord/server/api/limits.h"
 #include "tensord/server/grpc/grpc_turn.h"
 #include "tensord/server/state/periodic.h"
 
@@ -16,13 +17,9 @@ namespace tensord::server {
 namespace {
 
 constexpr std::chrono::milliseconds kSweepPeriod{100};
-// An upload has stalled unless this much of it comes in each stall timeout.
-constexpr int64_t kLeastProgress = 64 << 10;
 // gRPC shows no progress within a message, so a request, which may be long, gets this many
 // timeouts.
 constexpr int kTimeoutsPerRequest = 10;
-// For the same reason, an answer gets this long for each of its bytes, on top of the timeout.
-constexpr std::chrono::nanoseconds kTimePerByte{200};
 
 absl::Status ClientCancelled() { return absl::CancelledError("the client cancelled"); }
 

@@ -66,8 +66,8 @@ class ReceivedMessage final : public engine::ExternalMemory {
 
 // Writes the field that tells where the data is.
 bool NoteAndSkip(CodedInputStream& input, int length, CodedOutputStream& output) {
-  const auto offset = static_cast<uint64_t>(input.CurrentPosition());
-  Wire::WriteFixed64(engine::kLeftInMessageField, offset << 32 | length, &output);
+  Wire::WriteFixed64(engine::kLeftInMessageField,
+                     engine::PackedRange(input.CurrentPosition(), length), &output);
   return input.Skip(length);
 }
 

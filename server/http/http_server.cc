@@ -15,6 +15,7 @@
 
 #include "tensord/core/host.h"
 #include "tensord/formats/file.h"
+#include "tensord/server/api/limits.h"
 #include "tensord/server/http/connections.h"
 #include "tensord/server/http/exchange.h"
 #include "tensord/server/http/workers.h"
@@ -227,7 +228,6 @@ class MicroHttpServer final : public HttpServer {
   // The library cannot answer in the middle of a body, so the rest of one that is refused is thrown
   // away, for as long as the stall timeout allows.
   MHD_Result Receive(MHD_Connection* handle, std::string_view part, Pending& pending) const {
-    constexpr int64_t kLeastProgress = 64 << 10;
     if (pending.response) return MHD_YES;
     pending.response = pending.exchange->AddToBody(part);
     if ((pending.progress += std::ssize(part)) >= kLeastProgress) {
@@ -262,8 +262,6 @@ class MicroHttpServer final : public HttpServer {
   }
 
   MHD_Result Send(MHD_Connection* handle, Pending& pending) const {
-    // As on the gRPC port, a long answer gets more time.
-    constexpr std::chrono::nanoseconds kTimePerByte(200);
     Connection& connection = ConnectionOf(handle);
     HttpResponse& response = *pending.response;
     pending.exchange->Record(response, [&] { return PeerOf(connection.socket); });

@@ -6,6 +6,7 @@
 #include "tensord/formats/photo_report.h"
 #include "tensord/proto/convert.h"
 #include "tensord/proto/detections.h"
+#include "tensord/proto/result_status.h"
 #include "tensord/server/api/photos.h"
 #include "tensord/server/http/form.h"
 #include "tensord/server/http/routes.h"
@@ -52,10 +53,7 @@ class PhotoQuery {
     hurried.interrupt = WithTimeout(caller.interrupt, timeout_);
     TD_ASSIGN_OR_RETURN(auto response,
                         handlers.Call<v1::DetectPhotosResponse>(hurried, std::move(photos_)));
-    if (response.photos_size() == 1 && response.photos(0).code() != 0) {
-      return absl::Status(static_cast<absl::StatusCode>(response.photos(0).code()),
-                          response.photos(0).message());
-    }
+    if (response.photos_size() == 1) TD_RETURN_IF_ERROR(StatusOf(response.photos(0)));
     return response;
   }
 

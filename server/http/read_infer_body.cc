@@ -235,7 +235,7 @@ class InferReader {
   static std::string NoteOf(int64_t offset, int64_t length) {
     v1::Tensor note;
     v1::Tensor::GetReflection()->MutableUnknownFields(&note)->AddFixed64(
-        engine::kLeftInMessageField, static_cast<uint64_t>(offset) << 32 | length);
+        engine::kLeftInMessageField, engine::PackedRange(offset, length));
     return note.SerializeAsString();
   }
 

@@ -52,6 +52,16 @@ def output_of(*command, **options):
     return done.stdout
 
 
+def requests_by_perf_analyzer(address, flags):
+    """How many succeed in a short run on the model yolov8."""
+    command = [need(CLIENTS / "triton" / "bin" / "perf_analyzer"), "-u", address]
+    command += f"-m yolov8 --shape head:1,8,100 --concurrency-range 4 {flags}".split()
+    command += ["--measurement-mode=count_windows", "--stability-percentage=999", "-p", "100"]
+    libraries = {"LD_LIBRARY_PATH": str(CLIENTS / "triton" / "nvidia" / "cuda_runtime" / "lib")}
+    printed = output_of(*command, env=os.environ | libraries, timeout=120)
+    return int(re.search(r"Successful request count: (\d+)", printed)[1])
+
+
 def free_address():
     """For a program that cannot say which port it took."""
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import re
 import sys
 
 import ml_dtypes
@@ -13,7 +12,7 @@ import tensord
 import tritonclient.http as triton
 from http_support import HttpServer, assert_error
 from photo_support import brightness_model, encoded, grey
-from support import CLIENTS, ROOT, need, output_of
+from support import ROOT, output_of, requests_by_perf_analyzer
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
 BOXES, SCORES = (
@@ -186,9 +185,4 @@ def test_kserves_client(web):
     "flags", ["", "--async", "--shared-memory=system --output-shared-memory-size=100000"]
 )
 def test_perf_analyzer(web, flags):
-    command = [need(CLIENTS / "triton" / "bin" / "perf_analyzer"), "-u", web.http]
-    command += f"-m yolov8 --shape head:1,8,100 --concurrency-range 4 {flags}".split()
-    command += ["--measurement-mode=count_windows", "--stability-percentage=999", "-p", "100"]
-    libraries = {"LD_LIBRARY_PATH": str(CLIENTS / "triton" / "nvidia" / "cuda_runtime" / "lib")}
-    printed = output_of(*command, env=os.environ | libraries, timeout=120)
-    assert int(re.search(r"Successful request count: (\d+)", printed)[1]) > 0
+    assert requests_by_perf_analyzer(web.http, flags) > 0

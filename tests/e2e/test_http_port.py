@@ -12,11 +12,10 @@ import requests
 import tensord
 from http_support import HttpServer, assert_error, head_of, status_on
 from photo_support import brightness_model, encoded, grey, save_model
-from support import Server, await_true, output_of, refusal
+from support import TOKEN, Server, await_true, output_of, refusal
 from test_model_serving import BUSY, NO_HEAD, cpu_seconds
 
 PHOTO = encoded(grey(153))
-TOKEN = "s3cret"
 DETECT = "/v1/detect/m"
 
 

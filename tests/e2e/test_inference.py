@@ -1,9 +1,7 @@
 """The Open Inference Protocol, through the clients that people have."""
 
 import json
-import os
 import queue
-import re
 import typing
 import uuid
 
@@ -13,7 +11,15 @@ import pytest
 import tensord
 import tritonclient.grpc as triton
 from rpc import BF16, FLOATS, PLAIN
-from support import ASTRONAUT, CLIENTS, PROGRAMS, Server, need, output_of, sparse_head, tool
+from support import (
+    ASTRONAUT,
+    PROGRAMS,
+    Server,
+    output_of,
+    requests_by_perf_analyzer,
+    sparse_head,
+    tool,
+)
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
@@ -346,12 +352,7 @@ def test_shared_memory_is_off_by_default(cpu_server):
 
 @pytest.mark.parametrize("flags", ["", "--streaming --async", "--shared-memory system"])
 def test_perf_analyzer(server, client, flags):
-    command = [need(CLIENTS / "triton" / "bin" / "perf_analyzer"), "-u", server.address]
-    command += f"-i grpc -m yolov8 --shape head:1,8,100 --concurrency-range 4 {flags}".split()
-    command += ["--measurement-mode=count_windows", "--stability-percentage=999", "-p", "100"]
-    libraries = {"LD_LIBRARY_PATH": str(CLIENTS / "triton" / "nvidia" / "cuda_runtime" / "lib")}
-    printed = output_of(*command, env=os.environ | libraries, timeout=120)
-    assert int(re.search(r"Successful request count: (\d+)", printed)[1]) > 0
+    assert requests_by_perf_analyzer(server.address, f"-i grpc {flags}") > 0
     assert not client.get_system_shared_memory_status().regions
 
 

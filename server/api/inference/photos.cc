@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include "tensord/engine/ops/detect_options.h"
+#include "tensord/proto/result_status.h"
 #include "tensord/server/api/inference/infer.h"
 #include "tensord/server/api/inference/tensors.h"
 #include "tensord/server/api/limits.h"
@@ -230,9 +231,7 @@ absl::StatusOr<engine::Outcome> InferOnPhotos(Runtime& runtime, Metrics& metrics
   engine::Outcome times;
   for (int i = 0; i < detected.photos_size(); ++i) {
     const v1::PhotoResult& photo = detected.photos(i);
-    TD_RETURN_IF_ERROR(
-        InContext(absl::StrCat("image ", i),
-                  absl::Status(static_cast<absl::StatusCode>(photo.code()), photo.message())));
+    TD_RETURN_IF_ERROR(InContext(absl::StrCat("image ", i), StatusOf(photo)));
     times.queue_time += std::chrono::nanoseconds(photo.timings().queue_ns());
     times.compute_time += std::chrono::nanoseconds(photo.timings().compute_ns());
     times.batched_requests = photo.timings().batched_requests();
