@@ -6,19 +6,25 @@ add_executable(tensorctl
   bench_load.cc
   bench_report.cc
   box_columns.cc
+  camera_flags.cc
+  cameras_command.cc
   canvas.cc
+  child_process.cc
   connect.cc
   detect_command.cc
   detection_file.cc
   draw.cc
   main.cc
+  merge_command.cc
   models_command.cc
+  mot_file.cc
   nms_command.cc
   number_format.cc
   op_commands.cc
   op_flags.cc
   op_reference.cc
   op_syntax.cc
+  photo_calls.cc
   photo_files.cc
   photo_flags.cc
   photo_pipeline.cc
@@ -26,7 +32,10 @@ add_executable(tensorctl
   program_commands.cc
   program_flags.cc
   save_tensor.cc
-  store_commands.cc)
+  store_commands.cc
+  track_command.cc
+  video.cc
+  video_detection.cc)
 target_link_libraries(tensorctl PRIVATE tensord::client tensord::formats CLI11::CLI11
   absl::time PkgConfig::Stb)
 tensord_embed(tensorctl tensord_font "${TENSORD_LABEL_FONT}")

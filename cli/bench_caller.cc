@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "tensord/client/stream.h"
 #include "tensord/core/element.h"
@@ -30,9 +31,21 @@ bool Agree(const v1::NamedTensor& one, const v1::NamedTensor& other) {
   return difference <= largest * (BlockBytes(spec->dtype()) == 2 ? 1e-2 : 1e-5);
 }
 
+std::string ComparedBytes(const v1::Kept& kept) { return kept.SerializeAsString(); }
+
+// Tracks depend on the frames before.
+std::string ComparedBytes(const v1::Detections& detections) {
+  if (!detections.has_frame()) return detections.SerializeAsString();
+  v1::Detections untracked = detections;
+  untracked.clear_tracks();
+  untracked.clear_track_boxes();
+  untracked.clear_frame();
+  return untracked.SerializeAsString();
+}
+
 bool Agree(const v1::JobResult& a, const v1::JobResult& b) {
   const auto same = [](const auto& x, const auto& y) {
-    return x.SerializeAsString() == y.SerializeAsString();
+    return ComparedBytes(x) == ComparedBytes(y);
   };
   return std::ranges::equal(a.detect_photos().photos(), b.detect_photos().photos(), same,
                             &v1::PhotoResult::detections, &v1::PhotoResult::detections) &&
@@ -68,6 +81,23 @@ absl::StatusOr<v1::JobResult> CallOn(Stream& stream,
   return v1::JobResult();  // The refusal of an empty job is the stream's ping.
 }
 
+// The camera is reset once the request is no longer used.
+void GiveCamera(const Client& client, Workload& workload) {
+  const std::string name = absl::StrCat("bench/", std::random_device()(), std::random_device()());
+  const std::shared_ptr<v1::StreamRequest> request(
+      new v1::StreamRequest(*workload.request),
+      [client, name, options = workload.options](v1::StreamRequest* unused) {
+        delete unused;
+        client.ResetCamera(name, options).IgnoreError();
+      });
+  v1::Job& job = *request->mutable_job();
+  v1::Tracking& tracking = job.has_detect() ? *job.mutable_detect()->mutable_tracking()
+                                            : *job.mutable_detect_photos()->mutable_tracking();
+  tracking.add_frames()->set_camera(name);
+  workload.request = request;
+  workload.options.camera = name;
+}
+
 }  // namespace
 
 absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
@@ -88,8 +118,9 @@ absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
   return result;
 }
 
-absl::StatusOr<Caller> NewCaller(const Remote& remote, const Workload& workload) {
+absl::StatusOr<Caller> NewCaller(const Remote& remote, Workload workload) {
   TD_ASSIGN_OR_RETURN(const Client client, Client::Create(remote.address, remote.settings));
+  if (workload.cameras) GiveCamera(client, workload);
   if (!workload.stream) {
     return [client, workload] {
       return Check(CallOnce(client, workload.request->job(), workload.options),
@@ -97,7 +128,8 @@ absl::StatusOr<Caller> NewCaller(const Remote& remote, const Workload& workload)
     };
   }
   auto stream = std::make_shared<Stream>(
-      client, CallOptions{.filter_anchors = workload.options.filter_anchors});
+      client, CallOptions{.filter_anchors = workload.options.filter_anchors,
+                          .camera = workload.options.camera});
   return [stream = std::move(stream), workload] {
     return Check(CallOn(*stream, workload.request), workload.expected.get());
   };

@@ -14,10 +14,11 @@ struct Workload {
   std::shared_ptr<const v1::StreamRequest> request;  // Without a job, it is a ping.
   std::shared_ptr<const v1::JobResult> expected;     // If null, any answer will do.
   bool stream = false;
+  bool cameras = false;  // Each caller tracks with a camera of its own, which ends with it.
   CallOptions options;
 };
 
 // An answer that differs from the expected one fails with DATA_LOSS.
-absl::StatusOr<Caller> NewCaller(const Remote& remote, const Workload& workload);
+absl::StatusOr<Caller> NewCaller(const Remote& remote, Workload workload);
 
 }  // namespace tensord::cli

@@ -57,6 +57,19 @@ class Bench : public Command {
                    "Send only the anchors that can pass the score threshold");
   }
 
+  void AddCameraFlags() {
+    CLI::Option* cameras =
+        AddList("--cameras", cameras_,
+                "In place of callers: this many cameras, each with its own tracks")
+            ->check(CLI::Range(1, 1024))
+            ->excludes("--concurrency", "--rate");
+    app()
+        .add_option("--fps", frames_per_second_, "Frames that each camera sends a second")
+        ->check(CLI::Range(1, 100'000))
+        ->needs(cameras)
+        ->capture_default_str();
+  }
+
   // `kind` is that of the job's only op, if it has one.
   absl::Status Sweep(const Remote& remote, const v1::Job& job,
                      const FieldDescriptor* kind = nullptr) const {
@@ -88,6 +101,10 @@ class Bench : public Command {
   absl::StatusOr<std::vector<LoadPlan>> Plans() const {
     TD_ASSIGN_OR_RETURN(const auto duration, ParseDuration("--duration", duration_));
     std::vector<LoadPlan> plans;
+    plans.reserve(cameras_.size());
+    for (const int count : cameras_)
+      plans.push_back({count, duration, count * frames_per_second_, true});
+    if (!cameras_.empty()) return plans;
     for (const int callers : callers_.empty() ? std::vector{rates_.empty() ? 1 : 64} : callers_) {
       if (rates_.empty()) plans.push_back({callers, duration});
       for (const double rate : rates_) {
@@ -102,7 +119,10 @@ class Bench : public Command {
                                    const FieldDescriptor* kind, const std::string& transport,
                                    int batch, BenchInputs& inputs) const {
     const auto request = std::make_shared<v1::StreamRequest>();
-    Workload workload = {.request = request, .stream = stream_, .options = remote.options};
+    Workload workload = {.request = request,
+                         .stream = stream_,
+                         .cameras = !cameras_.empty(),
+                         .options = remote.options};
     workload.options.filter_anchors = filter_anchors_;
     if (job.kind_case() == v1::Job::KIND_NOT_SET) return workload;
     if (remote.options.timeout) request->set_timeout_ns(remote.options.timeout->count());
@@ -129,6 +149,8 @@ class Bench : public Command {
   std::vector<int> batches_ = {1};
   std::vector<int> callers_;
   std::vector<double> rates_;
+  std::vector<int> cameras_;
+  int frames_per_second_ = 30;
   std::string duration_ = "2s";
   bool stream_ = false;
   bool filter_anchors_ = false;
@@ -170,6 +192,7 @@ class OpBench final : public Bench {
     AddInputFlags();
     if (named && kind.number() == v1::Op::kDetect) {
       AddFilterFlag();
+      AddCameraFlags();
       photo_flags_.emplace(app());
     }
     if (!named) app().add_flag("--discard", discard_, "Leave the output on the server, unchecked");

@@ -83,12 +83,14 @@ absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan,
   Clock::time_point start;
   std::latch started(1);
   const auto send = [&](const Caller& call) {
+    int64_t own_next = &call - callers.data();
     prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may run 50 us over.
     started.wait();
     do {
       Clock::time_point due = Clock::now();
       if (plan.per_second) {
-        const int64_t number = next++;
+        const int64_t number =
+            plan.cameras ? std::exchange(own_next, own_next + plan.callers) : next++;
         if (number >= scheduled) return;
         due = start + std::chrono::duration_cast<Clock::duration>(
                           Seconds(static_cast<double>(number) / *plan.per_second));

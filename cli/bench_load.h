@@ -24,6 +24,9 @@ struct LoadPlan {
   // Requests are due at this steady rate, and a latency counts from then even if no caller is free.
   // Without it, each caller sends its next request when the last is answered.
   std::optional<double> per_second;
+  // With a rate: each caller is a camera, and sends an equal share of the requests at its own
+  // times.
+  bool cameras = false;
 };
 
 struct LoadResult {

@@ -1,10 +1,14 @@
+#include <filesystem>
 #include <iostream>
 
-#include "tensord/cli/command.h"
+#include "tensord/cli/camera_flags.h"
 #include "tensord/cli/draw.h"
+#include "tensord/cli/mot_file.h"
 #include "tensord/cli/photo_files.h"
 #include "tensord/cli/photo_flags.h"
 #include "tensord/cli/photo_pipeline.h"
+#include "tensord/cli/video.h"
+#include "tensord/cli/video_detection.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/orientation.h"
 #include "tensord/formats/photo_report.h"
@@ -45,15 +49,27 @@ absl::Status DrawLastPhoto(const formats::DetectReport& report, const std::strin
   return formats::WritePng(output, picture);
 }
 
+bool IsVideo(const std::string& word) {
+  std::error_code error;
+  return NamesVideo(word) && !std::filesystem::is_directory(word, error);
+}
+
 class Detect final : public Command {
  public:
   explicit Detect(CLI::App& parent)
-      : Command(parent, "detect",
-                "Detect objects in photos, or turn a detector's raw head into detections"),
+      : Command(
+            parent, "detect",
+            "Detect objects in photos or a video, or turn a detector's raw head into detections"),
         flags_(app(), *v1::DetectOp::descriptor()),
-        photo_flags_(app()) {
-    CLI::Option* json = app().add_flag("--json", json_, "Print JSON");
+        photo_flags_(app()),
+        camera_flags_(app()) {
+    CLI::Option* json =
+        app().add_flag("--json", json_, "Print JSON, or for a video a line of it for each frame");
     CLI::Option* coco = app().add_flag("--coco", coco_, "Print COCO results JSON")->excludes(json);
+    CLI::Option* mot =
+        app().add_flag("--mot", mot_, "Print MOTChallenge rows")->excludes(json, coco);
+    app().add_flag("--live", live_,
+                   "For a video: when the server falls behind, drop the older frames");
     const auto add_ids = [&](const char* name, std::vector<int64_t>& ids, const char* help) {
       app().add_option(name, ids, help)->delimiter(',')->allow_extra_args(false)->needs(coco);
     };
@@ -71,15 +87,19 @@ class Detect final : public Command {
     CLI::Option* draw =
         app().add_option("--draw", photo_path_, "With a head: the source photo, to draw on");
     draw->needs(app().add_option("-o,--output", picture_path_,
-                                 "The PNG to draw, or for several photos a folder"));
+                                 "The PNG or the video to draw, or for several photos a folder"));
     app()
         .add_option("--store-as", store_as_, "Store the results as NAME.boxes and so on")
-        ->excludes(json, coco, draw);
+        ->excludes(json, coco, mot, draw);
     app().add_flag("--filter-anchors", filter_anchors_,
                    "Send only the anchors that can pass the score threshold");
   }
 
   absl::Status Run(const Remote& remote) override {
+    const std::vector<std::string>& words = flags_.Words("predictions");
+    const bool is_video = photo_flags_.chosen(flags_) && std::ranges::any_of(words, IsVideo);
+    if (is_video) return RunOnVideo(remote);
+    if (live_) return Invalid("--live is for a video or a camera's URL");
     return photo_flags_.chosen(flags_) ? RunOnPhotos(remote) : RunOnHead(remote);
   }
 
@@ -89,6 +109,7 @@ class Detect final : public Command {
     TD_RETURN_IF_ERROR(CheckUtf8(store_as_));
     request.set_store_as(store_as_);
     TD_RETURN_IF_ERROR(flags_.Fill(remote, *request.mutable_op()));
+    TD_RETURN_IF_ERROR(camera_flags_.Fill(remote, request));
     TD_ASSIGN_OR_RETURN(const formats::Labels labels, ReadLabels());
     if (photo_path_.empty() && !picture_path_.empty()) return Invalid("--output requires --draw");
     std::optional<formats::Picture> photo;
@@ -114,12 +135,37 @@ class Detect final : public Command {
     return Print({request.op(), response, labels});
   }
 
-  absl::Status RunOnPhotos(const Remote& remote) {
+  absl::StatusOr<v1::DetectPhotosRequest> PhotoRequest(const Remote& remote,
+                                                       std::vector<std::string>& paths) {
     if (!store_as_.empty() || filter_anchors_) {
       return Invalid("--store-as and --filter-anchors are for a head, not for photos");
     }
+    TD_ASSIGN_OR_RETURN(auto request, photo_flags_.Request(remote, flags_, paths));
+    TD_RETURN_IF_ERROR(camera_flags_.Fill(remote, request));
+    return request;
+  }
+
+  absl::Status RunOnVideo(const Remote& remote) {
     std::vector<std::string> paths;
-    TD_ASSIGN_OR_RETURN(const auto request, photo_flags_.Request(remote, flags_, paths));
+    TD_ASSIGN_OR_RETURN(const auto request, PhotoRequest(remote, paths));
+    if (paths.size() > 1)
+      return Invalid("expected one video by itself, got ", paths.size(), " inputs");
+    if (coco_ || !photo_path_.empty()) {
+      return Invalid("--coco and --draw are not for a video; it takes --json, --mot and -o");
+    }
+    if (!picture_path_.empty() && !NamesVideo(picture_path_)) {
+      return Invalid("-o: expected the path of a video, such as drawn.mp4, got ",
+                     Quoted(picture_path_));
+    }
+    VideoTask task = {.source = paths[0], .live = live_, .drawn_path = picture_path_};
+    if (json_ || mot_) task.format = json_ ? VideoTask::kJsonLines : VideoTask::kMotRows;
+    TD_ASSIGN_OR_RETURN(task.labels, ReadLabels());
+    return DetectInVideo(remote, request, task);
+  }
+
+  absl::Status RunOnPhotos(const Remote& remote) {
+    std::vector<std::string> paths;
+    TD_ASSIGN_OR_RETURN(const auto request, PhotoRequest(remote, paths));
     if (!photo_path_.empty() && paths != std::vector{photo_path_}) {
       return Invalid("--draw is for a head; with photos, -o alone draws them");
     }
@@ -155,23 +201,29 @@ class Detect final : public Command {
   }
 
   absl::Status Print(const formats::DetectReport& report) const {
-    if (!coco_) {
+    if (!coco_ && !mot_) {
       std::cout << (json_ ? report.AsJson() : report.Table());
       return absl::OkStatus();
     }
-    TD_ASSIGN_OR_RETURN(const std::string text, report.AsCoco(image_ids_, category_ids_));
-    std::cout << text;
-    // COCO's format has no place for this.
+    if (coco_) {
+      TD_ASSIGN_OR_RETURN(const std::string text, report.AsCoco(image_ids_, category_ids_));
+      std::cout << text;
+    }
     for (int i = 0; i < report.response.images_size(); ++i) {
-      if (report.response.images(i).truncated())
-        std::cerr << "image " << i << " was cut by a cap\n";
+      const v1::Detections& found = report.response.images(i);
+      if (mot_) std::cout << MotRows(found.has_frame() ? found.frame().number() : i + 1, found);
+      // Neither format has a place for this.
+      if (found.truncated()) std::cerr << "image " << i << " was cut by a cap\n";
     }
     return absl::OkStatus();
   }
 
   OpFlags flags_;
   PhotoFlags photo_flags_;
+  CameraFlags camera_flags_;
   bool json_ = false;
+  bool mot_ = false;
+  bool live_ = false;
   bool coco_ = false;
   bool filter_anchors_ = false;
   std::vector<int64_t> image_ids_;

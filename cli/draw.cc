@@ -22,7 +22,8 @@ constexpr std::pair<int, int> kLimbs[] = {{0, 1},   {0, 2},   {1, 3},   {2, 4}, 
                                           {11, 13}, {13, 15}, {12, 14}, {14, 16}};
 
 formats::Rgb ColourOf(const Detection& detection) {
-  return kPalette[static_cast<uint32_t>(detection.class_id) % std::size(kPalette)];
+  return kPalette[static_cast<uint32_t>(detection.track.value_or(detection.class_id)) %
+                  std::size(kPalette)];
 }
 
 std::array<Spot, 4> Corners(const Detection& detection) {
@@ -78,7 +79,9 @@ void DrawDetections(const v1::Detections& detections, const formats::Labels& lab
     const Spot top =
         *std::min_element(corners.begin(), corners.end(), [](Spot a, Spot b) { return a.y < b.y; });
     canvas.Label({top.x - stroke / 2, top.y},
-                 absl::StrFormat("%s %.2f", labels.Of(detection.class_id), detection.score),
+                 absl::StrFormat("%s%s %.2f",
+                                 detection.track ? absl::StrCat("#", *detection.track, " ") : "",
+                                 labels.Of(detection.class_id), detection.score),
                  static_cast<int>(8 * stroke), ColourOf(detection));
   }
 }

@@ -71,6 +71,9 @@ int Main(int argc, char** argv) {
   AddArchiveCommands(app, commands);
   AddDetectCommand(app, commands);
   AddModelsCommand(app, commands);
+  AddCamerasCommand(app, commands);
+  AddTrackCommand(app, commands);
+  AddMergeCommand(app, commands);
   AddNmsCommand(app, commands);
   AddOpCommands(app, commands);
   AddProgramCommands(app, commands);

@@ -19,10 +19,13 @@ using google::protobuf::Reflection;
 
 formats::Wanted WantedFor(const FieldDescriptor& operand) {
   const std::string& name = operand.name();
-  if (name == "classes" || name == "counts" || name == "indices" || name == "lengths") {
+  if (name == "state") return {.dtype = DType::kF64};
+  if (name == "classes" || name == "counts" || name == "models" || name == "indices" ||
+      name == "lengths") {
     return {.kind = formats::Wanted::kIntegers, .vector = true};
   }
   const bool floats = operand.file() == v1::DetectOp::descriptor()->file() || name == "scales" ||
+                      operand.containing_type() == v1::TrackOp::descriptor() ||
                       operand.containing_type() == v1::QuantizeOp::descriptor();
   return {.kind = floats ? formats::Wanted::kFloats : formats::Wanted::kAny,
           .vector = name == "scores" || name == "offset"};
@@ -117,18 +120,19 @@ std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(Message& op) {
   return operands;
 }
 
-OpFlags::OpFlags(CLI::App& app, const Descriptor& op) : op_(op) {
+OpFlags::OpFlags(CLI::App& app, const Descriptor& op, std::optional<Subset> subset) : op_(op) {
   for (int i = 0; i < op.field_count(); ++i) {
     const FieldDescriptor& field = *op.field(i);
-    if (IsCompanion(field)) continue;
+    if (IsCompanion(field) || (subset && !subset->has(field))) continue;
     const std::string name = FlagName(field);
     const std::string help = FieldHelp(field);
     if (field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
       const std::string negation = field.has_presence() || NegationOf(field) != nullptr
                                        ? ",!--no-" + Dashed(field.name())
                                        : "";
-      app.add_flag_function(
+      CLI::Option* flag = app.add_flag_function(
           name + negation, [&on = switches_[i]](int64_t count) { on = count > 0; }, help);
+      if (subset) flag->group(subset->heading);
       continue;
     }
     const bool positional = IsPositional(field);
@@ -139,6 +143,7 @@ OpFlags::OpFlags(CLI::App& app, const Descriptor& op) : op_(op) {
             : app.add_option_function<std::string>(
                      name, [&texts](const std::string& text) { texts = {text}; }, help)
                   ->take_last();
+    if (subset) option->group(subset->heading);
     option->type_name(Syntax(field))->required(positional && from_list_on_.empty());
     if (positional && (field.is_repeated() || !from_list_on_.empty())) from_list_on_.push_back(i);
   }

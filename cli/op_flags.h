@@ -17,7 +17,13 @@ std::vector<std::pair<std::string, v1::Operand*>> OperandsOf(google::protobuf::M
 
 class OpFlags {
  public:
-  OpFlags(CLI::App& app, const google::protobuf::Descriptor& op);
+  // Which of the fields get flags, and their heading in the help.
+  struct Subset {
+    bool (*has)(const google::protobuf::FieldDescriptor&);
+    const char* heading = "Options";
+  };
+
+  OpFlags(CLI::App& app, const google::protobuf::Descriptor& op, std::optional<Subset> subset = {});
 
   // Sets the fields that the command line gave. Reads the files among the operands.
   absl::Status Fill(const Remote& remote, google::protobuf::Message& op) const;

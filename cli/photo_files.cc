@@ -6,6 +6,7 @@
 #include <absl/strings/numbers.h>
 
 #include "tensord/cli/command.h"
+#include "tensord/cli/video.h"
 #include "tensord/formats/file.h"
 #include "tensord/formats/photo.h"
 
@@ -49,7 +50,7 @@ absl::Status AddFolder(const std::string& folder, std::vector<std::string>& phot
 
 bool NamesPhotos(const std::string& word) {
   std::error_code error;
-  return formats::NamesPhoto(word) || is_directory(path(word), error);
+  return formats::NamesPhoto(word) || NamesVideo(word) || is_directory(path(word), error);
 }
 
 absl::StatusOr<std::vector<std::string>> ListPhotos(const std::vector<std::string>& words) {

@@ -7,7 +7,7 @@
 
 namespace tensord::cli {
 
-// Whether a word can only be meant as a photo or a folder of them.
+// Whether a word can only be meant as a photo, a folder of them, or a video.
 bool NamesPhotos(const std::string& word);
 
 // A folder stands for the photos directly in it, in order of name.

@@ -10,7 +10,8 @@ PhotoFlags::PhotoFlags(CLI::App& app) {
     app.add_option("--" + Dashed(field), texts_[field], help)->type_name(syntax)->group("Photos");
   };
   add("model", "NAME",
-      "Run this model of the server's on photos and folders, which take the place of the head");
+      "Run this model of the server's on photos, folders or a video, which take the place of the "
+      "head");
   add("tile_size", "WxH", "Cut a larger photo into tiles of this size, and join their detections");
   add("tile_margin", "INTEGER",
       "The least that tiles overlap, in pixels. Default: a fifth of their shorter side");

@@ -17,22 +17,26 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() {
-    if (percent_ >= 0) std::cerr << "\n";
+    if (percent_ >= 0 || counts_) std::cerr << "\n";
   }
+
+  static bool IsShown() { return isatty(STDERR_FILENO) != 0; }
 
   // The result must not outlive this.
   CallOptions Watching(CallOptions options) {
-    if (isatty(STDERR_FILENO) != 0) {
+    if (IsShown()) {
       options.progress = [this](int64_t done, int64_t total) { Show(done, total); };
     }
     return options;
   }
 
-  // For work that is not a transfer. `things` is a plural.
+  // For work that is not a transfer. `things` is a plural. A total of 0 is not known.
   void ShowCount(int64_t done, int64_t total, const char* things) {
-    if (total > 1 && isatty(STDERR_FILENO) != 0) {
-      Draw(done * 100 / total, absl::StrCat(total, " ", things));
-    }
+    if (total == 1 || !IsShown()) return;
+    if (total > 1)
+      return Draw(std::min(done, total) * 100 / total, absl::StrCat(total, " ", things));
+    counts_ = true;
+    std::cerr << "\r" << done << " " << things;
   }
 
  private:
@@ -49,6 +53,7 @@ class ProgressBar {
   }
 
   int64_t percent_ = -1;
+  bool counts_ = false;
 };
 
 }  // namespace tensord::cli

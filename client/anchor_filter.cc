@@ -241,6 +241,7 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
   if (static_cast<int64_t>(most) > layout->anchors / 2) return false;
   for (Indices& list : lists) PadTo(most, list);
 
+  if (request.has_tracking()) *fewer.mutable_tracking() = request.tracking();
   v1::DetectOp& sent = *fewer.mutable_op();
   CopyAllButPredictions(op, sent);
   // Few anchors could otherwise look like a head of another kind.

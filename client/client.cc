@@ -5,6 +5,7 @@
 #include "tensord/client/anchor_filter.h"
 #include "tensord/client/channel.h"
 #include "tensord/client/connection.h"
+#include "tensord/client/route.h"
 #include "tensord/proto/convert.h"
 #include "tensord/proto/metadata.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 using internal::AnchorFilter;
 using internal::Connection;
+using internal::Routed;
+using internal::RoutedByName;
 
 template <typename Response>
 absl::StatusOr<Response> Call(const Connection& connection, const Connection::Message& request,
@@ -91,7 +94,7 @@ absl::Status Client::Put(const std::string& name, const TensorSpec& spec, std::s
     return Invalid("ttl: expected more than 0, got ", options.ttl->count(), " ns");
   }
   grpc::ClientContext context;
-  connection_->Prepare(options, context);
+  connection_->Prepare(RoutedByName(name, options), context);
   v1::PutResponse response;
   const auto writer = connection_->stub().Put(&context, &response);
   v1::PutRequest message;
@@ -121,7 +124,7 @@ absl::StatusOr<Client::Parts> Client::GetParts(const v1::GetRequest& request,
                                                const CallOptions& options) const {
   TD_RETURN_IF_ERROR(CheckUtf8(request.name()));
   grpc::ClientContext context;
-  connection_->Prepare(options, context);
+  connection_->Prepare(RoutedByName(request.name(), options), context);
   const auto reader = connection_->stub().Get(&context, request);
   absl::StatusOr<TensorSpec> spec = absl::InternalError("the server sent no tensor");
   std::string bytes;
@@ -169,7 +172,8 @@ absl::StatusOr<v1::TensorInfo> Client::Describe(const std::string& name,
   TD_RETURN_IF_ERROR(CheckUtf8(name));
   v1::StatRequest request;
   request.set_name(name);
-  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::StatResponse>(*connection_, request, options));
+  TD_ASSIGN_OR_RETURN(const auto response,
+                      Call<v1::StatResponse>(*connection_, request, RoutedByName(name, options)));
   return response.info();
 }
 
@@ -178,12 +182,12 @@ absl::Status Client::Delete(const std::string& name, const CallOptions& options)
   v1::DeleteRequest request;
   request.set_name(name);
   if (options.if_version) request.set_if_version(*options.if_version);
-  return Call<v1::DeleteResponse>(*connection_, request, options).status();
+  return Call<v1::DeleteResponse>(*connection_, request, RoutedByName(name, options)).status();
 }
 
 absl::StatusOr<v1::DetectPhotosResponse> Client::DetectPhotos(
     const v1::DetectPhotosRequest& request, const CallOptions& options) const {
-  return Call<v1::DetectPhotosResponse>(*connection_, request, options);
+  return Call<v1::DetectPhotosResponse>(*connection_, request, Routed(request, options));
 }
 
 absl::StatusOr<std::vector<v1::ModelInfo>> Client::ListModels(const CallOptions& options) const {
@@ -198,12 +202,33 @@ absl::StatusOr<std::vector<v1::ModelInfo>> Client::ReloadModels(const CallOption
   return std::vector(response.models().begin(), response.models().end());
 }
 
+absl::StatusOr<std::vector<v1::CameraInfo>> Client::ListCameras(const CallOptions& options) const {
+  TD_ASSIGN_OR_RETURN(const auto response, Call<v1::ListCamerasResponse>(
+                                               *connection_, v1::ListCamerasRequest(), options));
+  return std::vector(response.cameras().begin(), response.cameras().end());
+}
+
+absl::Status Client::ResetCamera(const std::string& name, const CallOptions& options) const {
+  TD_RETURN_IF_ERROR(CheckUtf8(name));
+  v1::ResetCameraRequest request;
+  request.set_name(name);
+  return Call<v1::ResetCameraResponse>(*connection_, request,
+                                       RoutedByName(StateNameOf(name), options))
+      .status();
+}
+
+absl::StatusOr<v1::MergeResponse> Client::Merge(const v1::MergeRequest& request,
+                                                const CallOptions& options) const {
+  return Call<v1::MergeResponse>(*connection_, request, options);
+}
+
 absl::StatusOr<v1::DetectResponse> Client::Detect(const v1::DetectRequest& request,
                                                   const CallOptions& options) const {
   AnchorFilter filter;
   v1::DetectRequest fewer;
   const bool filtered = options.filter_anchors && filter.Apply(request, fewer);
-  auto response = Call<v1::DetectResponse>(*connection_, filtered ? fewer : request, options);
+  auto response =
+      Call<v1::DetectResponse>(*connection_, filtered ? fewer : request, Routed(request, options));
   if (response.ok()) filter.Restore(*response);
   return response;
 }
@@ -246,7 +271,8 @@ absl::StatusOr<v1::BatchResponse> Client::Batch(const v1::BatchRequest& request,
 
 Client::Future<v1::DetectPhotosResponse> Client::DetectPhotosAsync(
     v1::DetectPhotosRequest request, const CallOptions& options) const {
-  return Start<v1::DetectPhotosResponse>(*connection_, std::move(request), options);
+  const CallOptions routed = Routed(request, options);
+  return Start<v1::DetectPhotosResponse>(*connection_, std::move(request), routed);
 }
 
 Client::Future<v1::DetectResponse> Client::DetectAsync(v1::DetectRequest request,
@@ -255,7 +281,8 @@ Client::Future<v1::DetectResponse> Client::DetectAsync(v1::DetectRequest request
   if (v1::DetectRequest fewer; options.filter_anchors && filter.Apply(request, fewer)) {
     request = std::move(fewer);
   }
-  return Start<v1::DetectResponse>(*connection_, std::move(request), options, std::move(filter));
+  const CallOptions routed = Routed(request, options);
+  return Start<v1::DetectResponse>(*connection_, std::move(request), routed, std::move(filter));
 }
 
 Client::Future<v1::NmsResponse> Client::NmsAsync(v1::NmsRequest request,

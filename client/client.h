@@ -48,6 +48,9 @@ struct CallOptions {
   // For Put and Delete: fail with ABORTED unless the name has this version, which Describe() tells.
   // 0 means that it must hold no tensor.
   std::optional<int64_t> if_version;
+  // A load balancer can send all the calls of one camera to one server. By default it is the
+  // request's first camera, or the one whose state the call names. Set it for a stream or a batch.
+  std::string camera;
 };
 
 // Whether this is NOT_FOUND from a server that has restarted since the client first reached it.
@@ -103,11 +106,16 @@ class Client {
   // A model whose file could not be loaded has an error in the result.
   absl::StatusOr<std::vector<v1::ModelInfo>> ReloadModels(const CallOptions& options = {}) const;
 
+  absl::StatusOr<std::vector<v1::CameraInfo>> ListCameras(const CallOptions& options = {}) const;
+  absl::Status ResetCamera(const std::string& name, const CallOptions& options = {}) const;
+
   // A request holds up to 2 GiB of inline tensors. Put larger ones first.
   absl::StatusOr<v1::DetectResponse> Detect(const v1::DetectRequest& request,
                                             const CallOptions& options = {}) const;
   absl::StatusOr<v1::NmsResponse> Nms(const v1::NmsRequest& request,
                                       const CallOptions& options = {}) const;
+  absl::StatusOr<v1::MergeResponse> Merge(const v1::MergeRequest& request,
+                                          const CallOptions& options = {}) const;
   absl::StatusOr<v1::DecodeBoxesResponse> DecodeBoxes(const v1::DecodeBoxesRequest& request,
                                                       const CallOptions& options = {}) const;
   absl::StatusOr<v1::SortResponse> Sort(const v1::SortRequest& request,

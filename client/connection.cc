@@ -5,6 +5,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "tensord/client/channel.h"
+#include "tensord/client/route.h"
 #include "tensord/client/waiter.h"
 #include "tensord/proto/metadata.h"
 
@@ -146,6 +147,10 @@ void Connection::Prepare(const CallOptions& options, grpc::ClientContext& contex
   }
   if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
   if (to_replicas_) context.AddMetadata(kStatelessKey, "1");
+  if (!options.camera.empty()) {
+    constexpr size_t kLongestName = 255;
+    context.AddMetadata(kCameraKey, PercentEncoded(options.camera.substr(0, kLongestName)));
+  }
 }
 
 absl::Status Connection::Convert(const grpc::Status& status,

@@ -28,6 +28,8 @@ tensord_library(engine
     ops/detect.cc
     ops/detect_options.cc
     ops/elementwise.cc
+    ops/fuse_boxes.cc
+    ops/host_views.cc
     ops/image.cc
     ops/layout.cc
     ops/matrix.cc
@@ -38,6 +40,7 @@ tensord_library(engine
     ops/reduce.cc
     ops/run_model.cc
     ops/slices.cc
+    ops/track.cc
   PUBLIC tensord::kernels tensord::proto TBB::tbb
   PRIVATE absl::flat_hash_map)
 # GCC 12 takes the move of an empty Shape for a read of its elements.

@@ -1,6 +1,7 @@
 tensord_library(formats
   SOURCES
     coerce.cc
+    detect_json.cc
     detect_report.cc
     file.cc
     gguf.cc

@@ -3,7 +3,6 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 
-#include "tensord/formats/json.h"
 #include "tensord/proto/detections.h"
 
 namespace tensord::formats {
@@ -44,6 +43,13 @@ Json SourceJson(const SourcePhoto& photo, const v1::Size& size) {
   return {{"source", photo.path}, {"width", size.width()}, {"height", size.height()}};
 }
 
+Json FrameJson(const v1::TrackedFrame& frame) {
+  return {{"camera", frame.camera()},
+          {"frame", frame.number()},
+          {"dropped_frames", frame.dropped()},
+          {"repeated", frame.repeated()}};
+}
+
 std::string DetectionLine(const Detection& detection, const Labels& labels) {
   const auto [x1, y1, x2, y2] = detection.box;
   // Fractions of an image need more decimals than pixels.
@@ -52,6 +58,7 @@ std::string DetectionLine(const Detection& detection, const Labels& labels) {
   for (const float edge : detection.box) absl::StrAppendFormat(&row, " %8.*f", decimals, edge);
   absl::StrAppendFormat(&row, " %7d  %s", detection.anchor, labels.Of(detection.class_id));
   if (detection.tile) absl::StrAppend(&row, "  tile ", *detection.tile);
+  if (detection.track) absl::StrAppend(&row, "  track ", *detection.track);
   if (const auto& box = detection.rotated_box) {
     absl::StrAppendFormat(&row, "  %.1f x %.1f at %.3f rad", (*box)[2], (*box)[3], (*box)[4]);
   }
@@ -80,6 +87,12 @@ std::string DetectReport::Table() const {
 }
 
 std::string DetectReport::AsJson() const {
+  Json all = {{"images", ImagesAsJson()}, {"timings", TimingsJson(response.timings())}};
+  if (!response.warnings().empty()) all["warnings"] = response.warnings();
+  return JsonLine(all);
+}
+
+Json DetectReport::ImagesAsJson() const {
   Json images = Json::array();
   for (int image = 0; image < response.images_size(); ++image) {
     const v1::Detections& detections = response.images(image);
@@ -93,6 +106,8 @@ std::string DetectReport::AsJson() const {
                     {"class", detection.class_id},
                     {"anchor", detection.anchor}};
       if (labels.Has(detection.class_id)) entry["label"] = labels.Of(detection.class_id);
+      if (detection.track)
+        entry.update({{"track", *detection.track}, {"track_box", detection.track_box}});
       if (detection.tile) entry["tile"] = *detection.tile;
       if (detection.rotated_box) entry["rotated_box"] = *detection.rotated_box;
       if (!detection.keypoints.empty()) entry["keypoints"] = detection.keypoints;
@@ -104,11 +119,10 @@ std::string DetectReport::AsJson() const {
     images.back().update({{"detections", std::move(list)},
                           {"truncated", detections.truncated()},
                           {"invalid", detections.invalid()}});
+    if (detections.has_frame()) images.back().update(FrameJson(detections.frame()));
     if (!photos.empty()) images.back()["timings"] = TimingsJson(photos[image].timings);
   }
-  Json all = {{"images", std::move(images)}, {"timings", TimingsJson(response.timings())}};
-  if (!response.warnings().empty()) all["warnings"] = response.warnings();
-  return JsonLine(all);
+  return images;
 }
 
 absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& image_ids,
@@ -131,6 +145,7 @@ absl::StatusOr<std::string> DetectReport::AsCoco(const std::vector<int64_t>& ima
                     {"category_id", category_ids.empty() ? id : category_ids[id]},
                     {"bbox", {x1, y1, x2 - x1, y2 - y1}},
                     {"score", detection.score}};
+      if (detection.track) entry["track_id"] = *detection.track;
       if (!photos.empty()) entry["source"] = photos[image].path;
       if (detection.rotated_box) entry["rotated_box"] = *detection.rotated_box;
       for (const auto& keypoint : detection.keypoints) {

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "tensord/formats/json.h"
 #include "tensord/formats/labels.h"
 #include "tensord/v1/service.pb.h"
 
@@ -18,6 +19,7 @@ struct SourcePhoto {
 struct DetectReport {
   std::string Table() const;
   std::string AsJson() const;
+  Json ImagesAsJson() const;  // The list that AsJson() has under "images".
   // COCO's results format. Without ids, an image's is its place in the batch, and a class is its
   // own.
   absl::StatusOr<std::string> AsCoco(const std::vector<int64_t>& image_ids,

@@ -16,6 +16,7 @@ class Table {
   const std::vector<std::string>& headings() const { return headings_; }
   size_t row_count() const { return rows_.size(); }
   size_t column_count() const { return end_ - begin_; }
+  int64_t LineOf(size_t row) const { return rows_[row].line; }
   const std::string& Cell(size_t row, size_t column) const {
     return rows_[row].cells[begin_ + column];
   }

@@ -30,6 +30,13 @@ tensord_unit(tensord_kernels detection SOURCES
   suppress/rule.cc
   suppress/suppress.cc
   suppress/suppress_cpu.cc)
+tensord_unit(tensord_kernels on_host SOURCES
+  boxes/fusion.cc
+  boxes/overlap_tree.cc
+  boxes/scored_boxes.cc
+  track/assignment.cc
+  track/byte_track.cc
+  track/state.cc)
 tensord_unit(tensord_kernels tensors SOURCES
   create/create.cc
   elements/convert_cpu.cc

@@ -1,6 +1,6 @@
 set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
-set(protos tensor detection_ops tensor_ops photo_ops ops program region model service)
+set(protos tensor detection_ops tensor_ops photo_ops tracking ops program region model service)
 list(TRANSFORM protos REPLACE "(.+)" "tensord/v1/\\1.proto")
 list(TRANSFORM protos REPLACE "(.*)\\.proto" "${generated}/\\1.pb.cc" OUTPUT_VARIABLE messages)
 # Unlike the descriptors in generated code, these keep the comments.

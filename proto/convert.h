@@ -33,4 +33,16 @@ absl::Status CheckUtf8(const std::string& name);
 v1::TensorInfo ToProto(const std::string& name, const TensorSpec& spec);
 v1::Tensor ToProto(HostTensor tensor);
 
+// A copy of a list of f32 or i32, such as a repeated field, that has this shape.
+template <typename Values>
+v1::Tensor TensorOfList(const Values& values, const Shape& shape) {
+  using Value = std::remove_cvref_t<decltype(*values.data())>;
+  static_assert(std::is_same_v<Value, float> || std::is_same_v<Value, int32_t>);
+  v1::Tensor tensor;
+  tensor.set_dtype(std::is_same_v<Value, float> ? v1::D_TYPE_F32 : v1::D_TYPE_I32);
+  tensor.mutable_shape()->Add(shape.begin(), shape.end());
+  if (!values.empty()) tensor.set_data(values.data(), values.size() * sizeof(Value));
+  return tensor;
+}
+
 }  // namespace tensord

@@ -36,6 +36,10 @@ std::vector<Detection> Unpack(const v1::Detections& detections) {
     if (!detections.tiles().empty()) one.tile = detections.tiles(i);
     if (!detections.rotated_boxes().empty())
       one.rotated_box = Group<5>(detections.rotated_boxes(), i);
+    if (!detections.tracks().empty() && detections.tracks(i) >= 0) {
+      one.track = detections.tracks(i);
+      one.track_box = Group<4>(detections.track_boxes(), i);
+    }
     const size_t keypoints = detections.keypoints_size() / 3 / count;
     for (size_t k = 0; k < keypoints; ++k) {
       one.keypoints.push_back(Group<3>(detections.keypoints(), i * keypoints + k));

@@ -17,6 +17,8 @@ struct Detection {
   std::optional<int32_t> tile;
   std::optional<std::array<float, 5>> rotated_box;  // cx, cy, w, h, angle
   std::vector<std::array<float, 3>> keypoints;      // x, y, visibility
+  std::optional<int64_t> track;
+  std::array<float, 4> track_box{};  // With a track.
 };
 
 std::vector<Detection> Unpack(const v1::Detections& detections);

@@ -13,6 +13,8 @@ namespace tensord {
 inline constexpr const char* kAuthorizationKey = "authorization";
 // With any value: the call may go to any replica, and be repeated, so it must change nothing.
 inline constexpr const char* kStatelessKey = "tensord-stateless";
+// A camera's name, percent-encoded, for a load balancer to route by. The server ignores it.
+inline constexpr const char* kCameraKey = "tensord-camera";
 // In the trailer of a response.
 inline constexpr const char* kBootIdKey = "tensord-boot-id";
 

@@ -13,6 +13,8 @@ tensord_library(models
 
 tensord_library(state
   SOURCES
+    state/camera_lines.cc
+    state/cameras.cc
     state/region_table.cc
     state/registry.cc
     state/shared_regions.cc
@@ -37,11 +39,15 @@ tensord_library(api
     api/inference/service.cc
     api/inference/tensors.cc
     api/jobs.cc
+    api/merge.cc
+    api/merge_lists.cc
+    api/merge_masks.cc
     api/photos.cc
     api/responses.cc
     api/service.cc
     api/store_methods.cc
     api/token.cc
+    api/tracking.cc
   PUBLIC tensord::monitor
   PRIVATE tensord::formats tensord::standard_proto PkgConfig::OpenSsl)
 
@@ -51,6 +57,7 @@ tensord_library(net SOURCES ${net_sources} PUBLIC tensord::monitor)
 tensord_library(http
   SOURCES
     http/browser_guard.cc
+    http/camera_routes.cc
     http/connections.cc
     http/exchange.cc
     http/form.cc

@@ -124,6 +124,12 @@ void AddStateFlags(CLI::App& app, Flags& flags) {
   AddDuration(
       app, "--ttl", flags.server.ttl, absl::Milliseconds(1),
       "Expire tensors this long after they are stored, unless they persist or have their own");
+  app.add_option("--max-cameras", flags.server.cameras.count,
+                 "Cameras that may have tracks at once")
+      ->check(CLI::Range(0, 100'000))
+      ->capture_default_str();
+  AddDuration(app, "--camera-ttl", flags.server.cameras.idle_time, absl::Milliseconds(1),
+              "Forget a camera's tracks this long after its last frame. Default: 10m");
 }
 
 void AddOperationFlags(CLI::App& app, Flags& flags) {

@@ -48,6 +48,7 @@ class RunningServer final : public Server {
                  options.max_batch.value_or(OnGpu(device) ? 32 : 1),
                  options.request_memory_limit.value_or(MessageMemoryLimit(options)), options.ttl) {
     device.lanes().queue().Limit({.requests = options.max_queue});
+    runtime_.cameras.Limit(options.cameras);
     services_.push_back(MakeTensorService(runtime_, metrics_));
     services_.push_back(MakeInferenceService(runtime_, metrics_));
     services_.push_back(MakeHealthService(runtime_, {services_[0]->name(), services_[1]->name()}));
@@ -132,15 +133,15 @@ class RunningServer final : public Server {
   Dispatcher::Options DispatchOptions() const {
     // On the CPU back end, or with few cores, spinning would take them from the work.
     const bool spins = OnGpu(runtime_.device) && HostCores() >= 4;
-    return {
-        .boot_id = runtime_.boot_id,
-        .spin =
-            absl::ToChronoNanoseconds(options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
-        .stall_timeout = absl::ToChronoNanoseconds(options_.stall_timeout),
-        // A request holds one while it waits for a lane or the disk, and these are all that can.
-        .max_threads = static_cast<size_t>(2 * options_.max_queue + Store::kMaxWaitingChanges +
-                                           Admission::kLimits[Admission::kTransfers].total +
-                                           4 * HostCores() + 64)};
+    return {.boot_id = runtime_.boot_id,
+            .spin = absl::ToChronoNanoseconds(
+                options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
+            .stall_timeout = absl::ToChronoNanoseconds(options_.stall_timeout),
+            // A request holds one while it waits for a lane, the disk or a camera's earlier frame,
+            // and these are all that can.
+            .max_threads = static_cast<size_t>(2 * options_.max_queue + Store::kMaxWaitingChanges +
+                                               Admission::kLimits[Admission::kTransfers].total +
+                                               CameraLines::kMaxRequests + 4 * HostCores() + 64)};
   }
 
   absl::Status OpenAdmission() {

@@ -7,6 +7,7 @@
 #include "tensord/engine/device/device.h"
 #include "tensord/server/models/model_options.h"
 #include "tensord/server/net/tls_files.h"
+#include "tensord/server/state/camera_limits.h"
 #include "tensord/v1/program.pb.h"
 
 namespace tensord::server {
@@ -37,6 +38,7 @@ struct ServerOptions {
   absl::Duration ttl = absl::InfiniteDuration();
 
   ModelOptions models;
+  CameraLimits cameras;
 };
 
 // A running server with its store. Destroying it lets the requests in flight finish, for

@@ -29,6 +29,9 @@ class Execution {
     if (HostNeedsResults()) TD_RETURN_IF_ERROR(AwaitResults());
     outcome.compute_time = stopwatch.Lap();
     outcome.stage_times = program_.stage_times;
+    for (Output& output : program_.outputs) {
+      if (output.length_in_use) TD_RETURN_IF_ERROR(Shorten(output));
+    }
     TD_RETURN_IF_ERROR(FetchOutputs(lane_, program_, placement_, outcome));
     outcome.fetch_time = stopwatch.Lap();
     outcome.copy_time += outcome.fetch_time;
@@ -45,6 +48,14 @@ class Execution {
  private:
   // Picks the values that a part of the work is to place and release.
   using Filter = absl::FunctionRef<bool(const Value&)>;
+
+  static absl::Status Shorten(Output& output) {
+    Shape shape = output.view.spec.shape();
+    shape[0] = output.length_in_use.value_or(shape[0]);
+    TD_ASSIGN_OR_RETURN(output.view.spec,
+                        TensorSpec::Make(output.view.spec.dtype(), std::move(shape)));
+    return absl::OkStatus();
+  }
 
   absl::Status LaunchAll(int& replayed_steps) {
     const int count = static_cast<int>(program_.steps.size());

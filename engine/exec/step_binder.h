@@ -11,6 +11,10 @@ class StepBinder : public Binder {
   v1::Op::KindCase kind() const final { return step().op.kind(); }
   absl::StatusOr<const TensorView*> Output(OutputSpec spec) final;
   absl::Status Alias(const TensorView& input, OutputSpec spec) final;
+  std::optional<int64_t>& LengthInUse() final { return step().outputs.back()->length_in_use; }
+  absl::Status HoldHostMemory(int64_t bytes, const char* purpose) final {
+    return program_.origin.Hold(bytes, purpose);
+  }
   FaultSlot OnFault(FaultMessage message) final;
   void AddWork(const Work& work) final;
   std::vector<std::string>& warnings() final { return program_.warnings; }

@@ -72,6 +72,7 @@ struct Output : Value {
   const Output* counts = nullptr;  // Of its rows, if they are padded.
   bool read_by_host = false;       // It is fetched, or it counts the rows of an output that is.
   bool sized_by_kernel = false;    // Its kernel tells how many rows it needs.
+  std::optional<int64_t> length_in_use;  // Of its first axis, if its kernel has set one.
   Destination destination;
   // A fetched output comes to the host, unless one of these two sends it elsewhere.
   ExternalRange window;

@@ -6,7 +6,7 @@
 // clang-format off
 #define TD_OP_MESSAGES(X)                                                                         \
   X(DetectOp) X(NmsOp) X(DecodeBoxesOp) X(GenerateAnchorsOp) X(ConvertBoxesOp) X(ClipBoxesOp)     \
-  X(UndoLetterboxOp) X(BoxIouOp)                                                                  \
+  X(UndoLetterboxOp) X(BoxIouOp) X(FuseBoxesOp) X(TrackOp)                                        \
   X(FillOp) X(ArangeOp) X(FillDiagonalOp) X(FillLinearOp) X(SequenceMaskOp)                       \
   X(RandomOp) X(InitializeOp) X(DropoutMaskOp) X(ZoneoutMaskOp)                                   \
   X(CopyOp) X(CastOp) X(ReshapeOp) X(TransposeOp) X(ConcatOp) X(SplitOp) X(TileOp) X(GatherOp)    \

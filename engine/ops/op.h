@@ -117,11 +117,19 @@ class Binder {
   // An output that is the memory of `input`, under another shape.
   virtual absl::Status Alias(const TensorView& input, OutputSpec spec) = 0;
 
+  // For the op's last declared output, if only the data can tell how long its first axis is. The
+  // kernel sets that length, at most the declared one, and fills the rest with zeros. Later steps
+  // see those, but they are not stored or fetched.
+  virtual std::optional<int64_t>& LengthInUse() = 0;
+
   // `message` may be empty if the kernel cannot raise a fault with these arguments.
   virtual FaultSlot OnFault(FaultMessage message) = 0;
 
   // For an op that does more than a few operations for each element that it reads or writes.
   virtual void AddWork(const Work& work) = 0;
+
+  // Counts host memory that the kernel may allocate by itself.
+  virtual absl::Status HoldHostMemory(int64_t bytes, const char* purpose) = 0;
 
   // What the caller is told beside the answer. An op may add to it now, or when its kernel runs.
   virtual std::vector<std::string>& warnings() = 0;

@@ -3,6 +3,7 @@
 #include "tensord/server/api/limits.h"
 #include "tensord/server/api/photos.h"
 #include "tensord/server/api/responses.h"
+#include "tensord/server/api/tracking.h"
 
 namespace tensord::server {
 namespace {
@@ -33,9 +34,21 @@ absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, R
   return absl::OkStatus();
 }
 
+absl::Status TrackImages(RequestFrames& frames, v1::DetectResponse& response) {
+  std::vector<RequestFrames::Image> images;
+  for (v1::Detections& found : *response.mutable_images()) {
+    images.push_back({&found, response.mutable_warnings()});
+  }
+  absl::Status status = frames.Track(images);
+  for (const RequestFrames::Image& image : images) status.Update(image.status);
+  return status;
+}
+
 // Such a job is several programs, which it runs by itself.
 template <typename Request>
 constexpr bool kHasPhotos = std::is_same_v<std::decay_t<Request>, v1::DetectPhotosRequest>;
+template <typename Request>
+constexpr bool kHasHead = std::is_same_v<std::decay_t<Request>, v1::DetectRequest>;
 
 // Calls `work` with the job's request and the response of that kind. An error takes its place.
 template <typename Work>
@@ -98,6 +111,11 @@ absl::Status JobRunner::Plan(const Caller& caller, const Request& request, Plann
   }
   TD_RETURN_IF_ERROR(PlanOnStore(runtime_.store, invocation.scope, context, invocation.steps,
                                  program, std::move(if_versions)));
+  if constexpr (kHasHead<Request>) {
+    if (request.has_tracking() && program.stores()) {
+      return Invalid("store_as: expected none with a camera");
+    }
+  }
   if constexpr (!std::is_same_v<Request, v1::RunRequest>) TD_RETURN_IF_ERROR(HoldImages(program));
   return caller.origin.stateless && program.stores() ? RefuseStateless() : absl::OkStatus();
 }
@@ -106,7 +124,18 @@ template <typename Request, typename Response>
 absl::Status JobRunner::Run(const Caller& caller, const Request& request, Response& response) {
   Planned planned;
   TD_RETURN_IF_ERROR(Plan(caller, request, planned));
-  return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), metrics_, response);
+  const auto run = [&] {
+    return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), metrics_, response);
+  };
+  if constexpr (kHasHead<Request>) {
+    if (request.has_tracking()) {
+      RequestFrames frames(runtime_, metrics_, caller);
+      TD_RETURN_IF_ERROR(frames.Join(request.tracking(), ImagesOf(planned.program)));
+      TD_RETURN_IF_ERROR(run());
+      return TrackImages(frames, response);
+    }
+  }
+  return run();
 }
 
 template absl::Status JobRunner::Run(const Caller&, const v1::DetectRequest&, v1::DetectResponse&);
@@ -155,6 +184,13 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
     Visit(request.jobs(i), *response.mutable_results(i), [&](const auto& held, auto& answer) {
       if constexpr (kHasPhotos<decltype(held)>) {
         return absl::OkStatus();
+      } else if constexpr (kHasHead<decltype(held)>) {
+        TD_RETURN_IF_ERROR(Answer(std::move(*outcome++), metrics_, answer));
+        if (!held.has_tracking()) return absl::OkStatus();
+        // Only now, since this thread must not wait behind a frame that it has yet to track.
+        RequestFrames frames(runtime_, metrics_, caller);
+        TD_RETURN_IF_ERROR(frames.Join(held.tracking(), answer.images_size()));
+        return TrackImages(frames, answer);
       } else {
         return Answer(std::move(*outcome++), metrics_, answer);
       }

@@ -6,6 +6,7 @@
 #include "tensord/server/api/jobs.h"
 #include "tensord/server/api/limits.h"
 #include "tensord/server/api/responses.h"
+#include "tensord/server/api/tracking.h"
 #include "tensord/server/models/photo_program.h"
 
 namespace tensord::server {
@@ -75,6 +76,28 @@ bool IsPhotosOwn(const absl::Status& error, int photos) {
          (absl::IsResourceExhausted(error) && photos > 1);
 }
 
+void SetFailure(const absl::Status& error, v1::PhotoResult& result) {
+  result.Clear();
+  result.set_code(static_cast<int32_t>(error.code()));
+  result.set_message(MessageOf(error));
+}
+
+absl::Status TrackPhotos(RequestFrames& frames, v1::DetectPhotosResponse& response) {
+  std::vector<RequestFrames::Image> images;
+  for (v1::PhotoResult& photo : *response.mutable_photos()) {
+    images.push_back(
+        {photo.code() == 0 ? photo.mutable_detections() : nullptr, photo.mutable_warnings()});
+  }
+  TD_RETURN_IF_ERROR(frames.Track(images));
+  for (int i = 0; i < response.photos_size(); ++i) {
+    const absl::Status& status = images[i].status;
+    if (status.ok()) continue;
+    if (!IsPhotosOwn(status, response.photos_size()) && !absl::IsAborted(status)) return status;
+    SetFailure(status, *response.mutable_photos(i));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status FillResult(const Caller& caller, const ServedModel& model, kernels::Size size,
                         engine::Outcome& outcome, v1::PhotoResult& result) {
   v1::DetectResponse detected;
@@ -97,12 +120,14 @@ absl::Status FillResult(const Caller& caller, const ServedModel& model, kernels:
 
 absl::Status SetPhotoOption(const std::string& name, const std::string& text,
                             v1::DetectPhotosRequest& request) {
+  if (IsTrackingOption(name)) return SetTrackingOption(name, text, *request.mutable_tracking());
   google::protobuf::Message* holder = request.mutable_options();
   if (name == "tile_size" || name == "tile_margin") holder = &request;
   const auto* field = holder->GetDescriptor()->FindFieldByName(name);
   if (field == nullptr || Holds<v1::Operand>(*field)) {
-    return Invalid("expected an option of detect, got ", Quoted(name),
-                   DidYouMean(name, FieldNames(*v1::DetectOp::descriptor())));
+    std::vector<std::string> known = FieldNames(*v1::DetectOp::descriptor());
+    std::ranges::copy(TrackingOptionNames(), std::back_inserter(known));
+    return Invalid("expected an option of detect, got ", Quoted(name), DidYouMean(name, known));
   }
   return InContext(name, ParseAttribute(text, field, *holder));
 }
@@ -114,6 +139,9 @@ absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& call
   if (count > kMaxJobs) return Invalid("photos: expected at most ", kMaxJobs, ", got ", count);
   TD_ASSIGN_OR_RETURN(const PhotoOptions options, PhotoOptions::Of(model, request));
   TD_RETURN_IF_ERROR(caller.origin.Hold(int64_t{8192} * count, "the plan"));
+
+  RequestFrames frames(runtime, metrics, caller);
+  if (request.has_tracking()) TD_RETURN_IF_ERROR(frames.Join(request.tracking(), count));
 
   std::vector<PlannedPhoto> planned(count);
   std::vector<absl::Status> statuses(count);
@@ -134,14 +162,13 @@ absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& call
       metrics.RecordRun(*outcome);
       TD_RETURN_IF_ERROR(FillResult(caller, model, planned[i].size(), *outcome, result));
     } else if (IsPhotosOwn(outcome.status(), count)) {
-      result.set_code(static_cast<int32_t>(outcome.status().code()));
-      result.set_message(MessageOf(outcome.status()));
+      SetFailure(outcome.status(), result);
     } else {
       return outcome.status();
     }
     metrics.RecordPhoto(model.name, outcome);
   }
-  return absl::OkStatus();
+  return request.has_tracking() ? TrackPhotos(frames, response) : absl::OkStatus();
 }
 
 }  // namespace tensord::server

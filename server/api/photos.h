@@ -7,7 +7,8 @@
 
 namespace tensord::server {
 
-// Sets tile_size, tile_margin or an option of detect, from text as the command line spells it.
+// Sets tile_size, tile_margin, a camera or an option of detect or of tracking, from text as the
+// command line spells it.
 absl::Status SetPhotoOption(const std::string& name, const std::string& text,
                             v1::DetectPhotosRequest& request);
 

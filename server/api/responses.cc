@@ -65,13 +65,18 @@ void CopyMasks(const ImageRows& rows, v1::Masks& masks) {
 
 }  // namespace
 
-absl::Status HoldImages(engine::Program& program) {
-  constexpr int64_t kBytesPerImage = 1024;
+int64_t ImagesOf(const engine::Program& program) {
   const auto counts =
       std::ranges::find(program.outputs, engine::OutputSpec::kCounts, &engine::Output::kind);
-  if (counts == program.outputs.end() || !counts->read_by_host) return absl::OkStatus();
+  return counts != program.outputs.end() && counts->read_by_host ? counts->view.spec.elements() : 0;
+}
+
+absl::Status HoldImages(engine::Program& program) {
+  constexpr int64_t kBytesPerImage = 1024;
+  const int64_t images = ImagesOf(program);
+  if (images == 0) return absl::OkStatus();
   program.answer_copies = 3;
-  return program.origin.Hold(kBytesPerImage * counts->view.spec.elements(), "the answer");
+  return program.origin.Hold(kBytesPerImage * images, "the answer");
 }
 
 v1::Timings TimingsOf(const engine::Outcome& outcome) {

@@ -7,6 +7,8 @@
 
 namespace tensord::server {
 
+// Of the results of detect or nms that a program fetches.
+int64_t ImagesOf(const engine::Program& program);
 // Counts the memory that the results of detect or nms will take as a message for each image.
 absl::Status HoldImages(engine::Program& program);
 

@@ -3,6 +3,7 @@
 #include "tensord/core/version.h"
 #include "tensord/proto/result_status.h"
 #include "tensord/server/api/jobs.h"
+#include "tensord/server/api/merge.h"
 #include "tensord/server/api/store_methods.h"
 #include "tensord/server/monitor/model_log.h"
 
@@ -18,7 +19,12 @@ class TensorService final : public Service {
         [this](const auto& /*request*/, auto& response) { return Describe(response); });
     AddStoreMethods(runtime, *this);
     AddJobMethods();
+    AddUnary<v1::MergeRequest, v1::MergeResponse>(
+        [&runtime, &metrics](const Caller& caller, const auto& request, auto& response) {
+          return MergeDetections(runtime, metrics, caller, request, response);
+        });
     AddModelMethods();
+    AddCameraMethods();
     AddProgramMethods();
     AddRegionMethods();
   }
@@ -97,6 +103,20 @@ class TensorService final : public Service {
           TD_RETURN_IF_ERROR(runtime_.models.Reload(caller.interrupt));
           LogModels(runtime_.models);
           return list(caller, response);
+        },
+        Method::kChanges);
+  }
+
+  void AddCameraMethods() {
+    AddUnary<v1::ListCamerasRequest, v1::ListCamerasResponse>(
+        [this](const Caller& caller, const auto& /*request*/, auto& response) {
+          const auto listed = runtime_.cameras.List(caller.origin, caller.interrupt);
+          if (listed.ok()) response.mutable_cameras()->Add(listed->begin(), listed->end());
+          return listed.status();
+        });
+    AddUnary<v1::ResetCameraRequest, v1::ResetCameraResponse>(
+        [this](const Caller& caller, const auto& request, auto& /*response*/) {
+          return runtime_.cameras.Reset(request.name(), caller.origin, caller.interrupt);
         },
         Method::kChanges);
   }

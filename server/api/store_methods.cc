@@ -5,16 +5,6 @@
 namespace tensord::server {
 namespace {
 
-v1::TensorInfo InfoOf(const std::string& name, const Binding& binding) {
-  v1::TensorInfo info = ToProto(name, binding.tensor->spec);
-  info.set_persistent(binding.persistent);
-  info.set_version(binding.version);
-  if (binding.expiry != absl::InfiniteFuture()) {
-    info.set_ttl_ns(std::max<int64_t>(absl::ToInt64Nanoseconds(binding.expiry - absl::Now()), 1));
-  }
-  return info;
-}
-
 template <typename Request>
 Conditions ConditionsOf(const Caller& caller, const std::string& name, const Request& request) {
   Conditions conditions = {{}, caller.interrupt, {.connection = caller.origin.connection}};

@@ -3,7 +3,7 @@
 
 #include "tensord/core/version.h"
 #include "tensord/formats/model_report.h"
-#include "tensord/proto/op_text.h"
+#include "tensord/proto/cameras.h"
 #include "tensord/server/http/routes.h"
 #include "tensord/server/models/recipe.h"
 #include "tensord/v1/service.pb.h"
@@ -32,7 +32,7 @@ Json SchemaOfOption(const FieldDescriptor& field) {
   return {{"type", types.contains(syntax) ? types.at(syntax) : "string"}};
 }
 
-// The file has all but the options of detect, which come from its message.
+// The file has all but the options of detect and of tracking, which come from their messages.
 std::string OpenApiText() {
   Json api = Json::parse(tensord_openapi_begin, tensord_openapi_end);
   api["info"]["version"] = kVersion;
@@ -46,6 +46,14 @@ std::string OpenApiText() {
          {"description", absl::StrCat("An option of detect: ", Syntax(field),
                                       field.is_repeated() ? ", or several with commas" : "")},
          {"schema", SchemaOfOption(field)}});
+  }
+  for (const std::string& name : FieldNames(*v1::TrackOp::descriptor())) {
+    const FieldDescriptor& field = *v1::TrackOp::descriptor()->FindFieldByName(name);
+    if (!IsCameraOption(field)) continue;
+    parameters.push_back({{"name", name},
+                          {"in", "query"},
+                          {"description", "With a camera, an option of track: " + Syntax(field)},
+                          {"schema", SchemaOfOption(field)}});
   }
   return formats::JsonLine(api);
 }

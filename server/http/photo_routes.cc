@@ -98,7 +98,8 @@ class PhotoQuery {
 absl::Status HoldJson(const Caller& caller, const v1::PhotoResult& photo) {
   constexpr int64_t kBytesPerNumber = 64;
   const v1::Detections& found = photo.detections();
-  const int64_t numbers = 32 + int64_t{24} * found.scores_size() + found.keypoints_size();
+  const int64_t numbers = 32 + int64_t{24} * found.scores_size() + found.keypoints_size() +
+                          int64_t{3} * found.track_boxes_size();
   TD_RETURN_IF_ERROR(caller.origin.Hold(kBytesPerNumber * numbers, "the answer"));
   for (int i = 0; found.has_masks() && i < found.scores_size(); ++i) {
     TD_RETURN_IF_ERROR(engine::Check(caller.interrupt));
@@ -144,6 +145,7 @@ absl::StatusOr<HttpResponse> DetectAsDeepStack(const Handlers& handlers, const C
          {"y_min", whole(found.box[1], photo.size().height())},
          {"x_max", whole(found.box[2], photo.size().width())},
          {"y_max", whole(found.box[3], photo.size().height())}});
+    if (found.track) predictions.back()["track"] = *found.track;
   }
   formats::Json answer = {{"success", true},
                           {"predictions", std::move(predictions)},

@@ -59,6 +59,7 @@ absl::Status Handlers::Exchange(const Caller& caller, Turn::Message& request,
 Routes MakeRoutes(const Handlers& handlers, const std::string& deepstack_model) {
   Routes routes;
   AddPhotoRoutes(handlers, deepstack_model, routes);
+  AddCameraRoutes(handlers, routes);
   AddInferenceRoutes(handlers, routes);
   AddPageRoutes(handlers, routes);
   return routes;

@@ -52,6 +52,7 @@ std::variant<const Route*, HttpResponse> FindRoute(const Routes& routes, HttpReq
 
 // The parts of MakeRoutes().
 void AddPhotoRoutes(const Handlers& handlers, const std::string& deepstack_model, Routes& routes);
+void AddCameraRoutes(const Handlers& handlers, Routes& routes);
 void AddInferenceRoutes(const Handlers& handlers, Routes& routes);
 void AddPageRoutes(const Handlers& handlers, Routes& routes);
 

@@ -41,6 +41,7 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Runtime& runtime) {
       Gauge("tensord_request_memory_limit_bytes", "The limit on those",
             runtime.request_memory.limit()),
       Gauge("tensord_stored_tensors", "Stored tensors", runtime.store.size()),
+      Gauge("tensord_cameras", "Cameras that have a state", runtime.cameras.size()),
       Gauge("tensord_damaged_state_files", "Files set aside at the start",
             runtime.damaged_state_files)};
 }
@@ -73,6 +74,14 @@ struct Metrics::State {
                                                         .Register(registry);
   prometheus::Family<prometheus::Histogram>& stages =
       Histograms("tensord_photo_stage_seconds", "How long a photo, or its batch, took in a stage");
+  prometheus::Family<prometheus::Counter>& frames =
+      prometheus::BuildCounter()
+          .Name("tensord_camera_frames_total")
+          .Help("Frames that were tracked, sent again, or skipped by a frame number")
+          .Register(registry);
+  prometheus::Counter& tracked_frames = frames.Add({{"fate", "tracked"}});
+  prometheus::Counter& repeated_frames = frames.Add({{"fate", "repeated"}});
+  prometheus::Counter& dropped_frames = frames.Add({{"fate", "dropped"}});
   httplib::Server http;
   std::jthread listener;
 };
@@ -114,6 +123,11 @@ void Metrics::RecordPhoto(const std::string& model,
     state_->stages.Add({{"model", model}, {"stage", stage}}, TimeBuckets())
         .Observe(InSeconds(time));
   }
+}
+
+void Metrics::RecordFrame(const v1::TrackedFrame& frame) {
+  (frame.repeated() ? state_->repeated_frames : state_->tracked_frames).Increment();
+  state_->dropped_frames.Increment(static_cast<double>(frame.dropped()));
 }
 
 absl::StatusOr<int> Metrics::Expose(const std::string& host, int port) {

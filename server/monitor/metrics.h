@@ -17,6 +17,7 @@ class Metrics {
   Recorder RecorderFor(const std::string& method);
   void RecordRun(const engine::Outcome& outcome);
   void RecordPhoto(const std::string& model, const absl::StatusOr<engine::Outcome>& outcome);
+  void RecordFrame(const v1::TrackedFrame& frame);
 
   // Serves /metrics over HTTP, and returns the port, which 0 leaves to the system.
   absl::StatusOr<int> Expose(const std::string& host, int port);

@@ -8,6 +8,7 @@
 #include "tensord/kernels/device_loss.h"
 #include "tensord/server/models/host_decoder.h"
 #include "tensord/server/models/model_table.h"
+#include "tensord/server/state/cameras.h"
 #include "tensord/server/state/periodic.h"
 #include "tensord/server/state/region_table.h"
 #include "tensord/server/state/registry.h"
@@ -39,6 +40,7 @@ struct Runtime {
   HostDecoder photo_decoder{request_memory};
   ModelTable models{device};
   Store store;
+  Cameras cameras{device, store};
   Registry registry;
   RegionTable regions;
   engine::Batcher batcher;

@@ -4,6 +4,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "tensord/proto/convert.h"
+
 namespace tensord::server {
 namespace {
 
@@ -19,6 +21,16 @@ std::string VersionText(int64_t version) {
 }
 
 }  // namespace
+
+v1::TensorInfo InfoOf(const std::string& name, const Binding& binding) {
+  v1::TensorInfo info = ToProto(name, binding.tensor->spec);
+  info.set_persistent(binding.persistent);
+  info.set_version(binding.version);
+  if (binding.expiry != absl::InfiniteFuture()) {
+    info.set_ttl_ns(std::max<int64_t>(absl::ToInt64Nanoseconds(binding.expiry - absl::Now()), 1));
+  }
+  return info;
+}
 
 absl::StatusOr<Binding> Store::Snapshot::Stat(const std::string& name) const {
   store_.mutex_.AssumeReaderHeld();

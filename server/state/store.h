@@ -9,6 +9,7 @@
 #include "tensord/core/mutex.h"
 #include "tensord/engine/exec/names.h"
 #include "tensord/engine/exec/origin.h"
+#include "tensord/v1/tensor.pb.h"
 
 namespace tensord::server {
 
@@ -22,6 +23,8 @@ struct Binding {
 };
 
 using Bindings = std::map<std::string, Binding>;
+
+v1::TensorInfo InfoOf(const std::string& name, const Binding& binding);
 
 // Where persistent tensors outlast the process. One thread at a time calls it.
 class PersistentStorage {

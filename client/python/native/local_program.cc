@@ -217,6 +217,10 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
   for (const engine::Output& output : program.outputs) {
     if (!output.in_caller_memory) continue;
     const TensorSpec& cut = (written++)->spec;
+    if (output.length_in_use) {
+      const char* name = output.destination.name.c_str();
+      callbacks.results[name] = nb::object(callbacks.results[name])[nb::slice(cut.dim(0))];
+    }
     if (output.counts == nullptr || (by_image_ && !output.joined)) continue;
     rows[output.destination.name.c_str()] = cut.dim(1);
   }

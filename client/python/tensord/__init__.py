@@ -4,6 +4,7 @@ process, through `tensord.local`."""
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._cameras import Camera, TrackOptions
 from ._errors import (
     AbortedError,
     DeadlineExceededError,
@@ -19,18 +20,20 @@ from ._errors import (
 from ._fields import Operand
 from ._ops import DetectOptions, Head, NmsOptions
 from ._program import Outputs, Program, Value
-from ._results import Detections, Kept, ServerInfo
+from ._results import Detections, Kept, ServerInfo, TrackedFrame
 
 if TYPE_CHECKING:
     from ._async_client import AsyncClient, AsyncTensor
     from ._channel import Tls
     from ._client import Client, Tensor
+    from ._merge import MergeOptions
     from ._photos import Photo, PhotoDetections
 
 __all__ = [
     "AbortedError",
     "AsyncClient",
     "AsyncTensor",
+    "Camera",
     "Client",
     "DeadlineExceededError",
     "DetectOptions",
@@ -39,6 +42,7 @@ __all__ = [
     "Head",
     "InvalidArgumentError",
     "Kept",
+    "MergeOptions",
     "MismatchWarning",
     "NmsOptions",
     "NotFoundError",
@@ -52,6 +56,8 @@ __all__ = [
     "ServerRestartedError",
     "Tensor",
     "Tls",
+    "TrackOptions",
+    "TrackedFrame",
     "UnauthenticatedError",
     "UnavailableError",
     "Value",
@@ -62,6 +68,7 @@ _REMOTE = {
     "AsyncClient": "._async_client",
     "AsyncTensor": "._async_client",
     "Client": "._client",
+    "MergeOptions": "._merge",
     "Photo": "._photos",
     "PhotoDetections": "._photos",
     "Tensor": "._client",

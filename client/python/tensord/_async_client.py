@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeAlias, Unpack
 
@@ -7,9 +7,20 @@ import grpc
 
 from ._arrays import Array
 from ._base import Connection, Handle
+from ._cameras import (
+    Camera,
+    CameraNames,
+    FrameNumbers,
+    TrackOptions,
+    camera_of,
+    camera_of_state,
+    set_tracking,
+)
 from ._dlpack import is_on_cuda
 from ._errors import Error, warn_of
 from ._fields import DType, Named, Operand, Size, name_of
+from ._frames import FrameStream, track_async
+from ._merge import DetectionList, MergeCall, MergeOptions
 from ._ops import DetectOptions, Head, NmsOptions
 from ._photos import Photo, PhotoCall, PhotoDetections, without_errors
 from ._program import Program, fetched, registration
@@ -58,9 +69,13 @@ class AsyncClient(Connection[_One, _Many]):
         *,
         tile_size: Size | None = None,
         tile_margin: int | None = None,
+        camera: CameraNames = None,
+        frame: FrameNumbers = None,
+        tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections]:
-        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        tiles, cameras = (tile_size, tile_margin), (camera, frame, tracking)
+        call = PhotoCall(self._session.regions, photos, model, tiles, options, cameras)
         return without_errors(call.results(await self._compute(call.job)))
 
     async def try_detect_photos(
@@ -70,20 +85,69 @@ class AsyncClient(Connection[_One, _Many]):
         *,
         tile_size: Size | None = None,
         tile_margin: int | None = None,
+        camera: CameraNames = None,
+        frame: FrameNumbers = None,
+        tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections | Error]:
-        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        tiles, cameras = (tile_size, tile_margin), (camera, frame, tracking)
+        call = PhotoCall(self._session.regions, photos, model, tiles, options, cameras)
         return call.results(await self._compute(call.job))
+
+    def track_frames(
+        self,
+        frames: AsyncIterable[Photo],
+        camera: str,
+        model: str | None = None,
+        *,
+        live: bool = False,
+        tile_size: Size | None = None,
+        tile_margin: int | None = None,
+        tracking: TrackOptions | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> AsyncIterator[PhotoDetections]:
+        tiles, cameras = (tile_size, tile_margin), (camera, None, tracking)
+        regions = self._session.regions
+        stream = FrameStream(
+            lambda one: PhotoCall(regions, one, model, tiles, options, cameras), live
+        )
+        return track_async(stream, frames, self._compute)
+
+    async def cameras(self) -> list[Camera]:
+        listed = await self._call(request("ListCameras"))
+        return [Camera._read(camera) for camera in listed.cameras]
+
+    async def reset_camera(self, name: str) -> None:
+        await self._call(request("ResetCamera", name=name))
+
+    async def merge(
+        self,
+        lists: Sequence[DetectionList] = (),
+        *,
+        prefix: str | None = None,
+        image_size: Size | None = None,
+        **options: Unpack[MergeOptions],
+    ) -> Detections:
+        call = MergeCall(lists, prefix, image_size, options)
+        return call.result(await self._call(call.sent))
 
     async def models(self) -> list[str]:
         listed = await self._call(request("ListModels"))
         return [model.name for model in listed.models if model.runtime]
 
     async def detect(
-        self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]
+        self,
+        predictions: Operand,
+        head: Head,
+        *,
+        camera: CameraNames = None,
+        frame: FrameNumbers = None,
+        tracking: TrackOptions | None = None,
+        **options: Unpack[DetectOptions],
     ) -> list[Detections]:
         fields = {"predictions": predictions, "head": head, **options}
         job = self._session.op_job("Detect", fields)
+        set_tracking(job.sent, camera, frame, tracking, job.sharing)
         return Detections._read_all(job.sent.op, await self._compute(job))
 
     async def nms(
@@ -105,14 +169,15 @@ class AsyncClient(Connection[_One, _Many]):
         if is_on_cuda(values) and not persist and ttl is None and if_version is None:
             return await self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name, persist)
-        response = await self._call(upload(claim.name, values, persist, ttl, if_version), "Put")
+        chunks = upload(claim.name, values, persist, ttl, if_version)
+        response = await self._call(chunks, "Put", camera_of_state(claim.name))
         return AsyncTensor(self, response.info, claim)
 
     async def get(self, tensor: Named | str) -> Array:
         download = Download()
         sent = request("Get", name=name_of(tensor))
         with self._session.converting():
-            call = self._stubs["Get"](sent, **self._attempts().options())
+            call = self._stubs["Get"](sent, **self._attempts(camera_of(sent)).options())
             async for response in call:
                 download.add(response)
         self._session.note_boot_id(await call.trailing_metadata())
@@ -164,8 +229,10 @@ class AsyncClient(Connection[_One, _Many]):
     async def _first(self, outputs: _Many) -> AsyncTensor:
         return (await outputs)[0]
 
-    async def _send(self, sent: Message, method: str | None = None) -> Message:
-        attempts = self._attempts()
+    async def _send(
+        self, sent: Message, method: str | None = None, camera: str | None = None
+    ) -> Message:
+        attempts = self._attempts(camera_of(sent) if camera is None else camera)
         while True:
             with attempts.forgiving(), self._session.converting():
                 call = self._stubs[method or method_of(sent)](sent, **attempts.options())
@@ -179,9 +246,11 @@ class AsyncClient(Connection[_One, _Many]):
             with self._session.deleting(name) as deletion:
                 await self._send(deletion)
 
-    async def _call(self, sent: Message, method: str | None = None) -> Message:
+    async def _call(
+        self, sent: Message, method: str | None = None, camera: str | None = None
+    ) -> Message:
         await self._delete_unwanted()
-        return await self._send(sent, method)
+        return await self._send(sent, method, camera)
 
     async def _compute(self, job: Job) -> Message:
         for allocation in job.sharing.unregistered():

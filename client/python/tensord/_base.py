@@ -40,5 +40,5 @@ class Connection(Functions[One, Many]):
         self._channel = self._session.endpoint.open_channel(self._grpc)
         self._stubs = stubs(self._channel)
 
-    def _attempts(self) -> Attempts:
-        return Attempts(self._session.endpoint, self.timeout)
+    def _attempts(self, camera: str = "") -> Attempts:
+        return Attempts(self._session.endpoint, self.timeout, camera)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import grpc
 
@@ -132,8 +133,10 @@ class Endpoint:
 class Attempts:
     """What is left of a call's time and attempts."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float | None, camera: str = "") -> None:
         self._metadata = endpoint.metadata
+        if camera:
+            self._metadata = [*self._metadata, ("tensord-camera", quote(camera[:255], safe=""))]
         self._left = 2 if endpoint.is_replicas else 0
         self._deadline = None if timeout is None else time.monotonic() + timeout
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self, Unpack
 
@@ -6,9 +6,20 @@ import grpc
 
 from ._arrays import Array
 from ._base import Connection, Handle
+from ._cameras import (
+    Camera,
+    CameraNames,
+    FrameNumbers,
+    TrackOptions,
+    camera_of,
+    camera_of_state,
+    set_tracking,
+)
 from ._dlpack import is_on_cuda
 from ._errors import Error, warn_of
 from ._fields import DType, Named, Operand, Size, name_of
+from ._frames import FrameStream, track
+from ._merge import DetectionList, MergeCall, MergeOptions
 from ._ops import DetectOptions, Head, NmsOptions
 from ._photos import Photo, PhotoCall, PhotoDetections, without_errors
 from ._program import Program, fetched, registration
@@ -62,6 +73,9 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         *,
         tile_size: Size | None = None,
         tile_margin: int | None = None,
+        camera: CameraNames = None,
+        frame: FrameNumbers = None,
+        tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections]:
         """Runs a model of the server on a photo or a list of them, and gives a result for each.
@@ -69,8 +83,12 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         A photo is a path, a file's bytes, a Pillow image, or RGB pixels as u8 [H, W, 3]. `model`
         may be left out if the server has only one. A photo that is larger than `tile_size` is cut
         into tiles that overlap by `tile_margin` pixels or more.
+
+        With a `camera`, the photos are tracked as its next frames, or from the number `frame` on.
+        Both may also be lists, with an entry for each photo.
         """
-        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        tiles, cameras = (tile_size, tile_margin), (camera, frame, tracking)
+        call = PhotoCall(self._session.regions, photos, model, tiles, options, cameras)
         return without_errors(call.results(self._compute(call.job)))
 
     def try_detect_photos(
@@ -80,11 +98,64 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         *,
         tile_size: Size | None = None,
         tile_margin: int | None = None,
+        camera: CameraNames = None,
+        frame: FrameNumbers = None,
+        tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections | Error]:
         """As `detect_photos`, but a photo that fails has its error in the list, not raised."""
-        call = PhotoCall(self._session.regions, photos, model, (tile_size, tile_margin), options)
+        tiles, cameras = (tile_size, tile_margin), (camera, frame, tracking)
+        call = PhotoCall(self._session.regions, photos, model, tiles, options, cameras)
         return call.results(self._compute(call.job))
+
+    def track_frames(
+        self,
+        frames: Iterable[Photo],
+        camera: str,
+        model: str | None = None,
+        *,
+        live: bool = False,
+        tile_size: Size | None = None,
+        tile_margin: int | None = None,
+        tracking: TrackOptions | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> Iterator[PhotoDetections]:
+        """Detects and tracks in one camera's frames, and yields their results in order.
+
+        A few frames are under way at once. With `live`, a thread takes the frames as fast as they
+        come, and only the newest is sent. A result's `frame.dropped` counts those that it skipped.
+        """
+        tiles, cameras = (tile_size, tile_margin), (camera, None, tracking)
+        regions = self._session.regions
+        stream = FrameStream(
+            lambda one: PhotoCall(regions, one, model, tiles, options, cameras), live
+        )
+        return track(stream, frames, self._compute)
+
+    def cameras(self) -> list[Camera]:
+        listed = self._call(request("ListCameras"))
+        return [Camera._read(camera) for camera in listed.cameras]
+
+    def reset_camera(self, name: str) -> None:
+        """Forgets its tracks and its frame number."""
+        self._call(request("ResetCamera", name=name))
+
+    def merge(
+        self,
+        lists: Sequence[DetectionList] = (),
+        *,
+        prefix: str | None = None,
+        image_size: Size | None = None,
+        **options: Unpack[MergeOptions],
+    ) -> Detections:
+        """Joins the detections of several tiles, workers or models into one list.
+
+        A list is a result, the name that one is stored as, or (boxes, scores, classes). `prefix`
+        takes all the stored results whose names start with it. The result's `tiles` tell the list
+        that each detection came from.
+        """
+        call = MergeCall(lists, prefix, image_size, options)
+        return call.result(self._call(call.sent))
 
     def models(self) -> list[str]:
         """The names of those that are served."""
@@ -92,11 +163,22 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         return [model.name for model in listed.models if model.runtime]
 
     def detect(
-        self, predictions: Operand, head: Head, **options: Unpack[DetectOptions]
+        self,
+        predictions: Operand,
+        head: Head,
+        *,
+        camera: CameraNames = None,
+        frame: FrameNumbers = None,
+        tracking: TrackOptions | None = None,
+        **options: Unpack[DetectOptions],
     ) -> list[Detections]:
-        """Turns a detector's raw head into each image's detections."""
+        """Turns a detector's raw head into each image's detections.
+
+        `camera`, `frame` and `tracking` are as for `detect_photos`.
+        """
         fields = {"predictions": predictions, "head": head, **options}
         job = self._session.op_job("Detect", fields)
+        set_tracking(job.sent, camera, frame, tracking, job.sharing)
         return Detections._read_all(job.sent.op, self._compute(job))
 
     def nms(self, boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]) -> list[Kept]:
@@ -123,14 +205,15 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         if is_on_cuda(values) and not persist and ttl is None and if_version is None:
             return self._first(self._apply("copy", {"input": values}, [name]))
         claim = self._session.claim(name, persist)
-        response = self._call(upload(claim.name, values, persist, ttl, if_version), "Put")
+        chunks = upload(claim.name, values, persist, ttl, if_version)
+        response = self._call(chunks, "Put", camera_of_state(claim.name))
         return Tensor(self, response.info, claim)
 
     def get(self, tensor: Named | str) -> Array:
         download = Download()
         sent = request("Get", name=name_of(tensor))
         with self._session.converting():
-            call = self._stubs["Get"](sent, **self._attempts().options())
+            call = self._stubs["Get"](sent, **self._attempts(camera_of(sent)).options())
             for response in call:
                 download.add(response)
         self._session.note_boot_id(call.trailing_metadata())
@@ -185,8 +268,8 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
     def _first(self, outputs: tuple[Tensor, ...]) -> Tensor:
         return outputs[0]
 
-    def _send(self, sent: Message, method: str | None = None) -> Message:
-        attempts = self._attempts()
+    def _send(self, sent: Message, method: str | None = None, camera: str | None = None) -> Message:
+        attempts = self._attempts(camera_of(sent) if camera is None else camera)
         while True:
             with attempts.forgiving(), self._session.converting():
                 stub = self._stubs[method or method_of(sent)]
@@ -201,9 +284,9 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
             with self._session.deleting(name) as deletion:
                 self._send(deletion)
 
-    def _call(self, sent: Message, method: str | None = None) -> Message:
+    def _call(self, sent: Message, method: str | None = None, camera: str | None = None) -> Message:
         self._delete_unwanted()
-        return self._send(sent, method)
+        return self._send(sent, method, camera)
 
     def _compute(self, job: Job) -> Message:
         for allocation in job.sharing.unregistered():

@@ -15,7 +15,8 @@ from ._dlpack import SupportsDLPack
 from ._errors import InvalidArgumentError
 from ._protocol import Message, choices
 
-_INTEGER_OPERANDS = ("classes", "counts", "tile_offsets")
+_FILES_OF_BOX_OPS = ("detection_ops.proto", "tracking.proto")
+_OPERANDS_OF_OTHER_TYPES = ("classes", "counts", "models", "state", "tile_offsets")
 # Of the operands of detect that are floats, those that cannot be quantised.
 _NEVER_QUANTIZED = ("anchors", "proposals")
 # What a value must be, by its field's message or by the number of its C++ type.
@@ -98,7 +99,9 @@ def takes_floats(field: Any, fields: Mapping[str, Any]) -> bool:
     """`fields` are all the call's arguments. The codes of a quantised head stay as they are."""
     if fields.get("dequantize") is not None and field.name not in _NEVER_QUANTIZED:
         return False
-    return field.file.name.endswith("detection_ops.proto") and field.name not in _INTEGER_OPERANDS
+    return (
+        field.file.name.endswith(_FILES_OF_BOX_OPS) and field.name not in _OPERANDS_OF_OTHER_TYPES
+    )
 
 
 def is_levels(value: Any) -> bool:

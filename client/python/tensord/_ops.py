@@ -70,6 +70,13 @@ Filter = Literal[
     "pillow-nearest",
 ]
 
+FusedScore = Literal[
+    "avg",
+    "max",
+    "box-and-model-avg",
+    "absent-model-aware-avg",
+]
+
 Granularity = Literal[
     "tensor",
     "channel",
@@ -249,6 +256,8 @@ class NmsOptions(TypedDict, total=False):
 OUTPUT_NAMES = {
     'detect': ['boxes', 'scores', 'classes', 'anchors', 'counts', 'invalid', 'truncated'],
     'nms': ['indices', 'counts', 'invalid', 'truncated', 'scores', 'classes', 'boxes'],
+    'fuse_boxes': ['boxes', 'scores', 'classes', 'indices', 'counts', 'invalid', 'groups'],
+    'track': ['state', 'ids', 'boxes', 'scores', 'classes', 'detections', 'counts', 'invalid', 'frame', 'elapsed'],
     'zoneout_mask': ['mask', 'complement'],
     'argmax': ['indices', 'values'],
     'argmin': ['indices', 'values'],
@@ -814,6 +823,93 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """
         return self._one("box_iou", out,
             first=self, second=second, metric=metric, box_format=box_format, plus_one=plus_one)
+
+    def fuse_boxes(
+        self,
+        scores: Operand,
+        models: Operand,
+        *,
+        classes: Operand | None = None,
+        weights: float | Sequence[float] | None = None,
+        box_format: BoxFormat | None = None,
+        score_threshold: float | Literal["none"] | None = None,
+        iou_threshold: float | None = None,
+        fused_score: FusedScore | None = None,
+        allow_overflow: bool | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """Weighted boxes fusion: replace the boxes that several models found for one object by
+        their mean, weighted by score. It gives the fused boxes best first, the index of each
+        one's best member, and the row that each input box went into. Outputs: boxes, scores,
+        classes, indices, counts, invalid, groups.
+
+        boxes: [N, 4]: the boxes of all the models, in f32, f16 or bf16.
+        scores: [N].
+        models: [N], integers: the number of each box's model, from 0.
+        classes: [N], whole numbers. Only boxes of one class are fused.
+        weights: One for each model. Required.
+        box_format: Of the input and the output. Default: xyxy.
+        score_threshold: A box needs a score above this, and above 0.
+        iou_threshold: A box joins the fused box that it overlaps most, if their IoU is above
+        this. Default: 0.55.
+        fused_score: How the members' scores make the fused box's. Default: avg.
+        allow_overflow: For avg: let every member add to the score, which can then exceed 1.
+        """
+        return self._many("fuse_boxes", 7, out,
+            boxes=self, scores=scores, models=models, classes=classes, weights=weights,
+            box_format=box_format, score_threshold=score_threshold,
+            iou_threshold=iou_threshold, fused_score=fused_score,
+            allow_overflow=allow_overflow)
+
+    def track(
+        self,
+        scores: Operand,
+        *,
+        classes: Operand | None = None,
+        counts: Operand | None = None,
+        state: Operand | None = None,
+        box_format: BoxFormat | None = None,
+        frame: int | None = None,
+        high_threshold: float | None = None,
+        low_threshold: float | None = None,
+        birth_threshold: float | None = None,
+        match_threshold: float | None = None,
+        max_lost_frames: int | None = None,
+        by_class: bool | None = None,
+        iou_only: bool | None = None,
+        out: Sequence[str] | None = None,
+    ) -> Many:
+        """Follow objects from frame to frame with ByteTrack. It gives the tracks that each frame
+        matched, in order of id, and for each the index of its detection. Outputs: state, ids,
+        boxes, scores, classes, detections, counts, invalid, frame, elapsed.
+
+        boxes: [N, 4] for one frame, or [B, N, 4] for consecutive frames: f32, f16 or bf16.
+        scores: [N] or [B, N], from 0 to 1.
+        classes: [N] or [B, N], whole numbers.
+        counts: [B], integers: how many rows of each frame are boxes. The rest are padding.
+        state: What this op returned for the frame before. Without it, or with an empty tensor,
+        tracking starts anew.
+        box_format: Of the input and the output. Default: xyxy.
+        frame: The number of the first frame. Frames that it skips count as empty, and the
+        state's own frame is not counted again. Default: the one after the state's.
+        high_threshold: A detection with at least this score is matched first, and can bring
+        back a lost track. Default: 0.5.
+        low_threshold: A weaker detection keeps a track going if its score is above this.
+        Default: 0.1.
+        birth_threshold: A detection needs at least this score to start a track. Default: 0.1
+        above the high threshold.
+        match_threshold: A first match needs 1 - IoU * score to be below this. Default: 0.8.
+        max_lost_frames: A track expires once it has been lost for more frames than this.
+        Default: 30.
+        by_class: Match a track only to detections of its own class.
+        iou_only: Match by 1 - IoU, without the score, as the reference does in dense crowds.
+        """
+        return self._many("track", 10, out,
+            boxes=self, scores=scores, classes=classes, counts=counts, state=state,
+            box_format=box_format, frame=frame, high_threshold=high_threshold,
+            low_threshold=low_threshold, birth_threshold=birth_threshold,
+            match_threshold=match_threshold, max_lost_frames=max_lost_frames,
+            by_class=by_class, iou_only=iou_only)
 
     def sequence_mask(
         self,

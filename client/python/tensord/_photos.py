@@ -10,6 +10,7 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cameras import CameraNames, FrameNumbers, TrackOptions, set_tracking
 from ._dlpack import SupportsDLPack
 from ._errors import Error, InvalidArgumentError, error_of, warn_of
 from ._fields import Named, Size, naming, set_fields, set_operand
@@ -92,6 +93,7 @@ class PhotoCall:
         model: str | None,
         tiles: tuple[Size | None, int | None],
         options: Mapping[str, Any],
+        tracking: tuple[CameraNames, FrameNumbers, TrackOptions | None],
     ) -> None:
         is_batch = isinstance(photos, list | tuple) or getattr(photos, "ndim", 0) == 4
         self.job = Job(request("DetectPhotos", model=model), Sharing(regions))
@@ -113,6 +115,15 @@ class PhotoCall:
                 self._unread[index] = error_of(
                     code, f"{self._names[-1]}: {error.strerror or error}"
                 )
+        set_tracking(sent, *tracking, sharing, len(self))
+        if sent.HasField("tracking"):
+            for index in reversed(self._unread):
+                del sent.tracking.frames[index]
+            if not sent.photos:
+                sent.ClearField("tracking")
+
+    def __len__(self) -> int:
+        return len(self._names)
 
     def results(self, response: Message) -> list[PhotoDetections | Error]:
         answers = iter(response.photos)

@@ -1,7 +1,7 @@
 import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -39,6 +39,18 @@ class ServerInfo:
     @classmethod
     def _read(cls, response: Message) -> Self:
         return cls(**{name: getattr(response, name) for name in cls.__dataclass_fields__})
+
+
+@dataclass(frozen=True)
+class TrackedFrame:
+    camera: str
+    number: int
+    dropped: int  # How many frames were skipped just before it.
+    repeated: bool  # Whether it had been tracked already.
+
+    @classmethod
+    def _read(cls, frame: Message) -> Self:
+        return cls(frame.camera, frame.number, frame.dropped, frame.repeated)
 
 
 def image_sizes(op: Message) -> list[Size | None]:
@@ -87,7 +99,7 @@ class _Rows:
             rows = rows.reshape(-1) if rows.size else rows.astype(np.int64)
         first = getattr(self, self._PER_ROW[0])
         positions = beside(first, np.arange(count)[rows].copy())
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
         for name in self._PER_ROW:
             if len(values[name]) == count:
                 values[name] = values[name][positions]
@@ -110,6 +122,8 @@ class Detections(_Rows):
         "rotated_boxes",
         "keypoints",
         "masks",
+        "tracks",
+        "track_boxes",
     )
 
     boxes: Floats  # [N, 4]: x1, y1, x2, y2.
@@ -124,6 +138,10 @@ class Detections(_Rows):
     masks: NDArray[np.bool_]  # [N, H, W].
     mask_extent: Floats  # x1, y1, x2, y2 of the rectangle that a mask covers.
     image_size: Size | None = None  # Of the source image, if the call gave it.
+    # The rest are for a camera's frame. A detection without a track has the id -1, and its own box.
+    tracks: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    track_boxes: Floats = field(default_factory=lambda: np.empty((0, 4), np.float32))
+    frame: TrackedFrame | None = None
 
     def masks_in_image(self, size: Size | None = None) -> NDArray[np.bool_]:
         """The masks over the source image, [N, height, width], by the nearest mask pixel.
@@ -148,7 +166,7 @@ class Detections(_Rows):
         return covered
 
     def to_supervision(self, labels: Sequence[str] | Mapping[int, str] | None = None) -> Any:
-        """As `supervision.Detections`, with masks, rotated boxes and the classes' `labels`."""
+        """As `supervision.Detections`, with masks, rotated boxes, tracks and the `labels`."""
         import supervision
 
         classes = to_numpy(self.classes).astype(int)
@@ -167,6 +185,7 @@ class Detections(_Rows):
             mask=to_numpy(self.masks_in_image()) if len(self.mask_extent) else None,
             confidence=to_numpy(self.scores),
             class_id=classes,
+            tracker_id=None if self.frame is None else self.tracks,
             data=data,
         )
 
@@ -193,6 +212,9 @@ class Detections(_Rows):
             masks=np.unpackbits(lines, axis=-1, count=size.width).view(np.bool_),
             mask_extent=_floats(image.masks.extent),
             image_size=image_size,
+            tracks=np.fromiter(image.tracks, np.int64, len(image.tracks)),
+            track_boxes=_floats(image.track_boxes, 4),
+            frame=TrackedFrame._read(image.frame) if image.HasField("frame") else None,
         )
 
 

@@ -86,7 +86,7 @@ std::string_view RawBytes(const Values& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(*values.data())};
 }
 
-std::vector<PhotoOutput> OutputsOf(const ServedModel& model) {
+std::vector<PhotoOutput> OutputsOf(const ServedModel& model, bool is_tracked = false) {
   using Found = const v1::Detections&;
   std::vector<PhotoOutput> outputs = {
       {"boxes", "FP32", {-1, 4}, [](Found found) { return RawBytes(found.boxes()); }},
@@ -116,6 +116,14 @@ std::vector<PhotoOutput> OutputsOf(const ServedModel& model) {
                        }});
     outputs.push_back({"mask_grids", "FP32", {6}});
   }
+  if (is_tracked) {
+    outputs.push_back(
+        {"tracks", "INT64", {-1}, [](Found found) { return RawBytes(found.tracks()); }});
+    outputs.push_back({"track_boxes", "FP32", {-1, 4}, [](Found found) {
+                         return RawBytes(found.track_boxes());
+                       }});
+    outputs.push_back({"frames", "INT64", {}});
+  }
   return outputs;
 }
 
@@ -128,6 +136,7 @@ std::string SummaryOf(std::string_view name, const v1::PhotoResult& photo, int64
   if (name == "counts") return packed({found.scores_size()});
   if (name == "invalid") return packed({found.invalid()});
   if (name == "truncated") return packed({found.truncated()});
+  if (name == "frames") return packed({found.frame().number()});
   if (name == "image_sizes") return packed({photo.size().width(), photo.size().height()});
   if (name == "mask_grids") {
     const v1::Size& size = found.masks().size();
@@ -165,8 +174,8 @@ absl::Status AddOutput(const PhotoOutput& output, const PhotoResults& photos, co
   tensor.add_shape(photos.size());
   tensor.mutable_shape()->Add(shape.begin(), shape.end());
   std::string& data = *response.add_raw_output_contents();
-  // As in the outputs of detect, a class or an index in the padding is -1.
-  const char padding = name == "classes" || name == "indices" ? '\xFF' : '\0';
+  // As in the outputs of detect, a class, an index or a track in the padding is -1.
+  const char padding = name == "classes" || name == "indices" || name == "tracks" ? '\xFF' : '\0';
   for (const v1::PhotoResult& photo : photos) {
     std::string part = output.bytes_of != nullptr ? std::string(output.bytes_of(photo.detections()))
                                                   : SummaryOf(name, photo, rows);
@@ -179,8 +188,8 @@ absl::Status AddOutput(const PhotoOutput& output, const PhotoResults& photos, co
 }
 
 absl::StatusOr<std::vector<PhotoOutput>> ChosenOutputs(
-    const ServedModel& model, const inference::ModelInferRequest& request) {
-  std::vector<PhotoOutput> offered = OutputsOf(model);
+    const ServedModel& model, bool is_tracked, const inference::ModelInferRequest& request) {
+  std::vector<PhotoOutput> offered = OutputsOf(model, is_tracked);
   if (request.outputs().empty()) return offered;
   std::vector<PhotoOutput> chosen;
   for (const auto& wanted : request.outputs()) {
@@ -217,11 +226,12 @@ absl::StatusOr<engine::Outcome> InferOnPhotos(Runtime& runtime, Metrics& metrics
                                               inference::ModelInferResponse& response) {
   TD_RETURN_IF_ERROR(CheckSizes(request));
   TD_ASSIGN_OR_RETURN(const auto timeout, TimeoutOf(request.parameters()));
-  TD_ASSIGN_OR_RETURN(const auto outputs, ChosenOutputs(*model.detector, request));
   v1::DetectPhotosRequest photos;
   for (const auto& [name, parameter] : request.parameters()) {
     if (!IsReserved(name)) TD_RETURN_IF_ERROR(SetPhotoOption(name, TextOf(parameter), photos));
   }
+  TD_ASSIGN_OR_RETURN(const auto outputs,
+                      ChosenOutputs(*model.detector, photos.has_tracking(), request));
   TD_RETURN_IF_ERROR(ReadPhotos(caller, request, photos));
   Caller hurried = caller;
   hurried.interrupt = WithTimeout(caller.interrupt, timeout);

@@ -18,11 +18,14 @@ from ._detect import detect, suppress
 from ._kinds import GpuArray, Packed
 from ._run import run, set_num_threads
 from ._torchvision import batched_nms, box_iou, nms
+from ._tracker import Tracker, Tracks
 from .ops import *  # noqa: F403
 
 __all__ = [
     "GpuArray",
     "Packed",
+    "Tracker",
+    "Tracks",
     "batched_nms",
     "box_iou",
     "detect",

@@ -28,6 +28,8 @@ _ABSENT: dict[str, tuple[Any, ...]] = {
     "rotated_boxes": ("f32", 5),
     "masks": ("bool", 0, 0),
     "mask_extent": ("f32",),
+    "tracks": ("i64",),
+    "track_boxes": ("f32", 4),
 }
 
 
@@ -154,6 +156,8 @@ class _Batch:
         if name == "mask_extent" and "masks" in outputs:
             grids = np.array(outputs["mask_grids"], np.float32).reshape(images, -1)
             return [ops.copy(grid[:4], like=outputs["masks"]) for grid in grids]
+        if name == "frame":
+            return [None] * images
         if name == "keypoints":
             return [self._operands.empty("f32", count, 0, 3) for count in self.counts]
         dtype, *shape = _ABSENT[name]
