@@ -209,6 +209,10 @@ class Op:
         return f"class {WITH_OPTIONS[self.name]}(TypedDict, total=False):\n{''.join(fields)}"
 
 
+def list_literal(names: list[str]) -> str:
+    return textwrap.fill(str(names), 80, subsequent_indent=" " * 8)
+
+
 def module(protocol: Protocol) -> str:
     ops = [Op(protocol, kind) for kind in protocol.messages["Op"].field]
     enums = {type_name(f) for op in ops for f in op.options if f.type == Field.TYPE_ENUM}
@@ -223,7 +227,7 @@ def module(protocol: Protocol) -> str:
         *(protocol.enum_alias(name) for name in sorted(enums - {"DType"})),
         *(op.options_class() for op in ops if op.name in WITH_OPTIONS),
         "OUTPUT_NAMES = {\n"
-        + "".join(f"    {op.name!r}: {op.output_names()},\n" for op in named)
+        + "".join(f"    {op.name!r}: {list_literal(op.output_names())},\n" for op in named)
         + "}",
         "class Functions(Applier[One, Many], Generic[One, Many]):\n"
         '    """The ops that start from no tensor, or from a list of them."""',

@@ -51,6 +51,15 @@ VALID = {
         ({"boxes": "B A 5", "scores": "B A"}, "box_format: BOX_FORMAT_CXCYWHA"),
         ({"boxes": "B A 4", "scores": "B A", "tile_offsets": "B 2"}, "max_per_class {value: 2}"),
     ],
+    "fuse_boxes": [
+        ({"boxes": "A 4", "scores": "A", "models": "A"}, "weights: [1, 2]"),
+        ({"boxes": "A 4", "scores": "A", "models": "A", "classes": "A"}, "weights: 1"),
+    ],
+    "track": [
+        ({"boxes": "A 4", "scores": "A"}, "frame: 7"),
+        ({"boxes": "B A 4", "scores": "B A", "classes": "B A"}, "high_threshold: 0"),
+        ({"boxes": "B A 4", "scores": "B A", "counts": "B", "state": "C 25"}, ""),
+    ],
     "decode_boxes": [({"deltas": "B A 4", "anchors": "A 4"}, "coding: CODING_SSD")],
     "generate_anchors": [({}, f"input_size {SIZE} grids {SIZE} shapes: [1, 2]")],
     "convert_boxes": [({"boxes": "B A 4"}, "from_format: 1 to_format: 3")],
@@ -75,7 +84,9 @@ def with_operands(kind, shapes, options, sizes=USUAL):
             getattr(op, name).tensor.dtype = 10
             getattr(op, name).tensor.shape.extend(shape)
         else:
-            set_operand(getattr(op, name), np.random.default_rng(0).random(shape, np.float32))
+            values = np.random.default_rng(0).random(shape, np.float32)
+            is_whole = name == "models" or (kind in ("fuse_boxes", "track") and name == "classes")
+            set_operand(getattr(op, name), values.astype(np.int32) if is_whole else values)
     return op
 
 

@@ -56,8 +56,8 @@ def set_tracking(
             raise InvalidArgumentError("camera: expected one with `frame` or `tracking`, got none")
         return
     cameras = [camera] if isinstance(camera, str) else as_list(camera)
-    numbers = [None] if frame is None else as_list(frame)
-    one_camera, one_number = isinstance(camera, str), np.ndim(frame) == 0
+    numbers = as_list(0 if frame is None else frame)
+    one_camera, one_number = isinstance(camera, str), frame is None or np.ndim(frame) == 0
     count = (len(numbers) if one_camera else len(cameras)) if images is None else images
     for name, values, is_one in (("camera", cameras, one_camera), ("frame", numbers, one_number)):
         if not is_one and len(values) != count:
@@ -69,9 +69,8 @@ def set_tracking(
             continue
         with naming("frame"), expecting("a whole number", frame):
             added.frame = numbers[0] + index * one_camera if one_number else numbers[index]
-    if count:
-        with naming("tracking"):
-            set_fields(sent.tracking.options, dict(options or {}), placer)
+    with naming("tracking"):
+        set_fields(sent.tracking.options, dict(options or {}), placer)
 
 
 def camera_of_state(name: str) -> str:
