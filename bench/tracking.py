@@ -78,7 +78,12 @@ def compare(name: str, frames: list[Frame], turns: int) -> Row:
         )
     own_time, peer_time = statistics.median(ours), statistics.median(peers)
     boxes = statistics.mean(len(scores) for _, scores, _ in frames)
-    cells = [f"{boxes:,.0f}", f"{own_time:,.0f}", f"{peer_time:,.0f}", f"{peer_time / own_time:.0f}"]
+    cells = [
+        f"{boxes:,.0f}",
+        f"{own_time:,.0f}",
+        f"{peer_time:,.0f}",
+        f"{peer_time / own_time:.0f}",
+    ]
     return Row([name, *cells, "yes" if agrees else "NO"], agrees)
 
 

@@ -18,6 +18,7 @@ tensord_unify(tensord_test_support)
 
 tensord_test(kernels
   SOURCES
+    kernels/assignment_test.cc
     kernels/box_ops_test.cc
     kernels/cuda_context_test.cc
     kernels/detect_random_test.cc
@@ -30,7 +31,9 @@ tensord_test(runtime
   SOURCES
     runtime/batch_test.cc
     runtime/block_cache_test.cc
+    runtime/camera_lines_test.cc
     runtime/executor_test.cc
+    runtime/host_op_test.cc
     runtime/limits_test.cc
     runtime/no_pool_test.cc
     runtime/queue_test.cc

@@ -61,6 +61,8 @@ class FuzzedSite {
     Require(response->code != 500, response->body);
     Require(response->content_type != "application/json" || formats::Json::accept(response->body),
             response->body);
+    const Bindings cameras = runtime_.store.List("").value();
+    for (const auto& [name, state] : cameras) runtime_.store.Remove(name).IgnoreError();
   }
 
   int64_t held_bytes() const { return runtime_.request_memory.used(); }

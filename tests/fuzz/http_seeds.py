@@ -40,6 +40,8 @@ def requests():
         "POST /v1/detect/light?score_threshold=0.1?tile_size=4x4?only_classes=0,1?timeout=1s",
         PHOTO,
     )
+    yield "POST /v1/detect/light?camera=a?frame=5?max_lost_frames=2", PHOTO
+    yield from (("GET /v1/cameras", b""), ("DELETE /v1/cameras/a", b""))
     yield f"POST /v1/detect\n{FORM}", form(image=PHOTO, resize=b"letterbox")
     yield (
         f"POST /v1/vision/detection\n{FORM}",

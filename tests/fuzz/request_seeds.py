@@ -24,6 +24,11 @@ def jobs():
             request = message(f"{method}Request")
             request.op.CopyFrom(with_operands(kind, shapes, options))
             yield method, request
+    request = message(
+        "DetectRequest", "tracking {frames {camera: 'c' frame: 3} options {by_class: true}}"
+    )
+    request.op.CopyFrom(with_operands("detect", *VALID["detect"][0]))
+    yield "Detect", request
     request = message("SortRequest", "store_as: 's'")
     set_operand(request.op.input, RANDOM.random((3, 5), np.float32))
     yield "Sort", request
@@ -62,12 +67,29 @@ def requests():
         op = f"head: HEAD_YOLOV8 num_classes: {shape[1] - 4} only_classes: 0"
         op += f" predictions {{tensor {{dtype: 10 shape: {shape}}}}}"
         yield "Batch", message("BatchRequest", f"jobs {{detect {{op {{{op}}}}}}}" * 40)
+    found = """boxes: [0, 0, 4, 4, 1, 0, 5, 4] scores: [0.5, 0.7] classes: [1, 1] keypoints: [1, 1, 1, 2, 2, 1]
+        masks {bits: 'abcd' size {width: 5 height: 2} extent: [0, 0, 8, 8]}"""
+    for options in (
+        "offsets {} offsets {x: 1}",
+        "fuse: true weights: [1, 2] mask_size {width: 3 height: 9}",
+    ):
+        lists = f"lists {{detections {{{found}}}}}" * 2
+        yield "Merge", message("MergeRequest", f"{lists} options {{{options}}}")
+    yield "Merge", message("MergeRequest", "lists {stored: 's'}")
+    yield "ResetCamera", message("ResetCameraRequest", "name: 'c'")
+    frame = with_operands("track", *VALID["track"][0])
+    steps = "steps {op {track {%s}} outputs {name: 's' fetch: true}}"
+    first, second = steps % frame, steps % f"{frame} state {{name: 's'}}"
+    yield (
+        "Run",
+        message("RunRequest", f"program {{{first} {second.replace('frame: 7', 'frame: 9')}}}"),
+    )
     yield "Put", message("PutRequest", "info {name: 'a' dtype: 2 shape: 2 ttl_ns: 9} chunk: 'ab'")
     yield "Get", message("GetRequest", "name: 'a' ranges {length: 1}")
     yield "RegisterProgram", message("RegisterProgramRequest", f"name: 'p' program {{{PROGRAM}}}")
     for method in ("List", "Stat", "Delete", "ServerInfo", "ListPrograms", "ListRegions"):
         yield method, message(f"{method}Request")
-    for method in ("DetectPhotos", "ListModels", "ReloadModels"):
+    for method in ("DetectPhotos", "ListModels", "ReloadModels", "ListCameras"):
         yield method, message(f"{method}Request")
     for method in ("ModelMetadata", "ModelConfig", "ModelStatistics", "ModelReady"):
         yield method, triton.ModelMetadataRequest(name="yolov8")
