@@ -35,5 +35,5 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-  "libabsl-dev, libgrpc++-dev, libprotobuf-dev, libhwy-dev, libopenblas-dev, libtbb-dev, pkgconf")
+  "ffmpeg, libabsl-dev, libgrpc++-dev, libprotobuf-dev, libhwy-dev, libopenblas-dev, libtbb-dev, pkgconf")
 include(CPack)

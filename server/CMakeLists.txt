@@ -38,6 +38,7 @@ tensord_library(api
     api/inference/photos.cc
     api/inference/service.cc
     api/inference/tensors.cc
+    api/inference/tracked_head.cc
     api/jobs.cc
     api/merge.cc
     api/merge_lists.cc

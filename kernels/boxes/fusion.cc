@@ -30,6 +30,7 @@ class Fuser {
   absl::Status FormGroups(const Context& context) {
     std::vector<Box> places(ranked_.size());
     std::ranges::transform(ranked_, places.begin(), [&](auto& one) { return Input(one).box; });
+    TD_RETURN_IF_ERROR(context.CheckInterrupt());
     // Only the boxes of groups are in it.
     OverlapTree tree(places);
     for (int32_t rank = 0; rank < std::ssize(ranked_); ++rank) tree.Remove(rank);
@@ -164,6 +165,7 @@ absl::StatusOr<Fusion> FuseBoxes(const Context& context, const FusionOptions& op
   }
   Fuser fuser(options, boxes, models);
   TD_RETURN_IF_ERROR(fuser.FormGroups(context));
+  TD_RETURN_IF_ERROR(context.CheckInterrupt());
   return fuser.Result();
 }
 

@@ -100,6 +100,7 @@ class FrameUpdate {
   absl::Status Match(const std::vector<Track*>& tracks, Indices& candidates, float limit,
                      bool by_score) {
     if (tracks.empty() || candidates.empty()) return absl::OkStatus();
+    TD_RETURN_IF_ERROR(context_.CheckInterrupt());
     TD_ASSIGN_OR_RETURN(const PairCosts costs, CostsOf(tracks, candidates, limit, by_score));
     TD_ASSIGN_OR_RETURN(const Indices columns, Assign(context_, costs, limit));
     for (size_t row = 0; row < tracks.size(); ++row) {
@@ -152,8 +153,8 @@ class FrameUpdate {
   // Of a lost track and another in nearly the same place, the one that has lived longer stays.
   absl::Status RemoveDuplicates() {
     std::vector<Track*> lost = Unmatched(Track::kLost);
+    if (lost.empty() || lost.size() == state_.tracks.size()) return absl::OkStatus();
     std::erase_if(lost, [](const Track* track) { return !IsFinite(track->motion.box()); });
-    if (lost.empty()) return absl::OkStatus();
     std::vector<Box> boxes(lost.size());
     std::ranges::transform(lost, boxes.begin(), [](Track* track) { return track->motion.box(); });
     const OverlapTree tree(boxes);

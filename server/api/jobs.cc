@@ -34,16 +34,6 @@ absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, R
   return absl::OkStatus();
 }
 
-absl::Status TrackImages(RequestFrames& frames, v1::DetectResponse& response) {
-  std::vector<RequestFrames::Image> images;
-  for (v1::Detections& found : *response.mutable_images()) {
-    images.push_back({&found, response.mutable_warnings()});
-  }
-  absl::Status status = frames.Track(images);
-  for (const RequestFrames::Image& image : images) status.Update(image.status);
-  return status;
-}
-
 // Such a job is several programs, which it runs by itself.
 template <typename Request>
 constexpr bool kHasPhotos = std::is_same_v<std::decay_t<Request>, v1::DetectPhotosRequest>;
@@ -132,7 +122,7 @@ absl::Status JobRunner::Run(const Caller& caller, const Request& request, Respon
       RequestFrames frames(runtime_, metrics_, caller);
       TD_RETURN_IF_ERROR(frames.Join(request.tracking(), ImagesOf(planned.program)));
       TD_RETURN_IF_ERROR(run());
-      return TrackImages(frames, response);
+      return frames.Track(response);
     }
   }
   return run();
@@ -190,7 +180,7 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
         // Only now, since this thread must not wait behind a frame that it has yet to track.
         RequestFrames frames(runtime_, metrics_, caller);
         TD_RETURN_IF_ERROR(frames.Join(held.tracking(), answer.images_size()));
-        return TrackImages(frames, answer);
+        return frames.Track(answer);
       } else {
         return Answer(std::move(*outcome++), metrics_, answer);
       }

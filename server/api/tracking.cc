@@ -99,6 +99,16 @@ absl::Status RequestFrames::Track(std::span<Image> images) {
   return absl::OkStatus();
 }
 
+absl::Status RequestFrames::Track(v1::DetectResponse& response) {
+  std::vector<Image> images;
+  for (v1::Detections& found : *response.mutable_images()) {
+    images.push_back({&found, response.mutable_warnings()});
+  }
+  absl::Status status = Track(images);
+  for (const Image& image : images) status.Update(image.status);
+  return status;
+}
+
 absl::StatusOr<bool> RequestFrames::TakeTurn(CameraLines::Party::Turn turn, Image& image) {
   const v1::CameraFrame& frame = frames_[turn.frame];
   TD_ASSIGN_OR_RETURN(const bool is_next,

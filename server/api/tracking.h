@@ -32,6 +32,8 @@ class RequestFrames {
   absl::Status Join(const v1::Tracking& tracking, int64_t images);
   // Waits for each image's turn, and tracks it. It fails only if the caller is interrupted.
   absl::Status Track(std::span<Image> images);
+  // For a head. It tracks all the images that it can, and returns the first one's error.
+  absl::Status Track(v1::DetectResponse& response);
 
  private:
   // False if it must wait for its previous frame.

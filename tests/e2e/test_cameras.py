@@ -238,6 +238,29 @@ def test_http_and_triton_clients(site):
     assert_error(requests.delete(f"{site.url}/v1/cameras/é 1", timeout=60), 404, "no camera")
 
 
+def test_heads_over_the_open_inference_protocol(site):
+    frames = list(crowd(10, length=6))
+    heads = np.concatenate([as_head(*frame) for frame in frames])
+    body = {
+        "inputs": [
+            {
+                "name": "head",
+                "datatype": "FP32",
+                "shape": heads.shape,
+                "data": heads.ravel().tolist(),
+            }
+        ],
+        "parameters": {"camera": "door", "frame": 4, "score_threshold": 0, "check": False},
+    }
+    answer = site.post("/v2/models/yolo-end2end/infer", json=body).json()
+    outputs = {one["name"]: np.reshape(one["data"], one["shape"]) for one in answer["outputs"]}
+    assert outputs["frames"].tolist() == list(range(4, 10))
+    assert outputs["track_boxes"].shape == outputs["boxes"].shape
+    for row, expected in zip(outputs["tracks"].tolist(), alone(frames), strict=True):
+        assert row == expected + [-1] * (len(row) - len(expected))
+    assert_error(site.post("/v2/models/yolo-end2end/infer", json=body), 400, "above 9")
+
+
 def test_listing_and_resetting_leave_other_tensors_alone(site):
     others = {"cameras/matrix": np.eye(3), "cameras/alike": np.ones((2, 25))}
     for name, values in others.items():

@@ -7,7 +7,9 @@ import pytest
 from support import BIN, ROOT, Server, output_of
 
 
-@pytest.mark.parametrize("page", ["python.md", "local.md", "inference.md", "migrating.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "local.md", "inference.md", "migrating.md", "tracking.md", "merging.md"]
+)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert any("assert" in snippet for snippet in snippets)

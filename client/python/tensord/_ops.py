@@ -854,7 +854,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         iou_threshold: A box joins the fused box that it overlaps most, if their IoU is above
         this. Default: 0.55.
         fused_score: How the members' scores make the fused box's. Default: avg.
-        allow_overflow: For avg: let every member add to the score, which can then exceed 1.
+        allow_overflow: For avg: do not scale the score down for more members than models, so
+        that it can exceed 1.
         """
         return self._many("fuse_boxes", 7, out,
             boxes=self, scores=scores, models=models, classes=classes, weights=weights,

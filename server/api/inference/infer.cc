@@ -5,7 +5,9 @@
 #include "tensord/core/nearest.h"
 #include "tensord/proto/op_text.h"
 #include "tensord/server/api/inference/tensors.h"
+#include "tensord/server/api/inference/tracked_head.h"
 #include "tensord/server/api/jobs.h"
+#include "tensord/server/api/responses.h"
 
 namespace tensord::server {
 namespace {
@@ -40,6 +42,7 @@ class Translation {
   }
 
   engine::Program& program() { return program_; }
+  const std::optional<v1::Tracking>& tracking() const { return tracking_; }
 
   void Respond(engine::Outcome& outcome, const Request& request,
                inference::ModelInferResponse& response) {
@@ -136,6 +139,13 @@ class Translation {
   absl::Status FillOp(const Parameters& parameters, Message& op) {
     for (const auto& [name, parameter] : parameters) {
       if (IsReserved(name)) continue;
+      if (model_.kind == Model::Kind::kHead && IsTrackingOption(name)) {
+        if (!run_.windows().empty())
+          return Invalid("outputs: expected none in shared memory with a camera");
+        if (!tracking_) tracking_.emplace();
+        TD_RETURN_IF_ERROR(SetTrackingOption(name, TextOf(parameter), *tracking_));
+        continue;
+      }
       const FieldDescriptor* field = FieldOf(op, name);
       if (field == nullptr) {
         return Invalid("parameters: expected options of ", model_.name, ", got ", Quoted(name),
@@ -204,6 +214,7 @@ class Translation {
         offered_.push_back(model_.OuterOutput(output.destination.name));
       }
     }
+    if (tracking_) offered_.insert(offered_.end(), kTrackOutputs.begin(), kTrackOutputs.end());
     for (const std::string& name : outputs_) {
       if (std::ranges::find(offered_, name) != offered_.end()) continue;
       return Invalid("outputs: expected some of ", absl::StrJoin(offered_, ", "), ", got ",
@@ -219,6 +230,7 @@ class Translation {
   const Model& model_;
   v1::RunRequest run_;
   v1::Op op_;
+  std::optional<v1::Tracking> tracking_;
   engine::Invocation invocation_;
   engine::Program program_;
   std::vector<std::string> offered_;  // These two by the model's names.
@@ -257,17 +269,25 @@ absl::StatusOr<std::chrono::nanoseconds> TimeoutOf(const Parameters& parameters)
   return std::chrono::microseconds(std::min<uint64_t>(microseconds, INT64_MAX / 1000));
 }
 
-absl::StatusOr<engine::Outcome> Infer(Runtime& runtime, const Model& model, const Caller& caller,
-                                      const Request& request,
+absl::StatusOr<engine::Outcome> Infer(Runtime& runtime, Metrics& metrics, const Model& model,
+                                      const Caller& caller, const Request& request,
                                       inference::ModelInferResponse& response) {
   TD_RETURN_IF_ERROR(CheckSizes(request));
   TD_ASSIGN_OR_RETURN(const auto timeout, TimeoutOf(request.parameters()));
-  const engine::Interrupt interrupt = WithTimeout(caller.interrupt, timeout);
+  Caller hurried = caller;
+  hurried.interrupt = WithTimeout(caller.interrupt, timeout);
   Translation translation(model);
   TD_RETURN_IF_ERROR(translation.Plan(runtime, caller, request));
   if (caller.origin.stateless && translation.program().stores()) return RefuseStateless();
+  std::optional<RequestFrames> frames;
+  if (const auto& tracking = translation.tracking()) {
+    TD_RETURN_IF_ERROR(HoldImages(translation.program()));
+    TD_RETURN_IF_ERROR(
+        frames.emplace(runtime, metrics, hurried).Join(*tracking, ImagesOf(translation.program())));
+  }
   TD_ASSIGN_OR_RETURN(engine::Outcome outcome,
-                      runtime.batcher.Run(translation.program(), interrupt));
+                      runtime.batcher.Run(translation.program(), hurried.interrupt));
+  if (frames) TD_RETURN_IF_ERROR(AddTrackOutputs(*frames, outcome));
   translation.Respond(outcome, request, response);
   return outcome;
 }

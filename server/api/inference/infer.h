@@ -3,6 +3,7 @@
 #include "tensord/server/api/caller.h"
 #include "tensord/server/api/inference/models.h"
 #include "tensord/server/api/inference/tensors.h"
+#include "tensord/server/monitor/metrics.h"
 
 namespace tensord::server {
 
@@ -14,7 +15,8 @@ absl::StatusOr<std::chrono::nanoseconds> TimeoutOf(const Parameters& parameters)
 
 // Runs a request as a program, and adds its outputs to `response`. Of the outcome, only the times
 // are left.
-absl::StatusOr<engine::Outcome> Infer(Runtime& runtime, const Model& model, const Caller& caller,
+absl::StatusOr<engine::Outcome> Infer(Runtime& runtime, Metrics& metrics, const Model& model,
+                                      const Caller& caller,
                                       const inference::ModelInferRequest& request,
                                       inference::ModelInferResponse& response);
 

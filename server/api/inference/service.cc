@@ -176,7 +176,7 @@ class InferenceService final : public Service {
     const absl::StatusOr<engine::Outcome> outcome =
         model.detector != nullptr
             ? InferOnPhotos(runtime_, metrics_, model, caller, request, response)
-            : Infer(runtime_, model, caller, request, response);
+            : Infer(runtime_, metrics_, model, caller, request, response);
     if (outcome.ok() && model.detector == nullptr) metrics_.RecordRun(*outcome);
     statistics_.Record(model.name, outcome, std::chrono::steady_clock::now() - start);
     return outcome.status();

@@ -399,7 +399,8 @@ def fuse_boxes(
     iou_threshold: A box joins the fused box that it overlaps most, if their IoU is above
     this. Default: 0.55.
     fused_score: How the members' scores make the fused box's. Default: avg.
-    allow_overflow: For avg: let every member add to the score, which can then exceed 1.
+    allow_overflow: For avg: do not scale the score down for more members than models, so
+    that it can exceed 1.
     """
     return apply_many("fuse_boxes", 7, like,
         boxes=boxes, scores=scores, models=models, classes=classes, weights=weights,
