@@ -13,6 +13,16 @@ namespace {
 
 using MotFrames = std::map<int64_t, MotFrame>;
 
+// The video starts at frame 1, even if nothing was detected there. After the first empty frame of a
+// gap every track is lost, so skipping the others has the same effect as sending them.
+void AddEmptyFrames(MotFrames& frames) {
+  frames.try_emplace(1);
+  std::vector<int64_t> numbers;
+  for (const auto& [number, frame] : frames) numbers.push_back(number);
+  numbers.pop_back();
+  for (const int64_t number : numbers) frames.try_emplace(number + 1);
+}
+
 // Puts as many consecutive frames from `next` on in the op as make a call of a modest size.
 void FillFrames(const MotFrames& all, MotFrames::const_iterator& next, v1::TrackOp& op) {
   constexpr int64_t kMostFrames = 256;
@@ -68,7 +78,7 @@ class Track final : public Command {
     TD_RETURN_IF_ERROR(flags_.Fill(remote, op));
     op.set_box_format(v1::BOX_FORMAT_XYWH);
     TD_ASSIGN_OR_RETURN(MotFrames frames, ReadMotFile(path_, op.by_class(), remote.reading));
-    frames.try_emplace(1);  // The video starts there, even if nothing was detected in it.
+    AddEmptyFrames(frames);
     ProgressBar bar;
     for (auto next = frames.cbegin(); next != frames.end();) {
       FillFrames(frames, next, op);

@@ -24,8 +24,10 @@ bool IsUrl(const std::string& word) {
 FfmpegWords InputArguments(const std::string& source) {
   if (!IsUrl(source)) return {"-i", "file:" + source};
   constexpr const char* kLongestSilenceInMicroseconds = "30000000";
-  return {source.starts_with("rtsp") ? "-timeout" : "-rw_timeout", kLongestSilenceInMicroseconds,
-          "-i", source};
+  if (!source.starts_with("rtsp"))
+    return {"-rw_timeout", kLongestSilenceInMicroseconds, "-i", source};
+  // Over UDP, a reader that falls behind loses packets, which garbles the frames.
+  return {"-rtsp_flags", "prefer_tcp", "-timeout", kLongestSilenceInMicroseconds, "-i", source};
 }
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> StartFfmpeg(

@@ -14,6 +14,31 @@ constexpr float kLowMatchLimit = 0.5F;
 constexpr float kConfirmationLimit = 0.7F;
 constexpr float kDuplicateLimit = 0.15F;
 
+void PredictAll(TrackerState& state) {
+  for (Track& track : state.tracks) {
+    if (track.status == Track::kLost) track.motion.velocities[Motion::kHeight] = 0;
+    if (track.status != Track::kUnconfirmed) track.motion.Predict();
+  }
+}
+
+// A frame that nobody has seen moves the tracks and ages them. Unlike an empty one it does not show
+// that an object has gone, or else a camera that drops every other frame could confirm no track.
+void SkipFrame(const TrackOptions& options, TrackerState& state) {
+  PredictAll(state);
+  const auto is_stale = [&](const Track& track) {
+    return state.frame - track.last_frame > options.max_lost_frames;
+  };
+  std::erase_if(state.tracks, [&](const Track& track) {
+    return track.status == Track::kLost ? track.expired
+                                        : track.status == Track::kUnconfirmed && is_stale(track);
+  });
+  for (Track& track : state.tracks) {
+    if (!is_stale(track)) continue;
+    track.status = Track::kLost;
+    track.expired = true;
+  }
+}
+
 // Takes a state through one frame, whose number it has already.
 class FrameUpdate {
  public:
@@ -33,10 +58,7 @@ class FrameUpdate {
         low.push_back(i);
       }
     }
-    for (Track& track : state_.tracks) {
-      if (track.status == Track::kLost) track.motion.velocities[Motion::kHeight] = 0;
-      if (track.status != Track::kUnconfirmed) track.motion.Predict();
-    }
+    PredictAll(state_);
     const bool by_score = !options_.iou_only;
     TD_RETURN_IF_ERROR(
         Match(Unmatched(Track::kTracked, Track::kLost), high, options_.match_threshold, by_score));
@@ -234,7 +256,7 @@ absl::Status TrackFrame(const Context& context, const TrackOptions& options,
                                               ", which has been tracked, got ", number));
   }
   while (!state.tracks.empty() && ++state.frame < number) {
-    TD_RETURN_IF_ERROR(FrameUpdate(context, options, {}, state).Run(false));
+    SkipFrame(options, state);
     TD_RETURN_IF_ERROR(context.CheckInterrupt());
   }
   state.frame = number;

@@ -30,7 +30,7 @@ inline constexpr int64_t kMostTrackPairs = 1 << 23;
 int64_t TrackingBytes(int64_t tracks, int64_t detections);
 
 // Takes `state` to the frame with this number, or else to the next. Frames that the number skips
-// count as empty. If it is the state's own frame, the detections must be those that it was made
+// age the tracks. If it is the state's own frame, the detections must be those that it was made
 // from, and it stays as it is. An earlier frame is OUT_OF_RANGE. After an error, discard the state.
 //
 // The tracks to report are then those whose status is kTracked.

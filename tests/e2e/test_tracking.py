@@ -99,13 +99,15 @@ def test_empty_frames_age_the_tracks():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_skipped_numbers_equal_empty_frames_and_a_repeat_changes_nothing(seed):
+def test_lost_tracks_age_over_skipped_numbers_and_a_repeat_changes_nothing(seed):
     random = np.random.default_rng(seed)
     numbered, plain, number = local.Tracker(), local.Tracker(), 0
     for index, frame in enumerate(crowd(seed)):
         gap = random.choice([0, 0, 0, 2, 31, 32, 50]) if index else 0
         for _ in range(gap):
             plain.update(NOTHING, [])
+        if gap:
+            numbered.update(NOTHING, [])
         number += gap + 1
         expected = plain.update(*frame)
         for _ in range(2):
@@ -113,6 +115,19 @@ def test_skipped_numbers_equal_empty_frames_and_a_repeat_changes_nothing(seed):
             assert np.array_equal(numbered.state, plain.state)
             assert np.array_equal(tracks.boxes, expected.boxes)
     assert len(numbered.update(STILL, [0.9], frame=2**53 - 1)) == 0
+
+
+def test_a_camera_that_drops_most_frames_still_starts_and_follows_tracks():
+    def ids_at(numbers, scores):
+        tracker = local.Tracker()
+        tracker.update(NOTHING, [], frame=0)
+        moved = (STILL + np.array([2 * number, 0, 2 * number, 0]) for number in numbers)
+        steps = zip(moved, scores, numbers, strict=True)
+        return [tracker.update(box, [score], frame=n).ids.tolist() for box, score, n in steps]
+
+    # By frame 50 the box has left the place of the one before, so only its motion can find it.
+    assert ids_at([5, 10, 15, 20, 25, 50], [0.9] * 5 + [0.3]) == [[]] + [[1]] * 5
+    assert ids_at([5, 10, 15, 20, 25, 58, 60], [0.9] * 7)[-3:] == [[1], [], [2]]
 
 
 def test_old_frames_and_changed_repeats_are_refused():
@@ -195,10 +210,10 @@ def test_a_state_of_version_1_goes_on():
     tracks = local.Tracker(state).update(moving, [0.9] * 3, frame=5)
     history = [
         ([[10 + 2 * i, 10, 50 + 2 * i, 90], *moving[1:2] * (i < 2), *moving[2:] * (i > 2)])
-        for i in range(5)
+        for i in range(4)
     ]
     *_, expected = oracle(
-        (boxes, [0.9] * len(boxes), [0] * len(boxes)) for boxes in history[:4] + [moving]
+        (boxes, [0.9] * len(boxes), [0] * len(boxes)) for boxes in [*history, moving]
     )
     assert_as_oracle(tracks, expected)
     assert tracks.ids.tolist() == [1, 2, 3]
@@ -243,7 +258,11 @@ def test_wrong_arguments(arguments, cause):
         local.track(STILL, [0.9], **arguments)
 
 
-CLEAN = "1,-1,10,10,40,80,0.9,-1,-1,-1\n2,-1,12.5,10,40,80,0.9,-1,-1,-1\n9,-1,20,10,40,80,0.8,-1,-1,-1\n"
+CLEAN = """\
+1,-1,10,10,40,80,0.9,-1,-1,-1
+2,-1,12.5,10,40,80,0.9,-1,-1,-1
+9,-1,20,10,40,80,0.8,-1,-1,-1
+"""
 
 
 @pytest.mark.parametrize(
@@ -278,6 +297,7 @@ def test_missing_frames_in_a_mot_file_are_empty(cpu_server, tmp_path):
     assert tracked([]) == []
     assert tracked([0, 1]) == [(0, 1), (1, 1)]
     assert tracked([3, 4]) == [(4, 1)]
+    assert tracked([3, 900, 901], "--max-lost-frames=5000") == [(901, 2)]
     assert tracked([1, 2, 13]) == [(1, 1), (2, 1), (13, 1)]
     assert tracked([1, 2, 43, 44, 10**12, 10**12 + 1])[2:] == [(44, 2), (10**12 + 1, 3)]
     assert tracked([1, 2, 400], "--max-lost-frames=500")[2:] == [(400, 1)]

@@ -67,7 +67,8 @@ def requests():
         op = f"head: HEAD_YOLOV8 num_classes: {shape[1] - 4} only_classes: 0"
         op += f" predictions {{tensor {{dtype: 10 shape: {shape}}}}}"
         yield "Batch", message("BatchRequest", f"jobs {{detect {{op {{{op}}}}}}}" * 40)
-    found = """boxes: [0, 0, 4, 4, 1, 0, 5, 4] scores: [0.5, 0.7] classes: [1, 1] keypoints: [1, 1, 1, 2, 2, 1]
+    found = """boxes: [0, 0, 4, 4, 1, 0, 5, 4] scores: [0.5, 0.7] classes: [1, 1]
+        keypoints: [1, 1, 1, 2, 2, 1]
         masks {bits: 'abcd' size {width: 5 height: 2} extent: [0, 0, 8, 8]}"""
     for options in (
         "offsets {} offsets {x: 1}",

@@ -892,7 +892,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         state: What this op returned for the frame before. Without it, or with an empty tensor,
         tracking starts anew.
         box_format: Of the input and the output. Default: xyxy.
-        frame: The number of the first frame. Frames that it skips count as empty, and the
+        frame: The number of the first frame. Frames that it skips age the tracks, and the
         state's own frame is not counted again. Default: the one after the state's.
         high_threshold: A detection with at least this score is matched first, and can bring
         back a lost track. Default: 0.5.
