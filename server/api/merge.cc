@@ -63,6 +63,7 @@ class Merger {
 
   static std::vector<int> FirstRowsOf(const MergeLists& all) {
     std::vector<int> first_rows;
+    first_rows.reserve(all.lists.size());
     for (int next = 0; const MergeList& list : all.lists) {
       first_rows.push_back(std::exchange(next, next + list.found.scores_size()));
     }

@@ -28,8 +28,10 @@ absl::Status CameraLines::Party::Join(const v1::CameraFrame& frame, Gate gate) {
   const MutexLock lock(lines_.mutex_);
   Lines& lines = lines_.lines_;
   if (!lines.contains(frame.camera())) {
+    const auto first = lines.cbegin();
+    const auto end = lines.cend();
     TD_RETURN_IF_ERROR(gate([&](absl::FunctionRef<void(const std::string&)> visit) {
-      for (const auto& [camera, line] : lines) visit(camera);
+      for (auto line = first; line != end; ++line) visit(line->first);
     }));
   }
   if (places_.empty()) {
