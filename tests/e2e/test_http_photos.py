@@ -150,7 +150,7 @@ def test_schemathesis_finds_the_description_true(tmp_path):
             "--seed=1",
             "--phases=coverage,fuzzing",
         ]
-        assert "Tested: 11" in output_of(
+        assert "Tested: 13" in output_of(
             *command, cwd=tmp_path, env=os.environ | {"NO_COLOR": "1"}, timeout=600
         )
 

@@ -180,6 +180,8 @@ CALLS = {
     "clip_boxes": ([BOXES], SIZE),
     "undo_letterbox": ([BOXES], SIZE),
     "box_iou": ([BOXES, BOXES], {"metric": "giou"}),
+    "fuse_boxes": ([BOXES, uniform(len(BOXES)), np.arange(len(BOXES)) % 2], {"weights": [1, 2]}),
+    "track": ([BOXES, uniform(len(BOXES))], {"high_threshold": 0.2}),
     "cast": ([X * 9], {"dtype": "i8"}),
     "reshape": ([X], {"shape": (-1, 4)}),
     "slice": ([X], {"axis": 2, "step": -3}),

@@ -73,7 +73,10 @@ def test_every_op_is_a_method_and_both_clients_have_the_same():
         assert blocking == awaited
         for name in blocking:
             first, second = (inspect.signature(getattr(kind, name)) for kind in pair)
-            assert first.parameters == second.parameters, name
+            assert list(first.parameters) == list(second.parameters), name
+            # Only the frames to track are of another type, since they are awaited.
+            for key in first.parameters.keys() - {"frames"}:
+                assert first.parameters[key] == second.parameters[key], name
 
 
 @pytest.mark.parametrize("dtype", PLAIN, ids=str)
