@@ -113,7 +113,7 @@ class Fuser {
     present.reserve(ranked_.size());
     for (const Candidate& one : ranked_) present.emplace_back(one.group, one.model);
     std::ranges::sort(present);
-    present.erase(std::ranges::unique(present).begin(), present.end());
+    present.erase(std::unique(present.begin(), present.end()), present.end());
     for (const auto& [group, model] : present) {
       groups_[group].weight_of_models += options_.weights[model];
     }
