@@ -123,14 +123,12 @@ absl::Status Malformed(const Descriptor& type, int64_t size) {
   return Invalid("expected a ", type.full_name(), ", got ", size, " bytes that are not one");
 }
 
+// Even a short message is walked, since protobuf reserves room for whatever length a field claims.
 absl::Status HoldParsed(const grpc::ByteBuffer& bytes, const Descriptor& type,
                         const engine::Origin& origin) {
-  // A shorter message cannot grow into much, and is spared the walk.
-  constexpr int kLeastToMeasure = 256;
   // Up to this cost, the handler is left to refuse a list, since it can fail one job of many.
   constexpr int64_t kMostToSpendOnRefusal = 16 << 20;
   const auto size = static_cast<int>(bytes.Length());
-  if (size < kLeastToMeasure) return origin.Hold(int64_t{32} * size, "the parsed request");
   grpc::ProtoBufferReader reader = ReaderOf(bytes);
   CodedInputStream input(&reader);
   input.PushLimit(size);
@@ -159,7 +157,6 @@ absl::StatusOr<engine::ExternalRef> ParseLeavingData(const Received& received, c
   grpc::ProtoBufferReader reader = ReaderOf(bytes);
   if (!reader.status().ok()) return Malformed(type, size);
   if ((size < kLeastToLeave && !IsInference(type)) || !MayLeaveData(type)) {
-    // Without the bound, protobuf reserves room for whatever length a field claims.
     if (!request.ParseFromBoundedZeroCopyStream(&reader, static_cast<int>(size)))
       return Malformed(type, size);
     return nullptr;

@@ -16,7 +16,7 @@ from tensord import local
 from tracking_support import HEAD_OPTIONS, NOTHING, as_head, crowd
 
 SECONDS = float(os.environ.get("TENSORD_SOAK_SECONDS", 4))
-IDLE_SECONDS = 3
+IDLE_SECONDS = 5
 PHOTO = encoded(grey(230))
 
 

@@ -280,7 +280,7 @@ def test_listing_and_resetting_leave_other_tensors_alone(site):
 
 
 def test_idle_cameras_expire_and_their_number_is_limited(tmp_path):
-    with HttpServer(tmp_path, "--max-cameras=3", "--camera-ttl=1s") as server:
+    with HttpServer(tmp_path, "--max-cameras=3", "--camera-ttl=3s") as server:
 
         def is_admitted(number):
             try:
@@ -368,12 +368,30 @@ def test_streaming_frames_from_python(site):
         list(site.client.track_frames([BRIGHT, BRIGHT, b"junk", BRIGHT], "broken", **STREAM))
 
 
-def test_streaming_loses_no_frame_on_a_server_without_a_queue(models):
+def test_no_frame_is_lost_on_a_server_that_takes_one_at_a_time(models, tmp_path):
+    files = {level: encoded(grey(level, 1500, 1500)) for level in set(LEVELS)}
+    paths = [tmp_path / f"{index:02}.png" for index in range(len(LEVELS))]
+    for path, level in zip(paths, LEVELS, strict=True):
+        path.write_bytes(files[level])
+
+    async def awaited(address):
+        async def frames():
+            for path in paths:
+                yield path
+
+        async with tensord.AsyncClient(address) as client:
+            return [one async for one in client.track_frames(frames(), "b", **STREAM)]
+
     flags = ["--model", models / "light.onnx", "--max-queue=0", "--threads=1"]
-    with HttpServer(models, *flags) as server:
-        frames = (encoded(grey(level, 700, 700)) for level in LEVELS)
-        found = server.client.track_frames(frames, "door", **STREAM)
-        assert [one.tracks.item() for one in found] == IDS
+    with HttpServer(models, *flags, "--metrics-listen=127.0.0.1:0") as server:
+        blocking = server.client.track_frames(paths, "a", **STREAM)
+        for found in (blocking, asyncio.run(awaited(server.address))):
+            assert [one.tracks.item() for one in found] == IDS
+        command = ["detect", tmp_path, "--track=c", "--max-lost-frames=6", "--score-threshold=-1"]
+        images = server.json(*command)["images"]
+        assert [image["detections"][0].get("track", -1) for image in images] == IDS
+        refusals = 'tensord_requests_total{code="RESOURCE_EXHAUSTED",method="DetectPhotos"}'
+        assert server.metrics()[refusals] > 0
 
 
 def test_a_live_stream_drops_what_came_while_its_caller_was_busy(site):

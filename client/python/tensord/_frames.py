@@ -13,8 +13,8 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import aclosing, closing, suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import aclosing, closing
 from typing import NamedTuple
 
 from ._errors import AbortedError, InvalidArgumentError, ResourceExhaustedError
@@ -23,6 +23,7 @@ from ._protocol import Message
 from ._session import Job
 
 _MOST_UNDER_WAY = 4
+_FRAMES_TO_RECOVER = 300
 
 
 class _Frame(NamedTuple):
@@ -44,6 +45,7 @@ class FrameStream:
         self._pulled = 0
         self._first_number: int | None = None
         self._last_number = 0
+        self._one_at_a_time_until = 0
 
     def prepare(self, photo: Photo) -> _Frame:
         frame = _Frame(self._pulled, self._new_call(photo))
@@ -69,8 +71,11 @@ class FrameStream:
         return frame.call.job
 
     def must_wait(self, last: _Frame, under_way: int) -> bool:
-        is_full = under_way >= _MOST_UNDER_WAY
+        is_full = under_way >= (1 if self._pulled < self._one_at_a_time_until else _MOST_UNDER_WAY)
         return is_full or self.live or self._first_number is None or last.is_lent
+
+    def slow_down(self) -> None:
+        self._one_at_a_time_until = self._pulled + _FRAMES_TO_RECOVER
 
     def result(self, frame: _Frame, response: Message) -> PhotoDetections:
         (found,) = without_errors(frame.call.results(response))
@@ -120,9 +125,12 @@ def track(
 
     def finish_oldest() -> PhotoDetections:
         frame, answer = under_way.popleft()
-        # The server had no room for this frame, or for the one before it.
-        with suppress(AbortedError, ResourceExhaustedError):
+        try:
             return stream.result(frame, answer.result())
+        except (AbortedError, ResourceExhaustedError):
+            # The server had no room for this frame or the one before it, perhaps for our others.
+            stream.slow_down()
+            wait([other for _, other in under_way])
         return stream.result(frame, compute(stream.numbered(frame, follows=False)))
 
     prepared = (stream.prepare(photo) for photo in photos)
@@ -168,8 +176,11 @@ async def track_async(
 
     async def finish_oldest() -> PhotoDetections:
         frame, answer = under_way.popleft()
-        with suppress(AbortedError, ResourceExhaustedError):
+        try:
             return stream.result(frame, await answer)
+        except (AbortedError, ResourceExhaustedError):
+            stream.slow_down()
+            await asyncio.gather(*(other for _, other in under_way), return_exceptions=True)
         return stream.result(frame, await compute(stream.numbered(frame, follows=False)))
 
     prepared = (stream.prepare(photo) async for photo in photos)
