@@ -30,6 +30,8 @@ if(TENSORD_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TENSORD_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
   add_link_options(-fsanitize=${TENSORD_SANITIZE})
+  # With this macro, protobuf's headers give map fields members that the system's library lacks.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-U__SANITIZE_THREAD__>)
 endif()
 
 # Defines the static library tensord_NAME, and tensord::NAME for it.
