@@ -183,3 +183,4 @@ def test_a_cut_video_gives_its_frames_and_a_message(light, blinking, tmp_path):
     done = light.run("detect", tmp_path / "cut.mkv", "--json")
     assert 0 < len(lines_of(done.stdout)) < len(LEVELS)
     assert "ended prematurely" in done.stderr
+    assert done.returncode == 0
