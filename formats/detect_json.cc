@@ -3,6 +3,7 @@
 #include "tensord/formats/file.h"
 #include "tensord/formats/json.h"
 #include "tensord/proto/convert.h"
+#include "tensord/proto/detections.h"
 
 namespace tensord::formats {
 namespace {
@@ -25,15 +26,17 @@ absl::StatusOr<int32_t> Int32In(const Json& number) {
 absl::Status AddMask(const Json& mask, v1::Masks& masks) {
   TD_ASSIGN_OR_RETURN(const int64_t height, Int32In(mask.at("size").at(0)));
   TD_ASSIGN_OR_RETURN(const int64_t width, Int32In(mask.at("size").at(1)));
-  const int64_t line_bytes = (width + 7) / 8;
+  v1::Size size;
+  size.set_width(static_cast<int32_t>(width));
+  size.set_height(static_cast<int32_t>(height));
+  const int64_t line_bytes = LineBytesOf(size);
   const int64_t first = std::ssize(masks.bits());
   if (std::min(width, height) < 1 || first + line_bytes * height > kMaxInlineBytes) {
     return Invalid("expected masks with pixels, and under 2 GiB of them, got one of ", width, "x",
                    height);
   }
   if (first == 0) {
-    masks.mutable_size()->set_width(static_cast<int32_t>(width));
-    masks.mutable_size()->set_height(static_cast<int32_t>(height));
+    *masks.mutable_size() = size;
     for (const int64_t side : {int64_t{0}, int64_t{0}, width, height})
       masks.add_extent(static_cast<float>(side));
   } else if (width != masks.size().width() || height != masks.size().height()) {

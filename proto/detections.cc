@@ -49,7 +49,7 @@ std::vector<Detection> Unpack(const v1::Detections& detections) {
 }
 
 Mask::Mask(const v1::Masks& masks, int detection, int image_width, int image_height)
-    : line_bytes_((masks.size().width() + 7) / 8),
+    : line_bytes_(LineBytesOf(masks.size())),
       bits_(masks.bits().data() + line_bytes_ * masks.size().height() * detection),
       columns_(NearestCells(image_width, masks.extent(0), masks.extent(2), masks.size().width())),
       lines_(NearestCells(image_height, masks.extent(1), masks.extent(3), masks.size().height())) {}

@@ -23,6 +23,9 @@ struct Detection {
 
 std::vector<Detection> Unpack(const v1::Detections& detections);
 
+// Each line of a mask starts at a byte.
+inline int64_t LineBytesOf(const v1::Size& mask) { return (int64_t{mask.width()} + 7) / 8; }
+
 // The mask of one detection over the pixels of the source image, by the nearest mask pixel.
 class Mask {
  public:

@@ -247,9 +247,7 @@ absl::Status TrackFrame(const Context& context, const TrackOptions& options,
                         TrackerState& state) {
   const bool is_first = state.frame == TrackerState::kNoFrame;
   const int64_t number = frame.value_or(is_first ? 1 : state.frame + 1);
-  if (number < 0 || number > TrackerState::kHighestNumber) {
-    return Invalid("frame: expected 0 to ", TrackerState::kHighestNumber, ", got ", number);
-  }
+  TD_RETURN_IF_ERROR(TrackerState::CheckFrameNumber(number));
   if (number == state.frame) return CheckIsRepeat(detections, state);
   if (number < state.frame) {
     return absl::OutOfRangeError(absl::StrCat("frame: expected a number above ", state.frame,

@@ -49,6 +49,11 @@ absl::StatusOr<TrackerState::Summary> TrackerState::Summary::Read(std::span<cons
   return Summary{at(2), at(3), at(4), at(5)};
 }
 
+absl::Status TrackerState::CheckFrameNumber(int64_t number) {
+  if (number >= 0 && number <= kHighestNumber) return absl::OkStatus();
+  return Invalid("frame: expected 0 to ", kHighestNumber, ", got ", number);
+}
+
 absl::StatusOr<TrackerState> TrackerState::Read(std::span<const double> values) {
   if (values.empty()) return TrackerState();
   TD_ASSIGN_OR_RETURN(const Summary summary, Summary::Read(values));

@@ -47,6 +47,8 @@ struct TrackerState {
            spec.dim(1) == kColumns;
   }
 
+  static absl::Status CheckFrameNumber(int64_t number);
+
   // No values give a tracker that has seen no frame.
   static absl::StatusOr<TrackerState> Read(std::span<const double> values);
   int64_t rows() const { return 1 + std::ssize(tracks); }

@@ -38,4 +38,12 @@ inline std::string MessageOf(const absl::Status& status) {
   return std::string(Utf8Prefix({status.message().data(), status.message().size()}, kLongest));
 }
 
+// Replaces what the result of a job or of a photo holds.
+template <typename Result>
+void SetError(const absl::Status& error, Result& result) {
+  result.Clear();
+  result.set_code(static_cast<int32_t>(error.code()));
+  result.set_message(MessageOf(error));
+}
+
 }  // namespace tensord::server

@@ -75,12 +75,6 @@ engine::RequestContext ContextOf(Runtime& runtime, const Caller& caller) {
           .photo_decoder = &runtime.photo_decoder};
 }
 
-void SetError(const absl::Status& status, v1::JobResult& result) {
-  result.clear_kind();
-  result.set_code(static_cast<int32_t>(status.code()));
-  result.set_message(MessageOf(status));
-}
-
 struct JobRunner::Planned {
   engine::Invocation invocation;
   engine::Program program;

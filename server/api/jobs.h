@@ -9,8 +9,6 @@ namespace tensord::server {
 // What the programs of a caller can refer to.
 engine::RequestContext ContextOf(Runtime& runtime, const Caller& caller);
 
-void SetError(const absl::Status& status, v1::JobResult& result);
-
 // Thread-safe.
 class JobRunner {
  public:

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "tensord/proto/detections.h"
 #include "tensord/server/state/transfer.h"
 
 namespace tensord::server {
@@ -173,11 +174,10 @@ absl::Status AddList(Runtime& runtime, const Caller& caller, const v1::Detection
 }
 
 absl::Status CheckMasks(const v1::Masks& masks, int64_t count) {
-  constexpr int kLongestSide = 1 << 16;
   const int width = masks.size().width();
   const int height = masks.size().height();
-  if (std::min(width, height) < 1 || std::max(width, height) > kLongestSide) {
-    return Invalid("expected sides from 1 to ", kLongestSide, ", got ", width, "x", height);
+  if (std::min(width, height) < 1 || std::max(width, height) > kLongestMaskSide) {
+    return Invalid("expected sides from 1 to ", kLongestMaskSide, ", got ", width, "x", height);
   }
   const auto& extent = masks.extent();
   if (extent.size() != 4 ||

@@ -10,6 +10,7 @@
 namespace tensord::server {
 
 inline constexpr int kMaxMergedLists = 4096;
+inline constexpr int kLongestMaskSide = 1 << 16;
 
 // What each detection of a list has beside its box, score and class.
 struct DetectionExtras {
@@ -37,7 +38,5 @@ struct MergeLists {
   int64_t detections = 0;
   std::list<v1::Detections> read;  // Those that were stored.
 };
-
-inline int64_t LineBytesOf(const v1::Size& mask) { return (int64_t{mask.width()} + 7) / 8; }
 
 }  // namespace tensord::server

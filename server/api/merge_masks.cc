@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tensord/proto/detections.h"
 #include "tensord/server/api/limits.h"
 
 namespace tensord::server {
@@ -33,7 +34,6 @@ struct MaskAxis {
 
 absl::StatusOr<MaskAxis> CommonAxis(std::span<const MergeList> lists, int axis,
                                     const v1::Size* size) {
-  constexpr int kLongestSide = 1 << 16;
   MaskAxis common = {HUGE_VAL, -HUGE_VAL};
   double pitch = HUGE_VAL;
   for (const MergeList& list : lists) {
@@ -48,8 +48,8 @@ absl::StatusOr<MaskAxis> CommonAxis(std::span<const MergeList> lists, int axis,
   } else {
     common.end = common.start + pixels * pitch;
   }
-  if (!(pixels >= 1 && pixels <= kLongestSide)) {
-    return Invalid("mask_size: expected sides from 1 to ", kLongestSide, ", got ", pixels);
+  if (!(pixels >= 1 && pixels <= kLongestMaskSide)) {
+    return Invalid("mask_size: expected sides from 1 to ", kLongestMaskSide, ", got ", pixels);
   }
   common.pixels = static_cast<int>(pixels);
   return common;

@@ -76,12 +76,6 @@ bool IsPhotosOwn(const absl::Status& error, int photos) {
          (absl::IsResourceExhausted(error) && photos > 1);
 }
 
-void SetFailure(const absl::Status& error, v1::PhotoResult& result) {
-  result.Clear();
-  result.set_code(static_cast<int32_t>(error.code()));
-  result.set_message(MessageOf(error));
-}
-
 absl::Status TrackPhotos(RequestFrames& frames, v1::DetectPhotosResponse& response) {
   std::vector<RequestFrames::Image> images;
   for (v1::PhotoResult& photo : *response.mutable_photos()) {
@@ -93,7 +87,7 @@ absl::Status TrackPhotos(RequestFrames& frames, v1::DetectPhotosResponse& respon
     const absl::Status& status = images[i].status;
     if (status.ok()) continue;
     if (!IsPhotosOwn(status, response.photos_size()) && !absl::IsAborted(status)) return status;
-    SetFailure(status, *response.mutable_photos(i));
+    SetError(status, *response.mutable_photos(i));
   }
   return absl::OkStatus();
 }
@@ -162,7 +156,7 @@ absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& call
       metrics.RecordRun(*outcome);
       TD_RETURN_IF_ERROR(FillResult(caller, model, planned[i].size(), *outcome, result));
     } else if (IsPhotosOwn(outcome.status(), count)) {
-      SetFailure(outcome.status(), result);
+      SetError(outcome.status(), result);
     } else {
       return outcome.status();
     }

@@ -18,9 +18,7 @@ absl::Status CheckCameraName(const std::string& camera) {
 }
 
 absl::Status CheckFrameNumbers(const v1::CameraFrame& frame) {
-  if (frame.frame() < 0 || frame.frame() > TrackerState::kHighestNumber) {
-    return Invalid("frame: expected 0 to ", TrackerState::kHighestNumber, ", got ", frame.frame());
-  }
+  TD_RETURN_IF_ERROR(TrackerState::CheckFrameNumber(frame.frame()));
   if (!frame.has_previous_frame() ||
       (frame.previous_frame() >= 0 && frame.previous_frame() < frame.frame())) {
     return absl::OkStatus();

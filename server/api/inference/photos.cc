@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include "tensord/engine/ops/detect_options.h"
+#include "tensord/proto/detections.h"
 #include "tensord/proto/result_status.h"
 #include "tensord/server/api/inference/infer.h"
 #include "tensord/server/api/inference/tensors.h"
@@ -166,7 +167,7 @@ absl::Status AddOutput(const PhotoOutput& output, const PhotoResults& photos, co
     shape[1] = fullest.detections().keypoints_size() / std::max<int64_t>(3 * rows, 1);
   if (name == "masks") {
     const v1::Size& size = fullest.detections().masks().size();
-    shape = {rows, size.height(), kernels::CeilDiv(size.width(), 8)};
+    shape = {rows, size.height(), LineBytesOf(size)};
   }
   auto& tensor = *response.add_outputs();
   tensor.set_name(output.name);
