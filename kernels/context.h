@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -90,6 +91,7 @@ class Context {
  public:
   static constexpr int64_t kAlignment = 256;
   static constexpr int64_t kZeroedBytes = 65536;
+  static constexpr uint32_t kUnmarked = UINT32_MAX;
 
   virtual ~Context() = default;
 
@@ -120,6 +122,11 @@ class Context {
   absl::Status FinishPhase() { return FinishStep(); }
   // What a context implements for that. It keeps the name that it has in the first release.
   virtual absl::Status FinishStep() = 0;
+  // The same, for a phase whose last kernel replaces each of `marks` in the report once all else is
+  // written. The host sees those a few microseconds before the stream says that it is done.
+  virtual absl::Status FinishMarkedPhase(std::span<const uint32_t> /*marks*/) {
+    return FinishPhase();
+  }
 };
 
 // Several temporary arrays in one allocation, which lasts as long as this object.

@@ -61,6 +61,7 @@ class CudaContext final : public Context, private Allocator {
   PhaseReport& report() override;
   absl::Status CheckInterrupt() const override { return absl::OkStatus(); }
   absl::Status FinishStep() override { return Wait(); }
+  absl::Status FinishMarkedPhase(std::span<const uint32_t> marks) override;
 
   // What a buffer's deleter calls. Any thread may.
   void Free(void* data, int64_t bytes) override;

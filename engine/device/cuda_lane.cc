@@ -33,6 +33,7 @@ absl::StatusOr<std::unique_ptr<CudaLane>> CudaLane::Open(Budget& budget,
 void CudaLane::Begin(const Interrupt& interrupt) {
   Lane::Begin(interrupt);
   staging_.uploads_used = 0;
+  idle_work_ = nullptr;
   cudaSetDevice(ordinal_);
 }
 
@@ -43,6 +44,15 @@ void CudaLane::SetUrgent(bool urgent) {
 
 absl::Status CudaLane::Launch(const Kernel& kernel) {
   return context_->LaunchTogether([&] { return kernel(*this); });
+}
+
+absl::Status CudaLane::FinishMarkedPhase(std::span<const uint32_t> marks) {
+  if (idle_work_ != nullptr) {
+    stream();  // It starts the kernels that are held back.
+    (*std::exchange(idle_work_, nullptr))();
+  }
+  TD_RETURN_IF_ERROR(context_->FinishMarkedPhase(marks));
+  return CheckInterrupt();
 }
 
 absl::Status CudaLane::Transfer(void* destination, const ByteRows& source) {
@@ -64,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
   constexpr int kLanes = 8;
   // The driver reads this when it starts. By default it has 8 hardware queues, and streams that
   // share one wait for each other.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   TD_ASSIGN_OR_RETURN(const int count, CountGpus());
   if (ordinal >= count) return Invalid("expected a GPU from 0 to ", count - 1, ", got ", ordinal);
   TD_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal)));

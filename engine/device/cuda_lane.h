@@ -23,6 +23,7 @@ class CudaLane final : public Lane, private Memory {
   kernels::CudaContext& context() { return *context_; }
 
   void Begin(const Interrupt& interrupt) override;
+  void OfferIdleWork(const std::function<void()>& work) override { idle_work_ = &work; }
   void SetUrgent(bool urgent) override;
   absl::Status Launch(const Kernel& kernel) override;
   absl::Status Transfer(void* destination, const ByteRows& source) override;
@@ -43,6 +44,7 @@ class CudaLane final : public Lane, private Memory {
   }
   void* zeroed() override { return context_->zeroed(); }
   kernels::PhaseReport& report() override { return context_->report(); }
+  absl::Status FinishMarkedPhase(std::span<const uint32_t> marks) override;
 
  private:
   explicit CudaLane(Budget& budget) : Memory(budget) {}
@@ -56,6 +58,7 @@ class CudaLane final : public Lane, private Memory {
   kernels::CudaStream background_stream_;
   kernels::PinnedMemory pinned_;
   Staging staging_;
+  const std::function<void()>* idle_work_ = nullptr;
   std::unique_ptr<kernels::CudaContext> context_;
   std::unique_ptr<Replayer> replayer_;
 };

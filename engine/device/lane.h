@@ -46,6 +46,10 @@ class Lane : public kernels::Context {
   // Starts a request's use of the lane. `interrupt` must outlive that use.
   virtual void Begin(const Interrupt& interrupt) { interrupt_ = &interrupt; }
 
+  // Work for the host, which the lane may do once while it waits for the device. It lasts until the
+  // next Begin().
+  virtual void OfferIdleWork(const std::function<void()>& /*work*/) {}
+
   // Between two requests. The device starts urgent work before what other lanes have queued.
   virtual void SetUrgent(bool /*urgent*/) {}
 

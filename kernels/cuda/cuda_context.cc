@@ -1,5 +1,7 @@
 #include "tensord/kernels/cuda_context.h"
 
+#include <chrono>
+
 #include "tensord/kernels/cuda/blas_library.h"
 #include "tensord/kernels/cuda/block_cache.h"
 #include "tensord/kernels/cuda/launch_queue.h"
@@ -90,6 +92,21 @@ absl::Status CudaContext::Wait() {
     status.Update(CudaStatus(cudaStreamSynchronize(state_->stream)));
   }
   return status;
+}
+
+// A kernel that fails sets no mark, so a long wait is left to the stream.
+absl::Status CudaContext::FinishMarkedPhase(std::span<const uint32_t> marks) {
+  constexpr std::chrono::microseconds kLongestPoll(200);
+  state_->launches.Flush();
+  const auto give_up = std::chrono::steady_clock::now() + kLongestPoll;
+  for (const volatile uint32_t& mark : marks) {
+    while (mark == kUnmarked) {
+      if (std::chrono::steady_clock::now() > give_up) return Wait();
+    }
+  }
+  std::atomic_thread_fence(std::memory_order_acquire);
+  state_->busy = false;
+  return Wait();
 }
 
 bool CudaContext::has_work() const { return state_->busy; }

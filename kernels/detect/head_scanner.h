@@ -36,17 +36,18 @@ struct HeadScanner {
                          float score, Sink& sink) const {
     if (!Passes(score, label)) return;
     if (IsNan(score) || !decoder.Store(candidates, image, anchor, label)) return sink.Invalid();
-    const int32_t slot = candidates.Slot(image, anchor, label);
-    if (Decoder::TooSmall(candidates.boxes[slot])) return;
-    Check(candidates, image, slot, score);
+    // Read before any other write, so that the compiler can spare the load.
+    const Box box = candidates.boxes[candidates.Slot(image, anchor, label)];
+    if (Decoder::TooSmall(box)) return;
     sink.Add(MakeKey(score, anchor * candidates.labels + label));
+    Check(candidates.tallies[image], box, score);
   }
 
-  // Of a candidate whose box is stored.
-  TD_PORTABLE void Check(const Candidates& candidates, int image, int32_t slot, float score) const {
+  // Of a candidate. `box` is read only if the score is high.
+  TD_PORTABLE void Check(Tally& tally, const Box& box, float score) const {
     if (!Expectations::IsConfident(score)) return;
-    expected.CheckScore(candidates.tallies[image], score);
-    expected.CheckBox(candidates.tallies[image], candidates.boxes[slot]);
+    expected.CheckBox(tally, box);
+    expected.CheckScore(tally, score);
   }
 
   template <typename Sink>

@@ -167,7 +167,8 @@ __global__ void __launch_bounds__(kWarps* kWarp, 4)
         sink.Put(place++,
                  MakeKey(scores[i][j], (anchor + j) * candidates.labels + label + i * kWarps));
       }
-      scanner.Check(candidates, image, candidates.Slot(image, anchor + j, 0), highest);
+      scanner.Check(candidates.tallies[image],
+                    candidates.boxes[candidates.Slot(image, anchor + j, 0)], highest);
     }
   }
 }

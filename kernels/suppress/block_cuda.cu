@@ -214,12 +214,13 @@ __global__ void __launch_bounds__(kFullBlock, 1)
   __syncthreads();
   if (threadIdx.x != 0) return;
   tally.Clear();
-  report->candidates[image] = count + scanned.capped;
   if (survivors >= 0) {
     writer.Summary(rule, image, scanned, survivors, false);
   } else {
     report->unfinished = 1;
   }
+  __threadfence_system();
+  report->candidates[image] = count + scanned.capped;
 }
 
 template <bool kRotated>

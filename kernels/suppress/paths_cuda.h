@@ -10,7 +10,7 @@ inline constexpr int kBlockSuppressors = 1024;
 
 // One block per image, for hard suppression without merging or a cap per class. It follows the scan
 // at once. Sets the report's `unfinished` if an image is too much for a block, or if `only_count`
-// is set. Either way it reports each image's candidates and returns the tallies to zero.
+// is set. Either way it returns the tallies to zero, and ends by reporting each image's candidates.
 absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& problem,
                                     const Candidates& candidates, bool only_count);
 

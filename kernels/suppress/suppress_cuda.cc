@@ -47,14 +47,15 @@ absl::StatusOr<bool> TryBlocks(Context& context, const SuppressProblem& problem,
                                bool only_count, int32_t& capacity) {
   PhaseReport& report = context.report();
   report.unfinished = 0;
+  const std::span counts(report.candidates, problem.layout.images);
+  std::ranges::fill(counts, Context::kUnmarked);
   ScanMemory memory;
   TD_RETURN_IF_ERROR(memory.Allocate(context, problem.layout, capacity, true));
   TD_RETURN_IF_ERROR(scan(memory.candidates()));
   TD_RETURN_IF_ERROR(LaunchBlockSuppression(context, problem, memory.candidates(), only_count));
-  TD_RETURN_IF_ERROR(context.FinishPhase());
+  TD_RETURN_IF_ERROR(context.FinishMarkedPhase(counts));
   if (report.unfinished == 0) return true;
-  capacity = static_cast<int32_t>(
-      *std::max_element(report.candidates, report.candidates + problem.layout.images));
+  capacity = static_cast<int32_t>(std::ranges::max(counts));
   return false;
 }
 
