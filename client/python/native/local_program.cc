@@ -37,7 +37,8 @@ nb::list ToList(const HostTensor& tensor) {
 // and is raised again once that has the GIL back.
 class Callbacks {
  public:
-  Callbacks(nb::handle allocate, bool joins_rows) : allocate_(allocate), joins_rows_(joins_rows) {}
+  Callbacks(nb::handle allocate, int device, bool joins_rows)
+      : allocate_(allocate), device_(device), joins_rows_(joins_rows) {}
 
   // It needs the GIL.
   void* Allocate(const engine::Output& output) {
@@ -47,7 +48,7 @@ class Callbacks {
       shape[1] *= shape[0];
       shape.erase(shape.begin());
     }
-    const nb::object made = allocate_(static_cast<int>(spec.dtype()), ToTuple(shape));
+    const nb::object made = allocate_(device_, static_cast<int>(spec.dtype()), ToTuple(shape));
     results[output.destination.name.c_str()] = made[0];
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<void*>(nb::cast<uintptr_t>(made[1]));
@@ -72,15 +73,6 @@ class Callbacks {
     });
   }
 
-  void RaiseAgain() const {
-    if (exception_) std::rethrow_exception(exception_);
-  }
-
-  nb::dict results;  // By name.
-
- private:
-  static absl::Status Failure() { return absl::CancelledError("Python raised an exception"); }
-
   absl::Status WithGil(absl::FunctionRef<void()> work) {
     const nb::gil_scoped_acquire gil;
     try {
@@ -93,7 +85,17 @@ class Callbacks {
     }
   }
 
+  void RaiseAgain() const {
+    if (exception_) std::rethrow_exception(exception_);
+  }
+
+  nb::dict results;  // By name.
+
+ private:
+  static absl::Status Failure() { return absl::CancelledError("Python raised an exception"); }
+
   const nb::handle allocate_;
+  const int device_;
   const bool joins_rows_;
   const std::thread::id caller_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point last_check_ = std::chrono::steady_clock::now();
@@ -102,10 +104,12 @@ class Callbacks {
 };
 
 absl::StatusOr<engine::Outcome> ExecuteOn(int device, CUstream_st* stream, engine::Program& program,
-                                          const engine::Interrupt& interrupt) {
+                                          const engine::Interrupt& interrupt,
+                                          const std::function<void()>& idle_work) {
   engine::Outcome outcome;
   const auto work = [&](engine::Lane& lane) -> absl::Status {
     lane.Begin(interrupt);
+    if (idle_work) lane.OfferIdleWork(idle_work);
     TD_ASSIGN_OR_RETURN(outcome, Execute(lane, program));
     return absl::OkStatus();
   };
@@ -164,7 +168,8 @@ absl::StatusOr<engine::Scope> LocalProgram::ScopeOf(const nb::dict& inputs, int 
 }
 
 nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int device,
-                            uintptr_t stream, nb::handle allocate, bool may_leave_queued) const {
+                            uintptr_t stream, nb::handle allocate, bool may_leave_queued,
+                            nb::handle meanwhile) const {
   std::list<v1::Operand> numbers;
   engine::Invocation call = {.scope = ValueOrRaise(ScopeOf(inputs, device, numbers))};
   RaiseIfError(InContext("inputs", MatchDeclaredInputs(message_, call.scope)));
@@ -182,8 +187,9 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
   program.may_leave_queued = may_leave_queued;
 
   // Outputs are allocated now if their sizes are known, since taking the GIL back can be slow.
-  Callbacks callbacks(allocate, by_image_);
+  Callbacks callbacks(allocate, device, by_image_);
   absl::InlinedVector<std::optional<void*>, 16> allocated(program.value_count());
+  absl::InlinedVector<const engine::Output*, 8> joined;
   for (engine::Output& output : program.outputs) {
     output.in_caller_memory =
         output.destination.fetch && !on_host_.contains(output.destination.name);
@@ -191,10 +197,21 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
     constexpr int kFewImages = 4;
     output.joined = by_image_ && output.in_caller_memory && output.CanBeJoined() &&
                     output.view.spec.dim(0) > kFewImages;
-    if (output.in_caller_memory && !output.sized_by_kernel) {
+    if (!output.in_caller_memory || output.sized_by_kernel) continue;
+    if (output.joined && device != kHost) {
+      joined.push_back(&output);
+    } else {
       allocated[output.index] = callbacks.Allocate(output);
     }
   }
+  // Joined outputs are written last, so a batch's kernels hide the time that Python takes here.
+  const auto prepare_results = [&] {
+    for (const engine::Output* output : joined)
+      allocated[output->index] = callbacks.Allocate(*output);
+    if (!meanwhile.is_none()) meanwhile(joined[0]->view.spec.dim(0));
+  };
+  std::function<void()> idle_work;
+  if (!joined.empty()) idle_work = [&] { callbacks.WithGil(prepare_results).IgnoreError(); };
   program.allocate_for_caller = [&](const engine::Output& output) {
     const std::optional<void*>& data = allocated[output.index];
     return data ? *data : callbacks.AllocateWithGil(output);
@@ -205,7 +222,7 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
     const nb::gil_scoped_release no_gil;
     outcome = ExecuteOn(
         device, reinterpret_cast<CUstream_st*>(stream),  // NOLINT(performance-no-int-to-ptr)
-        program, [&] { return callbacks.CheckSignals(); });
+        program, [&] { return callbacks.CheckSignals(); }, idle_work);
   }
   callbacks.RaiseAgain();
   RaiseIfError(outcome.status());

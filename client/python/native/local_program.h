@@ -17,7 +17,7 @@ class LocalProgram {
   LocalProgram& operator=(const LocalProgram&) = delete;
 
   nb::tuple Run(const nb::dict& inputs, nb::handle options, int device, uintptr_t stream,
-                nb::handle allocate, bool may_leave_queued) const;
+                nb::handle allocate, bool may_leave_queued, nb::handle meanwhile) const;
 
  private:
   // `numbers` gets the operands that the scope points to.

@@ -40,6 +40,7 @@ void DefineTensors(nb::module_& module) {
            [](const LentTensor& self, int dtype, const std::vector<int64_t>& shape) {
              return ValueOrRaise(self.As(TypeOf(dtype), Shape(shape.begin(), shape.end())));
            })
+      .def_prop_ro("device", &LentTensor::device)
       .def_prop_ro("dtype", [](const LentTensor& self) { return DTypeName(self.spec().dtype()); })
       .def_prop_ro("shape", [](const LentTensor& self) { return ToTuple(self.spec().shape()); });
 
@@ -74,7 +75,7 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<LocalProgram>(module, "Program")
       .def(nb::init<const nb::bytes&, std::set<std::string>, std::set<std::string>, bool>())
       .def("run", &LocalProgram::Run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg());
+           nb::arg(), nb::arg().none());
   module.def("set_threads", SetThreads);
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 class LentTensor:
     """Keeps a NumPy array or a DLPack capsule, so that a program can read its memory."""
 
+    device: int
     dtype: str
     shape: tuple[int, ...]
     def __init__(self, array: Any) -> None: ...
@@ -36,13 +37,14 @@ class Program:
         options: dict[str, str] | None,
         device: int,
         stream: int,
-        allocate: Callable[[int, tuple[int, ...]], tuple[Any, int]],
+        allocate: Callable[[int, int, tuple[int, ...]], tuple[Any, int]],
         may_leave_queued: bool,
+        meanwhile: Callable[[int], None] | None,
         /,
     ) -> tuple[dict[str, Any], dict[str, int], list[str]]:
         """Each input is a LentTensor, a number, or the bytes of an Operand. `options` are as in a
-        RunRequest. `allocate` makes an output of a type and a shape, and returns it with its
-        address.
+        RunRequest. `allocate` makes an output on a device, of a type and a shape, and returns it
+        with its address. `meanwhile` may be called with the number of images while a GPU works.
 
         Returns the outputs, the longest count of each padded one, and any warnings. With
         `by_image`, it gives counts only for the outputs whose images' rows follow each other with

@@ -1,7 +1,7 @@
 """`detect` and `nms` with a result for each image, as the client gives them."""
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple, Unpack
 
@@ -16,6 +16,7 @@ from . import ops
 from ._run import Draft, Operands
 
 _ON_HOST = ("counts", "invalid", "truncated", "mask_grids")
+_USUAL_FIELDS = ("boxes", "scores", "classes", "indices")
 _MOST_PREPARED = 256
 # The bits of each byte, from the highest.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).view(np.bool_)
@@ -48,8 +49,9 @@ def _is_plain(value: object) -> bool:
 class _Op:
     """Keeps the op's programs by their options, since writing one takes longer than running it."""
 
-    def __init__(self, name: str, message: str) -> None:
+    def __init__(self, name: str, message: str, result: type[Any]) -> None:
         self._name = name
+        self._result_type = _lazy(result)
         self._operands = {
             field.name: field
             for field in message_class(message).DESCRIPTOR.fields
@@ -57,8 +59,18 @@ class _Op:
         }
         self._prepared: dict[object, _Prepared] = {}
 
-    def run(self, tensors: dict[str, Any], options: dict[str, Any]) -> "_Batch":
-        """Moves the tensors among the options to the others."""
+    def run(self, tensors: dict[str, Any], options: dict[str, Any]) -> list[Any]:
+        """Gives each image's result. The options may hold more tensors."""
+        try:
+            prepared = self._prepared.get((*tensors, *options.items()))
+        except TypeError:
+            prepared = None
+        if prepared is None or type(next(iter(tensors.values()))) in (list, tuple):
+            prepared = self._sort_and_prepare(tensors, options)
+        return _Batch(self._result_type, Operands(tensors)).run(prepared)
+
+    def _sort_and_prepare(self, tensors: dict[str, Any], options: dict[str, Any]) -> _Prepared:
+        """Moves the tensors among the options to the others, and gives each level its own name."""
         for name, value in tuple(options.items()):
             if name in self._operands:
                 if options.pop(name) is not None:
@@ -84,8 +96,7 @@ class _Op:
                 self._prepared.clear()
             if _is_plain(key):
                 self._prepared[key] = prepared
-        operands = Operands(tensors)
-        return _Batch(operands, *operands.run_uncut(prepared.program), prepared.image_sizes)
+        return prepared
 
     def _prepare(self, tensors: dict[str, Any], options: dict[str, Any]) -> _Prepared:
         draft = Draft()
@@ -112,28 +123,48 @@ class _Batch:
     """The padded outputs of one call. Each is cut into its images' rows when it is first used,
     since making a view for every output of every image can take longer than the call."""
 
-    __slots__ = ("_fields", "_joined", "_operands", "counts", "image_sizes", "outputs")
+    __slots__ = (
+        "_fields",
+        "_joined",
+        "_made",
+        "_operands",
+        "_type",
+        "counts",
+        "image_sizes",
+        "outputs",
+    )
 
-    def __init__(
-        self,
-        operands: Operands,
-        outputs: dict[str, Any],
-        joined: Collection[str],
-        sizes: list[Size | None],
-    ) -> None:
-        self.outputs, self._joined, self.image_sizes = outputs, joined, sizes
-        self.counts: list[int] = outputs["counts"]
-        self._operands = operands
+    def __init__(self, result_type: type[Any], operands: Operands) -> None:
+        self._type, self._operands = result_type, operands
+        self._made: list[Any] = []
+
+    def run(self, prepared: _Prepared) -> list[Any]:
+        """Gives each image's result."""
+        operands = self._operands
+        outputs, self._joined = operands.run_uncut(prepared.program, None, self._make_results)
         operands.lent = {}  # The results must not keep the inputs alive.
-
-    def results(self, kind: type[Any]) -> list[Any]:
-        made = list(map(object.__new__, [kind] * len(self.counts)))
-        # The batch holds the results' dictionaries and not the results, so there is no cycle.
-        self._fields = [result.__dict__ for result in made]
-        set_batch = kind._batch.__set__
-        for result in made:
-            set_batch(result, self)
+        self.outputs, self.image_sizes = outputs, prepared.image_sizes
+        self.counts: list[int] = outputs["counts"]
+        if not self._made:
+            self._make_results(len(self.counts))
+        if len(self.counts) == 1:
+            # For one image, the usual fields cost less to cut at once than to find later.
+            known, shorten = self._fields[0], operands.kind.shorten
+            for name in _USUAL_FIELDS:
+                if name in outputs:
+                    known[name] = shorten(outputs[name], self.counts[0])
+        # The batch keeps the results' dictionaries and not the results, so there is no cycle.
+        made, self._made = self._made, []
         return made
+
+    def _make_results(self, images: int) -> None:
+        kind, set_batch = self._type, self._type._batch.__set__
+        self._fields: list[dict[str, Any]] = []
+        for _ in range(images):
+            result = object.__new__(kind)
+            set_batch(result, self)
+            self._made.append(result)
+            self._fields.append(result.__dict__)
 
     def fill(self, name: str) -> None:
         """Gives each image's result that field."""
@@ -194,15 +225,14 @@ def _lazy(base: type[Any]) -> type[Any]:
     return type(base.__name__, (base,), {**members, "__reduce__": reduce, "__slots__": ["_batch"]})
 
 
-_DETECT, _NMS = _Op("detect", "DetectOp"), _Op("nms", "NmsOp")
-_DETECTIONS, _KEPT = _lazy(Detections), _lazy(Kept)
+_DETECT, _NMS = _Op("detect", "DetectOp", Detections), _Op("nms", "NmsOp", Kept)
 
 
 def detect(predictions: Operand, head: Head, **options: Unpack[DetectOptions]) -> list[Detections]:
     """Turns a detector's raw head into each image's detections, as `Client.detect` does."""
-    return _DETECT.run({"predictions": predictions}, {"head": head, **options}).results(_DETECTIONS)
+    return _DETECT.run({"predictions": predictions}, {"head": head, **options})
 
 
 def suppress(boxes: Operand, scores: Operand, **options: Unpack[NmsOptions]) -> list[Kept]:
     """Exact non-maximum suppression with all its options, as `Client.nms` does it."""
-    return _NMS.run({"boxes": boxes, "scores": scores}, {**options}).results(_KEPT)
+    return _NMS.run({"boxes": boxes, "scores": scores}, {**options})

@@ -3,21 +3,21 @@
 import itertools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._arrays import as_array, dtype_name, dtype_number, numpy_dtype
-from .._engine import GpuMemory, LentTensor
+from .._engine import GpuMemory, LentTensor, bytes_of
 from .._errors import InvalidArgumentError
 from .._frameworks import is_cupy, is_torch
 
 HOST = -1  # As a device. Any other is the number of a GPU.
 _DLPACK_HOSTS = (1, 3)  # The CPU, and CUDA's pinned memory.
 _DLPACK_GPUS = (2, 13)  # CUDA's own memory, and its managed memory.
-_BF16 = dtype_number("bf16")
+_BF16, _U8 = dtype_number("bf16"), dtype_number("u8")
 _PLAIN_TYPES = range(dtype_number("bool"), dtype_number("f64") + 1)
 
 
@@ -96,6 +96,18 @@ class Kind:
         # Neither DLPack nor the buffer protocol carries NumPy's bfloat16, so its bits are lent.
         return LentTensor(array.view(np.uint16)).viewed_as(dtype_number(array.dtype), array.shape)
 
+    def lend_all(self, tensors: Mapping[str, Any]) -> tuple[dict[str, LentTensor], int] | None:
+        """A faster way for the usual call, whose operands are all of this kind and on one device.
+        It gives that device too, or None if the operands need a closer look."""
+        return None
+
+    def allocate(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        """The same as `empty`, for packed types too."""
+        if dtype in _PLAIN_TYPES:
+            return self.empty(device, dtype, shape)
+        data, address = self.empty(device, _U8, (bytes_of(dtype, math.prod(shape)),))
+        return Packed(data, dtype_name(dtype), shape), address
+
     def empty(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
         """A new tensor of a plain type, and its address."""
         array = np.empty(shape, numpy_dtype(dtype))
@@ -105,7 +117,11 @@ class Kind:
         """Turns what `empty` made into the caller's kind, once it holds the result."""
         return written
 
-    def split(self, tensor: Any, rows: int, counts: list[int]) -> list[Any]:
+    def shorten(self, tensor: Any, rows: int) -> Any:
+        """The first rows of a result that nobody else has."""
+        return tensor[:rows]
+
+    def split(self, tensor: Any, rows: int, counts: list[int]) -> Sequence[Any]:
         """Of each `rows` rows, the first few."""
         return [tensor[image * rows : image * rows + count] for image, count in enumerate(counts)]
 
@@ -156,7 +172,7 @@ class _Torch(_DLPack):
         self._torch = torch
         self._export = torch.utils.dlpack.to_dlpack
         self._types = {n: getattr(torch, numpy_dtype(n).name, None) for n in _PLAIN_TYPES}
-        self._devices = {HOST: torch.device("cpu")}
+        self._makers: dict[tuple[int, int], Any] = {}  # By device and type.
 
     def device(self, tensor: Any) -> int:
         if not (tensor.is_cuda or tensor.is_cpu):
@@ -183,12 +199,44 @@ class _Torch(_DLPack):
                 f"expected a tensor with memory of its own: {error}"
             ) from None
 
-    def empty(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
-        if (place := self._devices.get(device)) is None:
-            place = self._devices[device] = self._torch.device("cuda", device)
+    def lend_all(self, tensors: Mapping[str, Any]) -> tuple[dict[str, LentTensor], int] | None:
+        lent, device = {}, None
+        for name, tensor in tensors.items():
+            if type(tensor) is not self._torch.Tensor or tensor.is_neg():
+                return None
+            try:
+                lent[name] = one = LentTensor(self._export(tensor))
+            except (BufferError, RuntimeError, TypeError, ValueError):
+                return None
+            if device is None:
+                device = one.device
+            elif device != one.device:
+                return None
+        return None if device is None else (lent, device)
+
+    def allocate(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        if (make := self._makers.get((device, dtype))) is None or not shape:
+            return super().allocate(device, dtype, shape)
         # PyTorch reads sizes twice as fast one by one as from a tuple.
-        tensor = self._torch.empty(*(shape or [()]), dtype=self._types[dtype], device=place)
+        tensor = make(*shape)
         return tensor, tensor.data_ptr()
+
+    def empty(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        if (device, dtype) not in self._makers:
+            place = "cpu" if device == HOST else f"cuda:{device}"
+            like = self._torch.empty(0, dtype=self._types[dtype], device=place)
+            self._makers[device, dtype] = like.new_empty
+        tensor = self._makers[device, dtype](shape)
+        return tensor, tensor.data_ptr()
+
+    def shorten(self, tensor: Any, rows: int) -> Any:
+        # In place, which takes half the time of a slice.
+        return tensor.resize_(rows) if tensor.ndim == 1 else tensor.resize_(rows, *tensor.shape[1:])
+
+    def split(self, tensor: Any, rows: int, counts: list[int]) -> Sequence[Any]:
+        lengths = [length for count in counts for length in (count, rows - count)]
+        parts: Sequence[Any] = tensor.unsafe_split_with_sizes(lengths)
+        return parts[::2]
 
     def split_joined(self, tensor: Any, counts: list[int]) -> Sequence[Any]:
         # One call is faster than a slice for each part. It is "unsafe" only for gradients.

@@ -1,13 +1,12 @@
 """Runs programs and single ops in the engine."""
 
-import math
 import operator
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from .. import _engine
-from .._arrays import as_array, dtype_name, dtype_number, set_tensor
+from .._arrays import as_array, dtype_number, set_tensor
 from .._errors import InvalidArgumentError, warn_of
 from .._fields import Operand, expecting, naming, set_fields
 from .._frameworks import to_numpy
@@ -15,9 +14,6 @@ from .._ops import OUTPUT_NAMES
 from .._program import Outputs, Program, further_outputs, split_options
 from .._protocol import Message, message_class
 from ._kinds import HOST, NUMPY, Packed, kind_of
-
-_U8 = dtype_number("u8")
-_LAST_PLAIN_TYPE = dtype_number("f64")
 
 
 class SentOperand(bytes):
@@ -44,7 +40,17 @@ class Operands:
     __slots__ = ("device", "kind", "lent", "may_leave_queued", "stream")
 
     def __init__(self, operands: Mapping[str, Any], like: Any = None) -> None:
-        self.lent: dict[str, Any] = {}
+        self.lent: dict[str, Any]
+        kind = kind_of(next(iter(operands.values()), None))
+        if like is not None or (alike := kind.lend_all(operands)) is None:
+            self._lend_each(operands, like)
+            return
+        self.lent, device = alike
+        self.kind, self.device, self.may_leave_queued = kind, device, kind.follows_stream
+        self.stream = 0 if device == HOST else kind.stream(device)
+
+    def _lend_each(self, operands: Mapping[str, Any], like: Any) -> None:
+        self.lent = {}
         kind, device = NUMPY, HOST
         tensors = []
         name = "like"
@@ -89,11 +95,20 @@ class Operands:
         return outputs
 
     def run_uncut(
-        self, program: _engine.Program, options: dict[str, str] | None = None
+        self,
+        program: _engine.Program,
+        options: dict[str, str] | None = None,
+        meanwhile: Callable[[int], None] | None = None,
     ) -> tuple[dict[str, Any], dict[str, int]]:
         """What `_engine.Program.run` returns, with the caller's kind of tensor."""
         outputs, rows, mismatches = program.run(
-            self.lent, options, self.device, self.stream, self._allocate, self.may_leave_queued
+            self.lent,
+            options,
+            self.device,
+            self.stream,
+            self.kind.allocate,
+            self.may_leave_queued,
+            meanwhile,
         )
         if mismatches:
             warn_of(mismatches)
@@ -103,13 +118,6 @@ class Operands:
 
     def empty(self, dtype: str, *shape: int) -> Any:
         return self.kind.adopt(self.kind.empty(self.device, dtype_number(dtype), shape)[0])
-
-    def _allocate(self, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
-        if dtype <= _LAST_PLAIN_TYPE:
-            return self.kind.empty(self.device, dtype, shape)
-        length = _engine.bytes_of(dtype, math.prod(shape))
-        data, address = self.kind.empty(self.device, _U8, (length,))
-        return Packed(data, dtype_name(dtype), shape), address
 
     def _adopt(self, output: Any) -> Any:
         if isinstance(output, Packed):

@@ -79,16 +79,16 @@ def _kept(tensors: dict[str, Any], iou_threshold: float) -> Any:
         with naming("iou_threshold"), expecting("a number", iou_threshold):
             iou_threshold = float(iou_threshold)
     for name, each in lent.items():
-        if each.shape[:1] != shape[:1]:
+        if each is not boxes and each.shape[:1] != shape[:1]:
             raise InvalidArgumentError(
                 f"{name}: expected one for each of the boxes {list(shape)}, got {list(each.shape)}"
             )
     if shape[:1] == (0,):
         return operands.empty("i64", 0)
-    outputs = operands.run(_nms_program(iou_threshold, *types))
-    if not outputs.get("all_whole", [True])[0]:
+    outputs, _ = operands.run_uncut(_nms_program(iou_threshold, *types))
+    if "all_whole" in outputs and not outputs["all_whole"][0]:
         return None
-    return outputs["indices"][: outputs["counts"][0]]
+    return operands.kind.shorten(outputs["indices"], outputs["counts"][0])
 
 
 def nms(boxes: Operand, scores: Operand, iou_threshold: float) -> Any:
