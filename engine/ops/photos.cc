@@ -52,13 +52,12 @@ struct ResizePlan {
       TD_RETURN_IF_ERROR(decoder->Decode(context, tasks));
       times->decode += stopwatch.Lap();
     }
-    char* to = out->as<char>();
+    std::vector<kernels::FittedImage> images;
+    images.reserve(items.size());
     for (const ResizedItem& item : items) {
-      TD_RETURN_IF_ERROR(context.CheckInterrupt());
-      const PixelView region = views[item.source].Part(item.x, item.y, item.size);
-      TD_RETURN_IF_ERROR(ResizeImage(context, region, item.fit, format, to));
-      to += format.image_bytes();
+      images.push_back({views[item.source].Part(item.x, item.y, item.size), item.fit});
     }
+    TD_RETURN_IF_ERROR(ResizeImages(context, images, format, out->data));
     TD_RETURN_IF_ERROR(context.FinishPhase());
     times->resize += stopwatch.Lap();
     return absl::OkStatus();

@@ -1,6 +1,8 @@
 #include "tensord/kernels/image/resize.h"
 
 #include <cmath>
+#include <cstring>
+#include <map>
 
 #include "tensord/kernels/elements/convert.h"
 #include "tensord/kernels/for_each.h"
@@ -113,48 +115,92 @@ void WriteLine(const Body body, int32_t y) {  // NOLINT(performance-unnecessary-
   for (int32_t x = fit.left; x < end; ++x) body.Write(x, y, body.Read(x - fit.left, y - fit.top));
 }
 
-template <typename Bits>
-absl::Status ResizeAs(Context& context, const PixelView& image, const Fit& fit,
-                      const InputFormat& format, void* out) {
-  using Body = ResizedPixel<Bits>;
-  const TapTable across = TapsOf(format.filter, image.size.width, fit.size.width, true);
-  const TapTable down = TapsOf(format.filter, image.size.height, fit.size.height, false);
-  const std::vector<Bits> levels = LevelsOf<Bits>(format);
-  int32_t* across_copy = nullptr;
-  int32_t* down_copy = nullptr;
-  Bits* levels_copy = nullptr;
-  Scratch scratch;
-  TD_RETURN_IF_ERROR(scratch.Add(across_copy, std::ssize(across.rows))
-                         .Add(down_copy, std::ssize(down.rows))
-                         .Add(levels_copy, std::ssize(levels))
-                         .Allocate(context));
-  const auto upload = [&](auto* to, const auto& values) {
-    return context.Upload(to, values.data(), std::span(values).size_bytes());
+// The tables of a group of images, which those of equal sizes share.
+class TapTables {
+ public:
+  struct Place {
+    Taps In(const int32_t* rows) const { return {rows + start, row_length}; }
+
+    int64_t start;
+    int64_t row_length;
   };
-  TD_RETURN_IF_ERROR(upload(across_copy, across.rows));
-  TD_RETURN_IF_ERROR(upload(down_copy, down.rows));
-  TD_RETURN_IF_ERROR(upload(levels_copy, levels));
+
+  explicit TapTables(Filter filter) : filter_(filter) {}
+
+  Place Of(int32_t from, int32_t to, bool across) {
+    const auto [entry, is_new] = places_.try_emplace({from, to, across});
+    if (!is_new) return entry->second;
+    const TapTable table = TapsOf(filter_, from, to, across);
+    entry->second = {std::ssize(rows_), table.row_length};
+    rows_.insert(rows_.end(), table.rows.begin(), table.rows.end());
+    return entry->second;
+  }
+
+  const std::vector<int32_t>& rows() const { return rows_; }
+
+ private:
+  const Filter filter_;
+  std::map<std::tuple<int32_t, int32_t, bool>, Place> places_;
+  std::vector<int32_t> rows_;
+};
+
+// On a GPU this takes one upload and one launch.
+template <typename Bits>
+absl::Status ResizeAs(Context& context, std::span<const FittedImage> images,
+                      const InputFormat& format, char* out) {
+  using Body = ResizedPixel<Bits>;
+  TapTables tables(format.filter);
+  std::vector<std::array<TapTables::Place, 2>> places;
+  for (const auto& [image, fit] : images) {
+    places.push_back({tables.Of(image.size.width, fit.size.width, true),
+                      tables.Of(image.size.height, fit.size.height, false)});
+  }
+  const std::vector<Bits> levels = LevelsOf<Bits>(format);
+  const size_t levels_at = images.size() * sizeof(Body);
+  const size_t rows_at = levels_at + std::span(levels).size_bytes();
+  std::string packed(rows_at + std::span(tables.rows()).size_bytes(), '\0');
+  TD_ASSIGN_OR_RETURN(const Buffer buffer, context.Allocate(std::ssize(packed)));
+  const char* const copy = static_cast<const char*>(buffer.get());
+  const auto* rows = reinterpret_cast<const int32_t*>(copy + rows_at);
 
   const auto [width, height] = format.size;
-  const int64_t pixels = int64_t{width} * height;
-  const auto pillow =
-      PillowGoesDownFirst(image.size, fit.size) ? Body::kPillowDownFirst : Body::kPillowAcrossFirst;
-  const Body body = {.image = image,
-                     .fit = fit,
-                     .method = format.filter == Filter::kPillowBilinear ? pillow : Body::kOpenCv,
-                     .across = {across_copy, across.row_length},
-                     .down = {down_copy, down.row_length},
-                     .fill = format.fill,
-                     .bgr = format.bgr,
-                     .levels = levels_copy,
-                     .out = static_cast<Bits*>(out),
-                     .width = width,
-                     .pixel_step = format.channels_last ? 3 : 1,
-                     .channel_step = format.channels_last ? 1 : pixels};
-  const int64_t cost = across.row_length * down.row_length;
-  if (context.backend() == Backend::kCuda) return ForEach(context, pixels, body, cost);
-  return ParallelTasks(context, height, cost * width,
-                       [&body](int64_t y) { WriteLine(body, static_cast<int32_t>(y)); });
+  std::vector<Body> bodies;
+  for (const auto& [image, fit] : images) {
+    const auto pillow = PillowGoesDownFirst(image.size, fit.size) ? Body::kPillowDownFirst
+                                                                  : Body::kPillowAcrossFirst;
+    const auto& [across, down] = places[bodies.size()];
+    bodies.push_back({.image = image,
+                      .fit = fit,
+                      .method = format.filter == Filter::kPillowBilinear ? pillow : Body::kOpenCv,
+                      .across = across.In(rows),
+                      .down = down.In(rows),
+                      .fill = format.fill,
+                      .bgr = format.bgr,
+                      .levels = reinterpret_cast<const Bits*>(copy + levels_at),
+                      .out = reinterpret_cast<Bits*>(out),
+                      .width = width,
+                      .pixel_step = format.channels_last ? 3 : 1,
+                      .channel_step = format.channels_last ? 1 : int64_t{width} * height});
+    out += format.image_bytes();
+  }
+  std::memcpy(packed.data(), bodies.data(), levels_at);
+  std::memcpy(&packed[levels_at], levels.data(), rows_at - levels_at);
+  std::memcpy(&packed[rows_at], tables.rows().data(), packed.size() - rows_at);
+  TD_RETURN_IF_ERROR(context.Upload(buffer.get(), packed.data(), std::ssize(packed)));
+
+  if constexpr (kCudaBuilt) {
+    if (context.backend() == Backend::kCuda) {
+      return ResizeCuda(context, reinterpret_cast<const Body*>(copy), std::ssize(images),
+                        format.size);
+    }
+  }
+  for (const Body& body : bodies) {
+    TD_RETURN_IF_ERROR(context.CheckInterrupt());
+    TD_RETURN_IF_ERROR(
+        ParallelTasks(context, height, body.across.row_length * body.down.row_length * width,
+                      [&body](int64_t y) { WriteLine(body, static_cast<int32_t>(y)); }));
+  }
+  return absl::OkStatus();
 }
 
 int32_t WholePixels(double length, int32_t most) {
@@ -210,12 +256,19 @@ absl::StatusOr<Fit> FitImage(Resize resize, Size input, Size image) {
   return Invalid("resize: expected one that pads with whole pixels, got letterbox-exact");
 }
 
-absl::Status ResizeImage(Context& context, const PixelView& image, const Fit& fit,
-                         const InputFormat& format, void* out) {
+absl::Status ResizeImages(Context& context, std::span<const FittedImage> images,
+                          const InputFormat& format, void* out) {
+  constexpr size_t kMostAtOnce = 32;
   const int bytes = BlockBytes(format.dtype);
-  if (bytes == 1) return ResizeAs<uint8_t>(context, image, fit, format, out);
-  if (bytes == 2) return ResizeAs<uint16_t>(context, image, fit, format, out);
-  return ResizeAs<uint32_t>(context, image, fit, format, out);
+  const auto resize =
+      bytes == 1 ? ResizeAs<uint8_t> : (bytes == 2 ? ResizeAs<uint16_t> : ResizeAs<uint32_t>);
+  for (size_t first = 0; first < images.size(); first += kMostAtOnce) {
+    if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
+    TD_RETURN_IF_ERROR(resize(context,
+                              images.subspan(first, std::min(images.size() - first, kMostAtOnce)),
+                              format, static_cast<char*>(out) + first * format.image_bytes()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tensord::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "tensord/core/tensor.h"
 #include "tensord/kernels/boxes/image_map.h"
@@ -55,8 +56,13 @@ struct InputFormat {
   DType dtype = DType::kF32;  // Of 1, 2 or 4 bytes.
 };
 
-// Writes one image of a batch to `out`.
-absl::Status ResizeImage(Context& context, const PixelView& image, const Fit& fit,
-                         const InputFormat& format, void* out);
+struct FittedImage {
+  PixelView pixels;
+  Fit fit;
+};
+
+// Writes the images to `out`, one after the other.
+absl::Status ResizeImages(Context& context, std::span<const FittedImage> images,
+                          const InputFormat& format, void* out);
 
 }  // namespace tensord::kernels

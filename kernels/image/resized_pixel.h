@@ -75,12 +75,6 @@ struct ResizedPixel {
     to[2 * channel_step] = levels[512 + pixel.value[bgr ? 0 : 2]];
   }
 
-  TD_PORTABLE void operator()(int64_t index) const {
-    const auto x = static_cast<int32_t>(index % width);
-    const auto y = static_cast<int32_t>(index / width);
-    Write(x, y, Read(x - fit.left, y - fit.top));
-  }
-
   PixelView image;
   Fit fit;
   Method method;
@@ -94,5 +88,9 @@ struct ResizedPixel {
   int64_t pixel_step;
   int64_t channel_step;
 };
+
+// `images` is in the GPU's memory, and `size` is that of each one's result.
+template <typename Bits>
+absl::Status ResizeCuda(Context& context, const ResizedPixel<Bits>* images, int count, Size size);
 
 }  // namespace tensord::kernels
