@@ -86,6 +86,7 @@ class Meter {
       return true;
     }
     const bool stays = may_leave_ && StaysInMessage(type, number, length, in_operand);
+    cost.leaves_data |= stays;
     const int64_t growth = is_excess ? kWorstGrowth : GrowthOf(field);
     cost.bytes += 2 * kPerValue + (stays ? 0 : growth * length);
     return input_.Skip(length);
@@ -106,12 +107,9 @@ bool StaysInMessage(const Descriptor& type, int field, int length, bool in_opera
   return in_operand && &type == v1::Tensor::descriptor() && field == v1::Tensor::kDataFieldNumber;
 }
 
-bool MayLeaveData(const Descriptor& request) {
-  return &request != v1::RegisterProgramRequest::descriptor();
-}
-
 std::optional<ParseCost> MeasureRequest(CodedInputStream& input, const Descriptor& type) {
-  Meter meter(input, MayLeaveData(type));
+  // A registered program outlives its request.
+  Meter meter(input, &type != v1::RegisterProgramRequest::descriptor());
   if (!meter.Measure(type, false)) return std::nullopt;
   return std::move(meter.cost);
 }

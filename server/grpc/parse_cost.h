@@ -19,12 +19,10 @@ inline constexpr int kLeastToLeave = 64 << 10;
 bool StaysInMessage(const google::protobuf::Descriptor& type, int field, int length,
                     bool in_operand);
 
-// Whether any data of such a request does. A registered program outlives its request.
-bool MayLeaveData(const google::protobuf::Descriptor& request);
-
 struct ParseCost {
   // An upper estimate for the parsed message, and for the copies that handlers make of its fields.
   int64_t bytes = 0;
+  bool leaves_data = false;  // Some field stays in the received message.
   // The error for the first list that is longer than the protocol allows.
   absl::Status too_long;
 };

@@ -124,8 +124,8 @@ absl::Status Malformed(const Descriptor& type, int64_t size) {
 }
 
 // Even a short message is walked, since protobuf reserves room for whatever length a field claims.
-absl::Status HoldParsed(const grpc::ByteBuffer& bytes, const Descriptor& type,
-                        const engine::Origin& origin) {
+absl::StatusOr<ParseCost> HoldParsed(const grpc::ByteBuffer& bytes, const Descriptor& type,
+                                     const engine::Origin& origin) {
   // Up to this cost, the handler is left to refuse a list, since it can fail one job of many.
   constexpr int64_t kMostToSpendOnRefusal = 16 << 20;
   const auto size = static_cast<int>(bytes.Length());
@@ -135,7 +135,8 @@ absl::Status HoldParsed(const grpc::ByteBuffer& bytes, const Descriptor& type,
   const std::optional<ParseCost> cost = MeasureRequest(input, type);
   if (!cost) return Malformed(type, size);
   if (cost->bytes > kMostToSpendOnRefusal) TD_RETURN_IF_ERROR(cost->too_long);
-  return origin.Hold(cost->bytes, "the parsed request");
+  TD_RETURN_IF_ERROR(origin.Hold(cost->bytes, "the parsed request"));
+  return *cost;
 }
 
 }  // namespace
@@ -153,22 +154,23 @@ absl::StatusOr<engine::ExternalRef> ParseLeavingData(const Received& received, c
         absl::StrCat("expected a request of under 2 GiB, got ", BytesText(size)));
   }
   const Descriptor& type = *request.GetDescriptor();
-  TD_RETURN_IF_ERROR(HoldParsed(bytes, type, caller.origin));
+  TD_ASSIGN_OR_RETURN(const ParseCost cost, HoldParsed(bytes, type, caller.origin));
   grpc::ProtoBufferReader reader = ReaderOf(bytes);
   if (!reader.status().ok()) return Malformed(type, size);
-  if ((size < kLeastToLeave && !IsInference(type)) || !MayLeaveData(type)) {
+  if (cost.leaves_data) {
+    CodedInputStream input(&reader);
+    input.PushLimit(static_cast<int>(size));
+    std::string rest;
+    if (!CopyFields(input, type, false, rest) || !request.ParseFromString(rest)) {
+      return Malformed(type, size);
+    }
+  } else {
     if (!request.ParseFromBoundedZeroCopyStream(&reader, static_cast<int>(size)))
       return Malformed(type, size);
-    return nullptr;
+    if (size < kLeastToLeave) return nullptr;
   }
-  CodedInputStream input(&reader);
-  input.PushLimit(static_cast<int>(size));
-  std::string rest;
   std::vector<grpc::Slice> slices;
-  if (!CopyFields(input, type, false, rest) || !request.ParseFromString(rest) ||
-      !bytes.Dump(&slices).ok()) {
-    return Malformed(type, size);
-  }
+  if (!bytes.Dump(&slices).ok()) return Malformed(type, size);
   return std::make_shared<ReceivedMessage>(std::move(slices), size);
 }
 

@@ -16,7 +16,7 @@ struct Received {
 };
 
 // Parses a request, but leaves the data of its large operands in gRPC's buffers, from where it is
-// copied once, toward the device. Returns the memory for DataLeftIn(), or null if nothing is left.
+// copied once, toward the device. Returns the memory for DataLeftIn(), or null for a short message.
 // Each raw_input_contents of an Open Inference request becomes a serialized Tensor with such a
 // note. The caller is charged for the rest before it is parsed.
 absl::StatusOr<engine::ExternalRef> ParseLeavingData(const Received& received, const Caller& caller,
