@@ -6,14 +6,14 @@ ARG CUDA_BASE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
 
 FROM ${CPU_BASE} AS cpu-build
 WORKDIR /src
-COPY scripts/install-dependencies scripts/install-onnx-runtime scripts/
+COPY scripts/install-* scripts/
 RUN scripts/install-dependencies file
 COPY . .
 RUN deploy/image/package cpu && scripts/install-onnx-runtime cpu packages/onnx-runtime
 
 FROM ${CUDA_BUILD_BASE} AS cuda-build
 WORKDIR /src
-COPY scripts/install-dependencies scripts/install-onnx-runtime scripts/
+COPY scripts/install-* scripts/
 RUN scripts/install-dependencies file
 COPY . .
 RUN deploy/image/package release && scripts/install-onnx-runtime cuda packages/onnx-runtime

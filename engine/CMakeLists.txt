@@ -64,11 +64,20 @@ if(SKBUILD)
   return()
 endif()
 
-tensord_library(onnx
-  SOURCES models/onnx_runtime.cc models/onnx_session.cc models/run_turns.cc
+tensord_library(runtimes
+  SOURCES
+    models/batched_network.cc
+    models/onnx_runtime.cc
+    models/onnx_session.cc
+    models/run_turns.cc
+    models/session_stream.cc
+    models/torch_session.cc
   PUBLIC tensord::engine
   PRIVATE ${CMAKE_DL_LIBS})
-target_include_directories(tensord_onnx SYSTEM PRIVATE "${ONNX_RUNTIME_INCLUDE_DIR}")
-target_compile_definitions(tensord_onnx PRIVATE ORT_API_MANUAL_INIT)
-tensord_unify(tensord_onnx)
-tensord_optimize(-O1 tensord_onnx)
+if(TENSORD_WITH_CUDA)
+  target_sources(tensord_runtimes PRIVATE models/session_graph_cuda.cc)
+endif()
+target_include_directories(tensord_runtimes SYSTEM PRIVATE "${ONNX_RUNTIME_INCLUDE_DIR}")
+target_compile_definitions(tensord_runtimes PRIVATE ORT_API_MANUAL_INIT)
+tensord_unify(tensord_runtimes)
+tensord_optimize(-O1 tensord_runtimes)

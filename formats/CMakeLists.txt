@@ -22,8 +22,10 @@ tensord_library(formats
     table.cc
     table_rows.cc
     tensor_file.cc
+    torch_package.cc
     webp.cc
     yaml.cc
+    zip_file.cc
   PUBLIC tensord::proto nlohmann_json::nlohmann_json
   PRIVATE absl::time ${CSV_LIBRARY} PkgConfig::Exif PkgConfig::OpenSsl PkgConfig::Photo
     PkgConfig::Stb PkgConfig::Yaml PkgConfig::Zip)

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string_view>
 
+#include "tensord/core/jpeg_scan.h"
 #include "tensord/core/status.h"
 
 namespace tensord::formats {
@@ -20,6 +22,8 @@ struct PhotoHeader {
   int32_t height = 0;
   int orientation = 1;        // EXIF's, from 1 to 8, where 1 is upright.
   int64_t working_bytes = 0;  // About what the decoder allocates, beside the pixels.
+  // Set for a baseline JPEG of one scan, in YCbCr or grey, that has no quirk and all its markers.
+  std::shared_ptr<const JpegScan> jpeg_scan;
 };
 
 absl::Status CheckPhotoBytes(int64_t bytes);

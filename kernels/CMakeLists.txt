@@ -45,6 +45,7 @@ tensord_unit(tensord_kernels tensors SOURCES
   elementwise/elementwise.cc
   for_each.cc
   image/image.cc
+  image/jpeg_scan.cc
   image/resize.cc
   layout/join_rows.cc
   layout/layout.cc
@@ -107,6 +108,7 @@ if(TENSORD_WITH_CUDA)
     detect/scan_softmax_cuda.cu
     detect/scan_squeezedet_cuda.cu
     layout/moves_cuda.cu
+    image/jpeg_scan_cuda.cu
     nms/nms_cuda.cu
     quantized/encode_cuda.cu
     quantized/multiply_cuda.cu)

@@ -7,9 +7,16 @@ tensord_library(models
     models/photo_program.cc
     models/recipe.cc
     models/settings.cc
+    models/torch_runtime.cc
     models/transformers.cc
     models/ultralytics.cc
-  PUBLIC tensord::formats tensord::onnx)
+  PUBLIC tensord::formats tensord::runtimes)
+if(TENSORD_WITH_CUDA)
+  target_sources(tensord_models PRIVATE models/nvjpeg.cc models/nvjpeg_decoder.cc)
+  # Only the header: the server loads the library when it starts.
+  find_path(NVJPEG_INCLUDE_DIR nvjpeg.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  target_include_directories(tensord_models SYSTEM PRIVATE "${NVJPEG_INCLUDE_DIR}")
+endif()
 
 tensord_library(state
   SOURCES

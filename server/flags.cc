@@ -95,13 +95,15 @@ void AddSecurityFlags(CLI::App& app, ServerOptions& server) {
 
 void AddModelFlags(CLI::App& app, ModelOptions& options) {
   app.add_option("--model", options.models,
-                 "Serve this ONNX file, or a folder's model.onnx. It may be given several times")
+                 "Serve this ONNX or .pt2 file, or a folder's model.onnx. It may be repeated")
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
   AddPath(app, "--repository", options.repository, "DIR",
           "Serve each model and each program file in this folder");
   AddPath(app, "--onnx-runtime", options.runtime.library, "FILE",
           "ONNX Runtime's library. Default: libonnxruntime.so.1, where the system finds it");
+  AddPath(app, "--libtorch", options.libtorch, "DIR",
+          "PyTorch's folder torch/lib, for .pt2 models. Default: where the system finds it");
   app.add_option("--model-provider", options.runtime.provider,
                  "An execution provider of ONNX Runtime to prefer, such as tensorrt");
   const auto add = [&options](const std::string& text) {
@@ -166,6 +168,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   app.add_option("--deepstack-model", flags.server.deepstack_model,
                  "The model for HTTP's /v1/vision/detection. Default: the only one");
   AddModelFlags(app, flags.server.models);
+  app.add_option("--jpeg-decoder", flags.server.jpeg_decoder,
+                 "libjpeg-turbo gives the same pixels as OpenCV. Default: nvjpeg on a GPU")
+      ->check(CLI::IsMember({"auto", "nvjpeg", "nvjpeg-hybrid", "libjpeg-turbo"}));
   AddDeviceFlags(app, flags);
   AddLoadFlags(app, flags.server);
   AddSecurityFlags(app, flags.server);
@@ -184,6 +189,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   formats::ReadIntegersAsDecimal(app);
   CLI11_PARSE(app, argc, argv);
   flags.server.models.runtime.threads = flags.threads;
+  flags.server.models.runtime.graphs = flags.device_options.graphs;
   return flags;
 }
 

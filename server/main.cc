@@ -99,6 +99,10 @@ absl::Status Serve(const Flags& flags) {
   const std::terminate_handler usual = std::set_terminate(ExitAfterException);
   // ONNX Runtime reads this as it is loaded, and no other thread reads the environment yet.
   setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  // With this allocator, a compiled model's CUDA graph owns the memory that it uses. PyTorch's
+  // usual one could give that memory back while the graph still runs.
+  setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", 1);
+  setenv("OMP_NUM_THREADS", std::to_string(flags.threads).c_str(), 0);
   CatchSignals(flags.server.models);
   TuneProcess();
   RaiseDescriptorLimit();

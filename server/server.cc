@@ -12,6 +12,7 @@
 #include "tensord/server/grpc/health.h"
 #include "tensord/server/grpc/reflection.h"
 #include "tensord/server/http/http_server.h"
+#include "tensord/server/models/nvjpeg_decoder.h"
 #include "tensord/server/monitor/model_log.h"
 #include "tensord/server/net/address.h"
 #include "tensord/server/net/listener.h"
@@ -22,6 +23,10 @@ namespace tensord::server {
 namespace {
 
 bool OnGpu(engine::Device& device) { return device.lanes().backend() == kernels::Backend::kCuda; }
+
+int MaxBatch(engine::Device& device, const ServerOptions& options) {
+  return options.max_batch.value_or(OnGpu(device) ? 32 : 1);
+}
 
 int64_t MessageMemoryLimit(const ServerOptions& options) {
   return options.message_memory_limit.value_or(HostMemoryBytes() / 4);
@@ -44,8 +49,7 @@ class RunningServer final : public Server {
  public:
   RunningServer(engine::Device& device, const ServerOptions& options)
       : options_(options),
-        runtime_(device, options.allow_shared_memory,
-                 options.max_batch.value_or(OnGpu(device) ? 32 : 1),
+        runtime_(device, options.allow_shared_memory, MaxBatch(device, options),
                  options.request_memory_limit.value_or(MessageMemoryLimit(options)), options.ttl) {
     device.lanes().queue().Limit({.requests = options.max_queue});
     runtime_.cameras.Limit(options.cameras);
@@ -83,7 +87,11 @@ class RunningServer final : public Server {
                                    runtime_.registry.Register(name, program)));
     }
     TD_ASSIGN_OR_RETURN(const auto damage, InContext("state-dir", LoadState()));
-    TD_RETURN_IF_ERROR(runtime_.models.Open(options_.models));
+    const absl::Status gpu_decoder = OpenGpuDecoder();
+    if (options_.jpeg_decoder != "auto") TD_RETURN_IF_ERROR(InContext("jpeg-decoder", gpu_decoder));
+    ModelOptions models = options_.models;
+    models.runtime.max_batch = MaxBatch(runtime_.device, options_);
+    TD_RETURN_IF_ERROR(runtime_.models.Open(std::move(models)));
     if (const auto model = runtime_.models.Get(options_.deepstack_model);
         !options_.deepstack_model.empty() && absl::IsNotFound(model.status())) {
       return InContext("deepstack-model", model.status());
@@ -102,6 +110,11 @@ class RunningServer final : public Server {
     for (const absl::Status& status : damage) {
       Log(Severity::kError,
           absl::StrCat("a state file is damaged, and is set aside: ", status.message()));
+    }
+    if (OnGpu(runtime_.device) && !runtime_.models.List().empty()) {
+      Log(gpu_decoder.ok() ? Severity::kInfo : Severity::kWarning,
+          absl::StrCat("decoding JPEG files with ", runtime_.photo_decoder().name(),
+                       gpu_decoder.ok() ? "" : ", since ", gpu_decoder.message()));
     }
     LogModels(runtime_.models);
     return absl::OkStatus();
@@ -160,6 +173,20 @@ class RunningServer final : public Server {
     }
     admission_.emplace(runtime_.request_memory, std::move(rules));
     return absl::OkStatus();
+  }
+
+  absl::Status OpenGpuDecoder() {
+    const std::string& choice = options_.jpeg_decoder;
+    if (choice == "libjpeg-turbo") return absl::OkStatus();
+    if constexpr (kernels::kCudaBuilt) {
+      if (OnGpu(runtime_.device)) {
+        TD_ASSIGN_OR_RETURN(runtime_.gpu_decoder,
+                            OpenNvjpegDecoder(runtime_.device, runtime_.host_decoder,
+                                              runtime_.request_memory, choice != "nvjpeg-hybrid"));
+        return absl::OkStatus();
+      }
+    }
+    return Invalid("expected libjpeg-turbo on the CPU, got ", Quoted(choice));
   }
 
   absl::StatusOr<std::vector<absl::Status>> LoadState() {

@@ -37,6 +37,7 @@ struct ServerOptions {
   std::string state_dir;
   absl::Duration ttl = absl::InfiniteDuration();
 
+  std::string jpeg_decoder = "auto";
   ModelOptions models;
   CameraLimits cameras;
 };

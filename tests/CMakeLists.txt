@@ -24,9 +24,10 @@ tensord_test(kernels
     kernels/detect_random_test.cc
     kernels/detect_test.cc
     kernels/interrupt_test.cc
+    kernels/jpeg_scan_test.cc
     kernels/nms_test.cc
     kernels/portable_test.cc
-  LIBRARIES tensord::test_support)
+  LIBRARIES tensord::test_support PkgConfig::Photo)
 tensord_test(runtime
   SOURCES
     runtime/batch_test.cc

@@ -86,6 +86,10 @@ void FairQueue::Release(int slot) {
 
 int FairQueue::Take(const Demand& demand) {
   if (idle_.empty()) return -1;
+  if (demand.shared != nullptr &&
+      std::ranges::count(holders_, demand.shared, &Demand::shared) >= demand.shared_slots) {
+    return -1;
+  }
   if (demand.large) {
     const int64_t most = std::ssize(holders_) - kSlotsForSmallRequests;
     const int64_t all = std::ranges::count_if(holders_, &Demand::large);

@@ -28,6 +28,10 @@ struct Demand {
   bool admitted = false;
   int64_t held_bytes = 0;
   ConnectionId connection = nullptr;
+  // Requests that name the same thing here, such as a model, share this many slots. The others of
+  // them wait, and can then be batched.
+  const void* shared = nullptr;
+  int shared_slots = 0;
 };
 
 // A few slots, such as a device's lanes, and a bounded queue for them. Thread-safe.

@@ -14,7 +14,9 @@ Demand DemandOf(const Program& program, kernels::Backend backend) {
     bytes += static_cast<double>(spec.bytes());
     work.parallel += 4 * static_cast<double>(spec.elements());
   };
+  const Network* network = nullptr;
   for (const PlannedStep& step : program.steps) {
+    if (step.network != nullptr) network = step.network.get();
     for (const PlannedStep::Use& use : step.inputs) add(use.value->view.spec);
     for (const Output* output : step.outputs) {
       if (!output->unwanted()) add(output->view.spec);
@@ -23,9 +25,19 @@ Demand DemandOf(const Program& program, kernels::Backend backend) {
   const double nanoseconds = backend == kernels::Backend::kCuda
                                  ? work.parallel / 256 + work.serial / 16
                                  : work.parallel + work.serial;
-  return {.large = bytes >= kLargeBytes || nanoseconds + work.measured >= kLargeNanoseconds,
-          .held_bytes = program.message_bytes,
-          .connection = program.origin.connection};
+  Demand demand = {
+      .large = bytes >= kLargeBytes || nanoseconds + work.measured >= kLargeNanoseconds,
+      .held_bytes = program.message_bytes,
+      .connection = program.origin.connection};
+  if (network != nullptr && backend == kernels::Backend::kCuda) {
+    // Enough for some batches to be decoded while others are in the model. More would only make
+    // each batch shorter.
+    constexpr int kBatchesAtOnce = 4;
+    demand.large = true;
+    demand.shared = network;
+    demand.shared_slots = kBatchesAtOnce;
+  }
+  return demand;
 }
 
 absl::StatusOr<Outcome> QueueAndExecute(Device& device, Program& program,

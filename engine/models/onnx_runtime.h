@@ -12,6 +12,8 @@ struct OnnxRuntimeOptions {
   // For that provider, or else for the device's own.
   std::map<std::string, std::string> provider_options;
   int threads = 1;  // The most that compute at once, for all the networks together.
+  int64_t max_batch = 1;
+  bool graphs = true;  // Whether a run on a GPU may be a CUDA graph.
 };
 
 // Loads the library, which then stays until the process ends. `device` must outlive the result.

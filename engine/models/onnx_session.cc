@@ -2,7 +2,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include "tensord/engine/exec/stopwatch.h"
+#include "tensord/engine/models/session_stream.h"
 
 namespace tensord::engine {
 namespace {
@@ -56,7 +56,8 @@ Ort::SessionOptions OptionsWithThreads(int threads) {
 }
 
 // A node goes to the first provider that can run it, and to the CPU if none can.
-void AppendProviders(OnnxEnvironment& environment, Ort::SessionOptions& session) {
+void AppendProviders(OnnxEnvironment& environment, CUstream_st* stream,
+                     Ort::SessionOptions& session) {
   const OnnxRuntimeOptions& options = environment.options;
   const Budget& budget = environment.device.budget();
   const std::string device = std::to_string(environment.device_memory.GetDeviceId());
@@ -67,6 +68,7 @@ void AppendProviders(OnnxEnvironment& environment, Ort::SessionOptions& session)
     Ort::TensorRTProviderOptions tensorrt;
     given.emplace("device_id", device);
     tensorrt.Update(given);
+    if (stream != nullptr) tensorrt.UpdateWithValue("user_compute_stream", stream);
     session.AppendExecutionProvider_TensorRT_V2(*tensorrt);
   } else if (!is_own) {
     session.AppendExecutionProvider(options.provider, given);
@@ -79,11 +81,128 @@ void AppendProviders(OnnxEnvironment& environment, Ort::SessionOptions& session)
   given.insert(
       {{"device_id", device},
        {"gpu_mem_limit", std::to_string(std::max<int64_t>(budget.limit() - budget.used(), 1))},
-       {"arena_extend_strategy", "kSameAsRequested"}});
+       {"arena_extend_strategy", "kSameAsRequested"},
+       {"prefer_nhwc", "1"}});
   Ort::CUDAProviderOptions cuda;
   cuda.Update(given);
+  if (stream != nullptr) cuda.UpdateWithValue("user_compute_stream", stream);
   session.AppendExecutionProvider_CUDA_V2(*cuda);
 }
+
+class OnnxSession final : public Session {
+ public:
+  OnnxSession(OnnxEnvironment& environment, SessionStream stream, Ort::Session session)
+      : environment_(environment),
+        stream_(std::move(stream)),
+        session_(std::move(session)),
+        arena_(session_, environment.device_memory),
+        input_names_(session_.GetInputNames()),
+        output_names_(session_.GetOutputNames()) {}
+  ~OnnxSession() override { environment_.device.budget().Release(reserved_); }
+
+  absl::StatusOr<std::vector<TensorSpec>> WarmUp(std::span<const TensorSpec> inputs) override {
+    return CatchOnnxErrors([&]() -> absl::StatusOr<std::vector<TensorSpec>> {
+      const auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+      std::list<std::string> zeros;
+      std::vector<Ort::Value> values;
+      for (const TensorSpec& spec : inputs) {
+        TD_RETURN_IF_ERROR(environment_.device.budget().CheckRoom(spec.bytes()));
+        values.push_back(ValueOf(host, {spec, zeros.emplace_back(spec.bytes(), '\0').data()}));
+      }
+      std::vector<Ort::Value> results(output_names_.size());
+      TD_RETURN_IF_ERROR(RunInTurn({}, values, results));
+      std::vector<TensorSpec> specs;
+      for (const Ort::Value& result : results) {
+        TD_ASSIGN_OR_RETURN(const Port port,
+                            PortOf(output_names_[specs.size()], result.GetTypeInfo()));
+        TD_ASSIGN_OR_RETURN(specs.emplace_back(), TensorSpec::Make(port.dtype, port.shape));
+      }
+      return specs;
+    });
+  }
+
+  absl::Status Run(const Interrupt& interrupt, Views inputs, Views outputs) override {
+    return CatchOnnxErrors([&] {
+      std::vector<Ort::Value> results = ValuesOf(outputs);
+      return RunInTurn(interrupt, ValuesOf(inputs), results);
+    });
+  }
+
+  CUstream_st* stream() const override { return stream_.get(); }
+
+  absl::Status Capture(Views inputs, Views outputs) override {
+    return CatchOnnxErrors([&] {
+      Ort::RunOptions options;
+      options.AddConfigEntry("disable_synchronize_execution_providers", "1");
+      std::vector<Ort::Value> results = ValuesOf(outputs);
+      return RunNow(options, ValuesOf(inputs), results);
+    });
+  }
+
+  int64_t memory_bytes() const override { return reserved_; }
+
+  std::vector<std::string> NodesOnCpu() const override {
+    std::vector<std::string> nodes;
+    if (stream() == nullptr && environment_.options.provider.empty()) return nodes;
+    for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
+      if (part.GetEpName() != "CPUExecutionProvider") continue;
+      for (const auto& node : part.GetNodes()) {
+        nodes.push_back(absl::StrCat(node.GetOperatorType(), " ", Quoted(node.GetName())));
+      }
+    }
+    return nodes;
+  }
+
+  // The arena holds the weights and what runs have needed, and gives nothing back.
+  absl::Status CountMemory() {
+    const Ort::KeyValuePairs statistics = arena_.GetStats();
+    const char* text = statistics.GetValue("TotalAllocated");
+    int64_t held = 0;
+    if (text == nullptr || !absl::SimpleAtoi(text, &held)) {
+      return absl::InternalError("ONNX Runtime does not say how much memory it holds");
+    }
+    if (held <= reserved_) return absl::OkStatus();
+    TD_RETURN_IF_ERROR(environment_.device.budget().Reserve(held - reserved_));
+    reserved_ = held;
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<Ort::Value> ValuesOf(Views views) const {
+    std::vector<Ort::Value> values;
+    for (const TensorView& view : views)
+      values.push_back(ValueOf(environment_.device_memory, view));
+    return values;
+  }
+
+  // The runtime makes the outputs that are empty.
+  absl::Status RunNow(const Ort::RunOptions& options, const std::vector<Ort::Value>& inputs,
+                      std::vector<Ort::Value>& outputs) {
+    session_.Run(options, PointersTo(input_names_).data(), inputs.data(), inputs.size(),
+                 PointersTo(output_names_).data(), outputs.data(), outputs.size());
+    return CountMemory();
+  }
+
+  absl::Status RunInTurn(const Interrupt& interrupt, const std::vector<Ort::Value>& inputs,
+                         std::vector<Ort::Value>& outputs) {
+    Ort::RunOptions options;
+    const auto run = [&] {
+      absl::Status status = CatchOnnxErrors([&] { return RunNow(options, inputs, outputs); });
+      // A run that stops half-way may leave work queued on the caller's tensors.
+      status.Update(stream_.Wait());
+      return status;
+    };
+    return environment_.turns.Take(interrupt, run, [&] { options.SetTerminate(); });
+  }
+
+  OnnxEnvironment& environment_;
+  const SessionStream stream_;
+  Ort::Session session_;
+  Ort::Allocator arena_;
+  const std::vector<std::string> input_names_;
+  const std::vector<std::string> output_names_;
+  std::atomic<int64_t> reserved_ = 0;
+};
 
 }  // namespace
 
@@ -117,106 +236,26 @@ absl::StatusOr<NetworkDescription> DescribeOnnxFile(OnnxEnvironment& environment
   });
 }
 
-absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Open(
+absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
     OnnxEnvironment& environment, const std::string& path,
     const std::map<std::string, int64_t>& lengths, bool shapes_vary) {
-  return CatchOnnxErrors([&]() -> absl::StatusOr<std::unique_ptr<OnnxSession>> {
-    const bool on_gpu = environment.device.lanes().backend() == kernels::Backend::kCuda;
+  return CatchOnnxErrors([&]() -> absl::StatusOr<std::unique_ptr<Session>> {
+    TD_ASSIGN_OR_RETURN(SessionStream stream, SessionStream::Open(environment.device));
+    const bool on_gpu = stream.get() != nullptr;
     Ort::SessionOptions options = OptionsWithThreads(on_gpu ? 1 : environment.options.threads);
     options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
-    // It would keep a plan, and a block of memory, for each shape that it has seen.
-    if (shapes_vary) options.DisableMemPattern();
+    // It would keep a plan, and a block of memory, for each shape that it has seen. A CUDA graph
+    // has no use for the plan either.
+    if (shapes_vary || on_gpu) options.DisableMemPattern();
     for (const auto& [axis, length] : lengths) {
       options.AddFreeDimensionOverrideByName(axis.c_str(), length);
     }
-    AppendProviders(environment, options);
-    auto session = std::make_unique<OnnxSession>(
-        environment, Ort::Session(environment.env, path.c_str(), options));
+    AppendProviders(environment, stream.get(), options);
+    Ort::Session opened(environment.env, path.c_str(), options);
+    auto session = std::make_unique<OnnxSession>(environment, std::move(stream), std::move(opened));
     TD_RETURN_IF_ERROR(session->CountMemory());
     return session;
   });
-}
-
-OnnxSession::OnnxSession(OnnxEnvironment& environment, Ort::Session session)
-    : environment_(environment),
-      session_(std::move(session)),
-      arena_(session_, environment.device_memory),
-      input_names_(session_.GetInputNames()),
-      output_names_(session_.GetOutputNames()) {}
-
-absl::StatusOr<std::vector<TensorSpec>> OnnxSession::WarmUp(std::span<const TensorSpec> inputs) {
-  return CatchOnnxErrors([&]() -> absl::StatusOr<std::vector<TensorSpec>> {
-    const auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
-    std::list<std::string> zeros;
-    std::vector<Ort::Value> values;
-    for (const TensorSpec& spec : inputs) {
-      TD_RETURN_IF_ERROR(environment_.device.budget().CheckRoom(spec.bytes()));
-      values.push_back(ValueOf(host, {spec, zeros.emplace_back(spec.bytes(), '\0').data()}));
-    }
-    std::vector<Ort::Value> results(output_names_.size());
-    TD_RETURN_IF_ERROR(RunValues({}, values, results));
-    std::vector<TensorSpec> specs;
-    for (const Ort::Value& result : results) {
-      TD_ASSIGN_OR_RETURN(const Port port,
-                          PortOf(output_names_[specs.size()], result.GetTypeInfo()));
-      TD_ASSIGN_OR_RETURN(specs.emplace_back(), TensorSpec::Make(port.dtype, port.shape));
-    }
-    return specs;
-  });
-}
-
-absl::Status OnnxSession::Run(const Interrupt& interrupt, std::span<const TensorView> inputs,
-                              std::span<const TensorView> outputs) {
-  const auto values_of = [&](std::span<const TensorView> views) {
-    std::vector<Ort::Value> values;
-    for (const TensorView& view : views)
-      values.push_back(ValueOf(environment_.device_memory, view));
-    return values;
-  };
-  return CatchOnnxErrors([&] {
-    std::vector<Ort::Value> results = values_of(outputs);
-    return RunValues(interrupt, values_of(inputs), results);
-  });
-}
-
-absl::Status OnnxSession::RunValues(const Interrupt& interrupt,
-                                    const std::vector<Ort::Value>& inputs,
-                                    std::vector<Ort::Value>& outputs) {
-  Ort::RunOptions options;
-  const auto run = [&] {
-    Stopwatch stopwatch;
-    session_.Run(options, PointersTo(input_names_).data(), inputs.data(), inputs.size(),
-                 PointersTo(output_names_).data(), outputs.data(), outputs.size());
-    last_run_time_ = stopwatch.Lap();
-    return CountMemory();
-  };
-  return environment_.turns.Take(
-      interrupt, [&] { return CatchOnnxErrors(run); }, [&] { options.SetTerminate(); });
-}
-
-// The arena holds the weights and what runs have needed, and gives nothing back.
-absl::Status OnnxSession::CountMemory() {
-  const Ort::KeyValuePairs statistics = arena_.GetStats();
-  const char* text = statistics.GetValue("TotalAllocated");
-  int64_t held = 0;
-  if (text == nullptr || !absl::SimpleAtoi(text, &held)) {
-    return absl::InternalError("ONNX Runtime does not say how much memory it holds");
-  }
-  if (held <= reserved_) return absl::OkStatus();
-  TD_RETURN_IF_ERROR(environment_.device.budget().Reserve(held - reserved_));
-  reserved_ = held;
-  return absl::OkStatus();
-}
-
-std::vector<std::string> OnnxSession::NodesOnCpu() const {
-  std::vector<std::string> nodes;
-  for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
-    if (part.GetEpName() != "CPUExecutionProvider") continue;
-    for (const auto& node : part.GetNodes()) {
-      nodes.push_back(absl::StrCat(node.GetOperatorType(), " ", Quoted(node.GetName())));
-    }
-  }
-  return nodes;
 }
 
 }  // namespace tensord::engine

@@ -5,6 +5,7 @@
 
 #include "tensord/engine/models/onnx_runtime.h"
 #include "tensord/engine/models/run_turns.h"
+#include "tensord/engine/models/session.h"
 
 namespace tensord::engine {
 
@@ -34,40 +35,9 @@ absl::StatusOr<NetworkDescription> DescribeOnnxFile(OnnxEnvironment& environment
                                                     const std::string& path,
                                                     AxisNames* axis_names = nullptr);
 
-// Its memory is counted in the device's budget. Thread-safe.
-class OnnxSession {
- public:
-  // `lengths` are those of the free axes that will not vary, which lets the runtime plan for them.
-  static absl::StatusOr<std::unique_ptr<OnnxSession>> Open(
-      OnnxEnvironment& environment, const std::string& path,
-      const std::map<std::string, int64_t>& lengths, bool shapes_vary);
-
-  OnnxSession(OnnxEnvironment& environment, Ort::Session session);
-  ~OnnxSession() { environment_.device.budget().Release(reserved_); }
-
-  // Runs it on zeros, and returns what its outputs were.
-  absl::StatusOr<std::vector<TensorSpec>> WarmUp(std::span<const TensorSpec> inputs);
-  // The tensors are in the device's memory, and nothing queued may be using them.
-  absl::Status Run(const Interrupt& interrupt, std::span<const TensorView> inputs,
-                   std::span<const TensorView> outputs);
-
-  std::chrono::nanoseconds last_run_time() const { return last_run_time_; }
-  int64_t memory_bytes() const { return reserved_; }
-  std::vector<std::string> NodesOnCpu() const;
-
- private:
-  // The runtime makes the outputs that are empty.
-  absl::Status RunValues(const Interrupt& interrupt, const std::vector<Ort::Value>& inputs,
-                         std::vector<Ort::Value>& outputs);
-  absl::Status CountMemory();
-
-  OnnxEnvironment& environment_;
-  Ort::Session session_;
-  Ort::Allocator arena_;
-  const std::vector<std::string> input_names_;
-  const std::vector<std::string> output_names_;
-  std::atomic<int64_t> reserved_ = 0;
-  std::atomic<std::chrono::nanoseconds> last_run_time_;
-};
+// `lengths` are those of the free axes that will not vary, which lets the runtime plan for them.
+absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
+    OnnxEnvironment& environment, const std::string& path,
+    const std::map<std::string, int64_t>& lengths, bool shapes_vary);
 
 }  // namespace tensord::engine

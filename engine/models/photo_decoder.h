@@ -3,6 +3,7 @@
 #include <span>
 #include <string_view>
 
+#include "tensord/core/jpeg_scan.h"
 #include "tensord/kernels/boxes/image_map.h"
 #include "tensord/kernels/context.h"
 
@@ -19,6 +20,7 @@ struct PhotoFile {
   kernels::Size stored_size;
   int orientation = 1;        // EXIF's, from 1 to 8.
   int64_t working_bytes = 0;  // Of host memory, which decoding it takes beside the pixels.
+  std::shared_ptr<const JpegScan> jpeg_scan;  // Null unless a GPU can decode it.
 };
 
 // Thread-safe.
@@ -29,13 +31,14 @@ class PhotoDecoder {
     uint8_t* pixels;  // In the context's memory, with room for the stored size in RGB.
   };
 
+  virtual ~PhotoDecoder() = default;
+
+  // As the server's flag spells it.
+  virtual const char* name() const = 0;
   // Reads only the header, and refuses a photo that is past the limits.
   virtual absl::StatusOr<PhotoFile> Open(std::string_view bytes) const = 0;
   // The orientation is not applied. It fails if any of the photos is damaged.
   virtual absl::Status Decode(kernels::Context& context, std::span<const Task> tasks) const = 0;
-
- protected:
-  ~PhotoDecoder() = default;
 };
 
 }  // namespace tensord::engine

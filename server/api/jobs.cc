@@ -72,7 +72,7 @@ engine::RequestContext ContextOf(Runtime& runtime, const Caller& caller) {
           .message = caller.message,
           .origin = caller.origin,
           .networks = &runtime.models,
-          .photo_decoder = &runtime.photo_decoder};
+          .photo_decoder = &runtime.photo_decoder()};
 }
 
 struct JobRunner::Planned {

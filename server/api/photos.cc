@@ -30,7 +30,7 @@ class PlannedPhoto {
 
  private:
   absl::StatusOr<engine::ProgramInput> OpenFile(Runtime& runtime, const std::string& bytes) {
-    TD_ASSIGN_OR_RETURN(file_, runtime.photo_decoder.Open(bytes));
+    TD_ASSIGN_OR_RETURN(file_, runtime.photo_decoder().Open(bytes));
     size_ = file_.upright_size();
     return engine::ProgramInput{&file_};
   }

@@ -7,8 +7,11 @@ namespace tensord::server {
 
 absl::StatusOr<engine::PhotoFile> HostDecoder::Open(std::string_view bytes) const {
   TD_ASSIGN_OR_RETURN(const formats::PhotoHeader header, formats::ReadPhotoHeader(bytes));
-  return engine::PhotoFile{
-      bytes, {header.width, header.height}, header.orientation, header.working_bytes};
+  return engine::PhotoFile{bytes,
+                           {header.width, header.height},
+                           header.orientation,
+                           header.working_bytes,
+                           header.jpeg_scan};
 }
 
 absl::Status HostDecoder::Decode(kernels::Context& context, std::span<const Task> tasks) const {

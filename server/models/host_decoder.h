@@ -11,6 +11,7 @@ class HostDecoder final : public engine::PhotoDecoder {
   // The host memory that decoding takes is counted in `budget`.
   explicit HostDecoder(engine::HostBudget& budget) : budget_(budget) {}
 
+  const char* name() const override { return "libjpeg-turbo"; }
   absl::StatusOr<engine::PhotoFile> Open(std::string_view bytes) const override;
   absl::Status Decode(kernels::Context& context, std::span<const Task> tasks) const override;
 

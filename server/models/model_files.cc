@@ -44,6 +44,7 @@ absl::StatusOr<std::pair<std::string, ModelFile>> FileOfFlag(const std::string& 
 
 absl::StatusOr<std::map<std::string, ModelFile>> FilesInRepository(const std::string& folder) {
   std::map<std::string, ModelFile> files;
+  std::map<std::string, ModelFile> compiled;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error); !error && entry != end(entry);
        entry.increment(error)) {
@@ -54,13 +55,18 @@ absl::StatusOr<std::map<std::string, ModelFile>> FilesInRepository(const std::st
       files.emplace(name, ModelFile{*inside, true});
     } else if (formats::HasExtension(entry->path(), ".onnx")) {
       files[name] = {entry->path(), true};  // A file goes before a folder of its name.
+    } else if (IsCompiledModel(entry->path())) {
+      compiled[name] = {entry->path(), true};
     }
   }
   if (error) return absl::ErrnoToStatus(error.value(), Quoted(folder));
-  return files;
+  compiled.merge(files);  // A compiled model goes before the ONNX file of its name.
+  return compiled;
 }
 
 }  // namespace
+
+bool IsCompiledModel(const std::string& path) { return formats::HasExtension(path, ".pt2"); }
 
 absl::StatusOr<std::map<std::string, ModelFile>> FindModelFiles(const ModelOptions& options) {
   std::map<std::string, ModelFile> files;

@@ -12,4 +12,6 @@ struct ModelFile {
 // By name. A model that a flag names hides one of the same name in the repository.
 absl::StatusOr<std::map<std::string, ModelFile>> FindModelFiles(const ModelOptions& options);
 
+bool IsCompiledModel(const std::string& path);
+
 }  // namespace tensord::server

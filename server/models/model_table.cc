@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include "tensord/proto/convert.h"
+#include "tensord/server/models/torch_runtime.h"
 
 namespace tensord::server {
 
@@ -38,17 +39,19 @@ absl::Status ModelTable::Reload(const engine::Interrupt& interrupt) {
   return absl::OkStatus();
 }
 
-absl::Status ModelTable::Load(const std::string& name, const ModelFile& file) {
-  absl::StatusOr<std::shared_ptr<const ServedModel>> model;
-  if (runtime_ == nullptr) {
-    auto opened = engine::OpenOnnxRuntime(device_, options_.runtime);
-    if (opened.ok()) {
-      runtime_ = *std::move(opened);
-    } else {
-      model = opened.status();
-    }
+absl::StatusOr<engine::ModelRuntime*> ModelTable::RuntimeFor(const std::string& path) {
+  const bool is_compiled = IsCompiledModel(path);
+  std::unique_ptr<engine::ModelRuntime>& runtime = is_compiled ? torch_runtime_ : onnx_runtime_;
+  if (runtime == nullptr) {
+    TD_ASSIGN_OR_RETURN(runtime, is_compiled ? OpenTorchRuntime(device_, options_)
+                                             : OpenOnnxRuntime(device_, options_.runtime));
   }
-  if (runtime_ != nullptr) model = ServedModel::Load(name, file.path, *runtime_);
+  return runtime.get();
+}
+
+absl::Status ModelTable::Load(const std::string& name, const ModelFile& file) {
+  const absl::StatusOr<engine::ModelRuntime*> runtime = RuntimeFor(file.path);
+  auto model = runtime.ok() ? ServedModel::Load(name, file.path, **runtime) : runtime.status();
   const WriterLock lock(mutex_);
   Entry& entry = entries_[name];
   if (model.ok()) std::swap(entry.model, *model);

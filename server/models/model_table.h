@@ -30,13 +30,17 @@ class ModelTable final : public engine::NetworkNames {
     absl::Status last_load;
   };
 
+  // Each is loaded when a model first needs it.
+  absl::StatusOr<engine::ModelRuntime*> RuntimeFor(const std::string& path)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(loading_);
   absl::Status Load(const std::string& name, const ModelFile& file)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(loading_);
 
   engine::Device& device_;
   Mutex loading_;
   ModelOptions options_ ABSL_GUARDED_BY(loading_);
-  std::unique_ptr<engine::ModelRuntime> runtime_ ABSL_GUARDED_BY(loading_);
+  std::unique_ptr<engine::ModelRuntime> onnx_runtime_ ABSL_GUARDED_BY(loading_);
+  std::unique_ptr<engine::ModelRuntime> torch_runtime_ ABSL_GUARDED_BY(loading_);
   mutable SharedMutex mutex_;
   std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };

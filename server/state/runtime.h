@@ -29,6 +29,10 @@ struct Runtime {
 
   // Whether to send it requests.
   bool ready() const { return !stopping && kernels::DeviceHealth().ok(); }
+  const engine::PhotoDecoder& photo_decoder() const {
+    if (gpu_decoder != nullptr) return *gpu_decoder;
+    return host_decoder;
+  }
 
   const std::string boot_id =
       absl::StrFormat("%08x%08x", std::random_device()(), std::random_device()());
@@ -37,7 +41,8 @@ struct Runtime {
   engine::Device& device;
   engine::HostBudget request_memory;
   engine::HostBudget lasting_memory{request_memory, 0.5, "stored names and registered programs"};
-  HostDecoder photo_decoder{request_memory};
+  HostDecoder host_decoder{request_memory};
+  std::unique_ptr<engine::PhotoDecoder> gpu_decoder;  // It is set before any request, or never.
   ModelTable models{device};
   Store store;
   Cameras cameras{device, store};

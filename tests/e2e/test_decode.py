@@ -9,9 +9,17 @@ import pytest
 import tensord
 from photo_support import RANDOM, as_operand, encoded, noise
 from PIL import Image, ImageOps
-from support import ASTRONAUT
+from support import ASTRONAUT, Server
 
 PHOTO = Image.open(ASTRONAUT / "photo.jpg").resize((131, 97))
+
+
+@pytest.fixture(scope="module")
+def server(device, tmp_path_factory):
+    """test_nvjpeg.py has the decoder that a GPU uses by default."""
+    flags = ["--device", device, "--jpeg-decoder=libjpeg-turbo"]
+    with Server(tmp_path_factory.mktemp(device), *flags) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")

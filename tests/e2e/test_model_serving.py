@@ -35,6 +35,23 @@ model (int64[b, 1] count) => (float[b, 1] out) {
     out = ReduceMax(last)
 }
 """
+# Joining parts of unequal lengths makes ONNX Runtime upload a table of them in each run.
+JOINED = """
+model (float[b, 5] x) => (float[b, 11] out) {
+    most = ReduceMax<axes = [1]>(x)
+    twice = Add(x, x)
+    out = Concat<axis = 1>(x, most, twice)
+}
+"""
+# The host has to learn how many of its values are not zero.
+COUNTED = """
+model (float[1, 5] x) => (float[1, 1] out) {
+    places = NonZero(x)
+    count = Shape<start = 1>(places)
+    flat = Flatten(count)
+    out = Cast<to = 1>(flat)
+}
+"""
 NO_HEAD = "head: none"
 
 
@@ -53,6 +70,30 @@ def test_no_batch_is_stale_after_another(tmp_path, device, batch):
             server.client.run_model([x[:, :2]], model="means")
         with pytest.raises(tensord.InvalidArgumentError, match="which has no head"):
             server.client.detect_photos(grey(0))
+
+
+def test_a_gpu_replays_a_model_as_a_graph_only_if_that_is_safe(tmp_path, device):
+    if device == "cpu":
+        pytest.skip("graphs need a GPU")
+    joined = save_model(tmp_path / "joined.onnx", JOINED, NO_HEAD)
+    counted = save_model(tmp_path / "counted.onnx", COUNTED, NO_HEAD)
+    for flags, expected in (([], "up to 32, as CUDA graphs"), (["--no-graphs"], "without CUDA")):
+        with ModelServer(
+            tmp_path, "--model", joined, "--model", counted, *flags, device=device
+        ) as server:
+            runtimes = {one["name"]: one["runtime"] for one in server.json("models")["models"]}
+            assert expected in runtimes["joined"]
+            assert "without CUDA graphs" in runtimes["counted"]
+
+            def call(count, client=server.client):
+                x = np.random.default_rng(count).normal(size=(count, 5)).astype(np.float32)
+                (out,) = client.run_model([x], model="joined")
+                assert np.array_equal(out.numpy(), np.hstack([x, x.max(1, keepdims=True), 2 * x]))
+                (out,) = client.run_model([np.maximum(x[:1], 0)], model="counted")
+                assert out.numpy().item() == (x[0] > 0).sum()
+
+            with ThreadPoolExecutor(8) as pool:
+                list(pool.map(call, range(1, 100)))
 
 
 def test_the_three_ops_make_a_program(tmp_path, device):

@@ -122,7 +122,7 @@ def transformers_folder(folder, model_type="detr", **preprocessor):
     return folder
 
 
-def test_a_transformers_folder_gives_the_size_that_its_processor_does(tmp_path):
+def test_a_transformers_folder_gives_the_size_that_its_processor_does(tmp_path, device):
     from transformers import DetrImageProcessorPil
 
     size = {"shortest_edge": 80, "longest_edge": 133}
@@ -131,7 +131,7 @@ def test_a_transformers_folder_gives_the_size_that_its_processor_does(tmp_path):
     (folder / "onnx" / "model.tensord.yaml").write_text(
         "box_coding: xyxy\nbox_units: source\ncheck: false"
     )
-    with ModelServer(tmp_path, "--model", folder) as server:
+    with ModelServer(tmp_path, "--model", folder, device=device) as server:
         for width, height in [
             (192, 108),
             (80, 80),
@@ -147,7 +147,7 @@ def test_a_transformers_folder_gives_the_size_that_its_processor_does(tmp_path):
             )
 
 
-def test_an_input_for_the_photos_size_and_pixels_last(tmp_path):
+def test_an_input_for_the_photos_size_and_pixels_last(tmp_path, device):
     graph = """
     model (uint8[b, 8, 8, 3] image, int64[b, 2] sizes)
         => (float[b, 1, 4] boxes, float[b, 1, 1] scores) {
@@ -162,7 +162,7 @@ def test_an_input_for_the_photos_size_and_pixels_last(tmp_path):
     settings = "{head: custom, resize: stretch, deviation: 1, size_input: sizes, "
     settings += "predictions: scores, boxes: boxes, box_units: source}"
     with ModelServer(
-        tmp_path, "--model", save_model(tmp_path / "m.onnx", graph, settings)
+        tmp_path, "--model", save_model(tmp_path / "m.onnx", graph, settings), device=device
     ) as server:
         assert server.client.detect_photos(grey(0, 70, 30))[0].boxes.tolist() == [[0, 0, 70, 30]]
 

@@ -63,12 +63,28 @@ def test_yolov8n_equals_ultralytics(tmp_path, photos, report, monkeypatch):
     report(f"yolov8n from a file: within {worst:.1e} px of Ultralytics")
 
 
-def test_ultraface_with_settings_of_its_own(tmp_path, photos, report):
+def test_yolov8n_on_a_gpu_equals_the_cpu(tmp_path, photos, report, device):
+    if device == "cpu":
+        pytest.skip("the other tests cover the CPU")
+    flags = ["--model", need(DATA / "models" / "yolov8n.onnx"), "--jpeg-decoder=libjpeg-turbo"]
+    with ModelServer(tmp_path, *flags) as server:
+        expected = server.client.detect_photos(photos)
+    flags += ["--max-batch=4", "--model-provider-option=use_tf32=0"]
+    with ModelServer(tmp_path, *flags, device=device) as server:
+        pairs = zip(server.client.detect_photos(photos), expected, strict=True)
+    worst = max(worst_difference(found, own.boxes, own.scores, own.classes) for found, own in pairs)
+    assert worst < 0.1
+    report(f"yolov8n on a GPU, with exact pixels and no TF32: within {worst:.1e} px of the CPU")
+
+
+def test_ultraface_with_settings_of_its_own(tmp_path, photos, report, device):
     path = tmp_path / "faces.onnx"
     path.symlink_to(need(DATA / "models" / "ultraface.onnx"))
     (tmp_path / "faces.tensord.yaml").write_text(ULTRAFACE_SETTINGS)
     session, worst = onnxruntime.InferenceSession(path), 0
-    with ModelServer(tmp_path, "--model", path) as server:
+    exact = ["--jpeg-decoder=libjpeg-turbo", "--model-provider-option=use_tf32=0"]
+    flags = ["--model", path, *(exact if device == "cuda" else [])]
+    with ModelServer(tmp_path, *flags, device=device) as server:
         for photo, found in zip(photos, server.client.detect_photos(photos), strict=True):
             image = cv2.imread(photo, cv2.IMREAD_COLOR_RGB)
             batch = ((cv2.resize(image, (320, 240)) - 127.0) / 128).transpose(2, 0, 1)[None]

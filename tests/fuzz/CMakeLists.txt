@@ -11,6 +11,6 @@ function(tensord_fuzzer name)
 endfunction()
 
 tensord_library(replay SOURCES replay.cc)
-tensord_fuzzer(file tensord::formats)
+tensord_fuzzer(file tensord::formats tensord::kernels)
 tensord_fuzzer(http tensord::http)
 tensord_fuzzer(request tensord::grpc)

@@ -6,6 +6,8 @@
 #include "tensord/formats/program_file.h"
 #include "tensord/formats/state_file.h"
 #include "tensord/formats/tensor_file.h"
+#include "tensord/kernels/cpu_context.h"
+#include "tensord/kernels/image/jpeg_scan.h"
 
 namespace tensord::formats {
 namespace {
@@ -29,6 +31,11 @@ void DecodeIfSmall(std::string_view file) {
   if (header->pixels() <= 0 || header->orientation < 1 || header->orientation > 8) std::abort();
   std::vector<uint8_t> rgb(3 * header->pixels());
   DecodePhoto(file, rgb.data(), absl::OkStatus).IgnoreError();
+  if (const JpegScan* scan = header->jpeg_scan.get()) {
+    kernels::CpuContext context;
+    uint32_t whole = 0;
+    if (!kernels::CheckJpegScans(context, {scan, 1}, &whole).ok()) std::abort();
+  }
 }
 
 void Read(const std::string& format, const std::string& path) {

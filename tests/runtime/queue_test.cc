@@ -167,6 +167,19 @@ TEST_F(QueueTest, OneConnectionLeavesALaneToTheLargeRequestsOfOthers) {
   EXPECT_NE(lanes_.TryAcquire(never_, {.large = true, .connection = &connections[1]}), nullptr);
 }
 
+TEST_F(QueueTest, TheRequestsOfOneModelShareAFewLanes) {
+  AddLanes(5);
+  const std::array<char, 2> models = {};
+  const Demand busy = {.shared = models.data(), .shared_slots = 2};
+  Lease held[] = {lanes_.TryAcquire(never_, busy), lanes_.TryAcquire(never_, busy)};
+  EXPECT_TRUE(held[0] != nullptr && held[1] != nullptr);
+  auto third = QueuedWith(busy);
+  EXPECT_NE(lanes_.TryAcquire(never_, {.shared = &models[1], .shared_slots = 2}), nullptr);
+  EXPECT_EQ(lanes_.queued(), 1);
+  held[0].reset();
+  ASSERT_OK(third.get());
+}
+
 TEST_F(QueueTest, ARequestIsLargeByItsWorkAndNotOnlyByItsBytes) {
   const auto is_large = [&](const std::string& op, const std::vector<Shape>& shapes) {
     const auto held = Parse<v1::Op>(op);

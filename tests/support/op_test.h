@@ -21,6 +21,8 @@ class OpTest : public testing::TestWithParam<const char*> {
   absl::StatusOr<Tensors> Run(const std::string& op, const std::string& attributes,
                               const Tensors& inputs, const engine::Interrupt& interrupt = {});
 
+  // For a kernel that no op runs by itself.
+  engine::LanePool& lanes() { return device_->lanes(); }
   bool on_gpu() const { return std::string(GetParam()) == "cuda"; }
 
  private:
