@@ -6,6 +6,7 @@
 
 #include "tensord/client/stream.h"
 #include "tensord/core/element.h"
+#include "tensord/kernels/boxes/box.h"
 #include "tensord/proto/convert.h"
 
 namespace tensord::cli {
@@ -43,12 +44,40 @@ std::string ComparedBytes(const v1::Detections& detections) {
   return untracked.SerializeAsString();
 }
 
+// On a GPU, a model's rounding depends on the length of its batch. That moves scores a little, so a
+// detection near the threshold may come or go, and a neighbour of nearly the same score may be kept
+// in its place.
+bool Covers(const v1::Detections& these, const v1::Detections& those) {
+  constexpr float kRounding = 0.02F;
+  const auto box_of = [](const v1::Detections& all, int i) {
+    return kernels::Box{all.boxes(4 * i), all.boxes(4 * i + 1), all.boxes(4 * i + 2),
+                        all.boxes(4 * i + 3)};
+  };
+  const auto are_near = [](const kernels::Box& a, const kernels::Box& b) {
+    const float reach = 1 + std::max(a.x2 - a.x1, a.y2 - a.y1) / 3;
+    return std::max({std::abs(a.x1 - b.x1), std::abs(a.y1 - b.y1), std::abs(a.x2 - b.x2),
+                     std::abs(a.y2 - b.y2)}) <= reach;
+  };
+  for (int i = 0; i < those.scores_size(); ++i) {
+    const float least = those.scores(i) - kRounding;
+    bool is_covered = i > 0 && least < *those.scores().rbegin();
+    for (int j = 0; j < these.scores_size() && these.scores(j) >= least && !is_covered; ++j) {
+      is_covered =
+          these.classes(j) == those.classes(i) && are_near(box_of(those, i), box_of(these, j));
+    }
+    if (!is_covered) return false;
+  }
+  return true;
+}
+
 bool Agree(const v1::JobResult& a, const v1::JobResult& b) {
   const auto same = [](const auto& x, const auto& y) {
     return ComparedBytes(x) == ComparedBytes(y);
   };
-  return std::ranges::equal(a.detect_photos().photos(), b.detect_photos().photos(), same,
-                            &v1::PhotoResult::detections, &v1::PhotoResult::detections) &&
+  const auto close = [](const v1::PhotoResult& x, const v1::PhotoResult& y) {
+    return Covers(x.detections(), y.detections()) && Covers(y.detections(), x.detections());
+  };
+  return std::ranges::equal(a.detect_photos().photos(), b.detect_photos().photos(), close) &&
          std::ranges::equal(a.detect().images(), b.detect().images(), same) &&
          std::ranges::equal(a.nms().images(), b.nms().images(), same) &&
          std::ranges::equal(a.run().fetched(), b.run().fetched(),

@@ -41,6 +41,9 @@ class Tally {
     sums_.queue_us += static_cast<double>(answer.timings.queue_ns()) / 1e3;
     sums_.copy_us += static_cast<double>(answer.timings.copy_ns()) / 1e3;
     sums_.compute_us += static_cast<double>(answer.timings.compute_ns()) / 1e3;
+    sums_.decode_us += static_cast<double>(answer.timings.decode_ns()) / 1e3;
+    sums_.resize_us += static_cast<double>(answer.timings.resize_ns()) / 1e3;
+    sums_.model_us += static_cast<double>(answer.timings.model_ns()) / 1e3;
     sums_.batched_requests += answer.timings.batched_requests();
   }
 
@@ -48,8 +51,8 @@ class Tally {
     const MutexLock lock(mutex_);
     LoadResult result = sums_;
     const auto succeeded = static_cast<double>(latencies_.size());
-    for (double* sum :
-         {&result.queue_us, &result.copy_us, &result.compute_us, &result.batched_requests}) {
+    for (double* sum : {&result.queue_us, &result.copy_us, &result.compute_us, &result.decode_us,
+                        &result.resize_us, &result.model_us, &result.batched_requests}) {
       *sum /= std::max(succeeded, 1.0);
     }
     result.requests_per_second = succeeded / elapsed.count();

@@ -41,9 +41,12 @@ struct LoadResult {
   double p50_us = 0;
   double p99_us = 0;
   double p999_us = 0;
-  double queue_us = 0;  // These four are means of what the server reported.
+  double queue_us = 0;  // These are means of what the server reported.
   double copy_us = 0;
   double compute_us = 0;
+  double decode_us = 0;
+  double resize_us = 0;
+  double model_us = 0;
   double batched_requests = 0;
 };
 
