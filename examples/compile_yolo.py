@@ -13,7 +13,7 @@ from tensord import compiled
 from ultralytics import YOLO
 
 
-class ChannelsLast(torch.nn.Module):
+class ChannelsLast(torch.nn.Module):  # type: ignore[misc]
     """Takes [B, H, W, 3], which is the order in which a GPU's convolutions read."""
 
     def __init__(self, network: Any) -> None:

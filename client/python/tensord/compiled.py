@@ -40,7 +40,7 @@ def save(
     if not os.fspath(path).endswith(".pt2"):
         raise InvalidArgumentError(f"path: expected one that ends in .pt2, got {os.fspath(path)!r}")
 
-    class Dense(torch.nn.Module):
+    class Dense(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.model = model
