@@ -37,7 +37,7 @@ absl::Status CheckPhotoBytes(int64_t bytes) {
 absl::StatusOr<PhotoHeader> ReadPhotoHeader(std::string_view file) {
   TD_RETURN_IF_ERROR(CheckPhotoBytes(std::ssize(file)));
   TD_ASSIGN_OR_RETURN(const Codec codec, CodecOf(file));
-  TD_ASSIGN_OR_RETURN(const PhotoHeader header, codec.read_header(file));
+  TD_ASSIGN_OR_RETURN(PhotoHeader header, codec.read_header(file));
   if (header.pixels() > kMaxPhotoPixels || std::max(header.width, header.height) > kMaxPhotoSide) {
     return Invalid("expected a photo of at most ", kMaxPhotoPixels, " pixels and ", kMaxPhotoSide,
                    " on a side, got ", header.width, "x", header.height);

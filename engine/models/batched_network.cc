@@ -140,7 +140,7 @@ class NetworkLoader {
   absl::StatusOr<std::unique_ptr<Network>> Load(SessionOpener open) && {
     for (const int64_t batch : plan_.batch_sizes) {
       if (!sizes_.empty() && !IsWorthDoubling(sizes_.back())) break;
-      const absl::Status status = Add(batch, open);
+      absl::Status status = Add(batch, open);
       if (status.ok()) continue;
       if (sizes_.empty() || !kernels::DeviceHealth().ok()) return status;
       break;

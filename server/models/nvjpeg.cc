@@ -26,15 +26,14 @@ const unsigned char* FileBytesOf(const engine::PhotoFile& photo) {
 
 struct Nvjpeg::Functions {
   void* library;
-#define TD_FIND(member, function) \
-  decltype(&(function)) member = reinterpret_cast<decltype(&(function))>(dlsym(library, #function))
-  TD_FIND(create, nvjpegCreateEx);
-  TD_FIND(destroy, nvjpegDestroy);
-  TD_FIND(create_state, nvjpegJpegStateCreate);
-  TD_FIND(destroy_state, nvjpegJpegStateDestroy);
-  TD_FIND(image_info, nvjpegGetImageInfo);
-  TD_FIND(begin_batch, nvjpegDecodeBatchedInitialize);
-  TD_FIND(decode_batch, nvjpegDecodeBatched);
+#define TD_FIND(function) reinterpret_cast<decltype(&(function))>(dlsym(library, #function))
+  decltype(&nvjpegCreateEx) create = TD_FIND(nvjpegCreateEx);
+  decltype(&nvjpegDestroy) destroy = TD_FIND(nvjpegDestroy);
+  decltype(&nvjpegJpegStateCreate) create_state = TD_FIND(nvjpegJpegStateCreate);
+  decltype(&nvjpegJpegStateDestroy) destroy_state = TD_FIND(nvjpegJpegStateDestroy);
+  decltype(&nvjpegGetImageInfo) image_info = TD_FIND(nvjpegGetImageInfo);
+  decltype(&nvjpegDecodeBatchedInitialize) begin_batch = TD_FIND(nvjpegDecodeBatchedInitialize);
+  decltype(&nvjpegDecodeBatched) decode_batch = TD_FIND(nvjpegDecodeBatched);
 #undef TD_FIND
 };
 
