@@ -95,6 +95,7 @@ if(TENSORD_WITH_CUDA)
     suppress/merge_cuda.cu
     suppress/ranking_cuda.cu
     suppress/soft_cuda.cu
+    suppress/soft_rounds_cuda.cu
     suppress/sort_cuda.cu
     suppress/tree_suppress_cuda.cu
     suppress/write_kept_cuda.cu)

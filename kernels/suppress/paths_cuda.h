@@ -44,7 +44,11 @@ absl::Status SuppressWithMatrix(Context& context, const SuppressProblem& problem
 absl::Status SuppressWithTree(Context& context, const SuppressProblem& problem,
                               const Candidates& candidates, const Ranking& ranking);
 
-// Consumes the ranking's keys.
+// Soft methods on the whole GPU, for upright boxes with few neighbours and no negative score. If it
+// returns false it has changed nothing, and otherwise it has consumed the candidates' keys.
+absl::StatusOr<bool> TrySoftRounds(Context& context, const SuppressProblem& problem,
+                                   const Candidates& candidates, const Ranking& ranking);
+// Soft methods for any boxes, with one block for each image. It consumes the ranking's keys.
 absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
                             const Candidates& candidates, const Ranking& ranking);
 

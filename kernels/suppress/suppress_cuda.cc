@@ -89,7 +89,10 @@ absl::Status SuppressCuda(Context& context, const SuppressProblem& problem, Scan
   Ranking ranking;
   Scratch storage;
   TD_RETURN_IF_ERROR(RankCandidates(context, candidates, problem.rule, ranking, storage));
-  if (problem.rule.soft()) return SuppressSoftly(context, problem, candidates, ranking);
+  if (problem.rule.soft()) {
+    TD_ASSIGN_OR_RETURN(const bool done, TrySoftRounds(context, problem, candidates, ranking));
+    return done ? absl::OkStatus() : SuppressSoftly(context, problem, candidates, ranking);
+  }
   return fits_matrix ? SuppressWithMatrix(context, problem, candidates, ranking)
                      : SuppressWithTree(context, problem, candidates, ranking);
 }

@@ -165,6 +165,16 @@ TEST_P(NmsTest, SoftSuppression) {
   }
 }
 
+TEST_P(NmsTest, SoftSuppressionOfManyScatteredBoxes) {
+  const Images images = {MakeScene(Scene::kClusters, 2500, 1),
+                         MakeScene(Scene::kClusters, 2500, 2)};
+  for (const char* attributes :
+       {"GAUSSIAN", "GAUSSIAN score_threshold {value: 0.2} max_per_class {value: 300}",
+        "LINEAR iou_threshold: 0.1 max_candidates {value: 1400} max_detections {value: 600}"}) {
+    ExpectReference(images, absl::StrCat("suppression: SUPPRESSION_SOFT_", attributes));
+  }
+}
+
 TEST_P(NmsTest, SoftSuppressionByHand) {
   const Tensors inputs = {{"boxes", F32({2, 4}, {0, 0, 4, 4, 0, 0, 4, 3})},
                           {"scores", F32({2}, {0.9F, 0.8F})}};
