@@ -20,6 +20,7 @@ struct JpegScan {
   std::string_view data;
   std::array<HuffmanCodes, 4> tables;  // Two for the first coefficients, then two for the others.
   int32_t blocks = 0;
+  int32_t blocks_per_restart = 0;  // 0 if it has no restarts.
   // A unit is the blocks of all components that cover one patch of the photo. Bit i of the two
   // masks tells which table of a pair its block i uses.
   int32_t blocks_per_unit = 0;

@@ -136,6 +136,7 @@ class JpegReader {
       scan.blocks_per_unit += blocks;
     }
     scan.blocks = static_cast<int32_t>(Units() * scan.blocks_per_unit);
+    scan.blocks_per_restart = static_cast<int32_t>(info_.restart_interval) * scan.blocks_per_unit;
     for (int i = 0; i < 4; ++i) {
       const JHUFF_TBL* table = i < 2 ? info_.dc_huff_tbl_ptrs[i] : info_.ac_huff_tbl_ptrs[i - 2];
       if (table == nullptr) continue;

@@ -41,12 +41,14 @@ void FillTable(const HuffmanCodes& codes, bool is_dc, CodeTable& table) {
 bool IsWholeOnCpu(const ScanWalker& walker) {
   Walked walked;
   int32_t blocks = 0;
+  std::vector<LooseBlocks> loose;
   for (int32_t piece = 0; piece < walker.pieces; ++piece) {
     walked = walker.Walk(piece, walked.next);
     if (walked.faulty) return false;
     blocks += walked.blocks;
+    loose.push_back(walked.loose);
   }
-  return blocks == walker.blocks;
+  return blocks == walker.blocks && walker.FillIntervals(loose.data());
 }
 
 }  // namespace
@@ -66,6 +68,7 @@ absl::Status CheckJpegScans(Context& context, std::span<const JpegScan> scans, u
     walker.data = copies[i];
     walker.SetLength(static_cast<int32_t>(scan.data.size()));
     walker.blocks = scan.blocks;
+    walker.blocks_per_restart = scan.blocks_per_restart;
     walker.blocks_per_unit = scan.blocks_per_unit;
     walker.dc_tables = scan.dc_tables;
     walker.ac_tables = scan.ac_tables;

@@ -9,6 +9,7 @@ __global__ void __launch_bounds__(ScanWalker::kPieces)
     WalkScanKernel(const ScanWalker* walkers, uint32_t* whole) {
   __shared__ ScanWalker walker;
   __shared__ WalkPlace starts[ScanWalker::kPieces + 1];
+  __shared__ LooseBlocks loose[ScanWalker::kPieces];
   __shared__ int32_t blocks;
   for (int i = threadIdx.x; i < sizeof(ScanWalker) / sizeof(uint64_t); i += blockDim.x) {
     reinterpret_cast<uint64_t*>(&walker)[i] =
@@ -31,9 +32,11 @@ __global__ void __launch_bounds__(ScanWalker::kPieces)
     is_stale = has_piece && piece > 0 && starts[piece] != start;
     if (is_stale) start = starts[piece];
   }
+  loose[piece] = walked.loose;
   atomicAdd(&blocks, walked.blocks);
   const bool failed = __syncthreads_or(is_stale || walked.faulty);
-  if (threadIdx.x == 0) whole[blockIdx.x] = !failed && blocks == walker.blocks;
+  if (threadIdx.x != 0) return;
+  whole[blockIdx.x] = !failed && blocks == walker.blocks && walker.FillIntervals(loose);
 }
 
 }  // namespace

@@ -47,9 +47,16 @@ struct alignas(4) WalkPlace {
   uint8_t coefficient;
 };
 
+// The blocks of a piece whose intervals between restarts go on in other pieces.
+struct LooseBlocks {
+  int32_t before_restarts;  // -1 if it has no restart.
+  int32_t last;
+};
+
 struct Walked {
   WalkPlace next = {};  // In the next piece.
   int32_t blocks = 0;
+  LooseBlocks loose = {-1, 0};
   bool faulty = false;
 };
 
@@ -99,12 +106,14 @@ class ScanBits {
     own_ -= count;
   }
 
-  // One that lies in a later piece is left to that.
-  TD_PORTABLE void PassMarker() {
+  // One that lies in a later piece is left to that. Returns whether it has passed a restart.
+  TD_PORTABLE bool PassMarker() {
+    constexpr uint8_t kEndOfImage = 0xD9;
     Skip(held_);
-    if (at_ >= end_) return;
+    if (at_ >= end_) return false;
     at_ += 2;
     at_marker_ = false;
+    return data_[at_ - 1] != kEndOfImage;
   }
 
  private:
@@ -152,7 +161,10 @@ struct ScanWalker {
         // Only the padding of the last byte may come between a unit and a marker.
         walked.faulty |= block != 0 || coefficient != 0 || bits.held() >= 8;
         block = coefficient = 0;
-        bits.PassMarker();
+        if (!bits.PassMarker()) continue;
+        LooseBlocks& loose = walked.loose;
+        if (loose.before_restarts >= 0) walked.faulty |= loose.last != blocks_per_restart;
+        loose = {loose.before_restarts >= 0 ? loose.before_restarts : loose.last, 0};
         continue;
       }
       bits.Skip(Max<int32_t>(step.bits, 1));
@@ -163,10 +175,24 @@ struct ScanWalker {
       coefficient = 0;
       block = block + 1 < blocks_per_unit ? block + 1 : 0;
       ++walked.blocks;
+      ++walked.loose.last;
     }
     walked.next = {static_cast<uint8_t>(bits.excess()), static_cast<uint8_t>(block),
                    static_cast<uint8_t>(coefficient)};
     return walked;
+  }
+
+  // Whether the intervals that span several pieces are full. `loose` has an entry for each piece.
+  TD_PORTABLE bool FillIntervals(const LooseBlocks* loose) const {
+    bool are_full = true;
+    for (int32_t piece = 0, open = 0; piece < pieces && blocks_per_restart > 0; ++piece) {
+      if (loose[piece].before_restarts >= 0) {
+        are_full &= open + loose[piece].before_restarts == blocks_per_restart;
+        open = 0;
+      }
+      open += loose[piece].last;
+    }
+    return are_full;
   }
 
   const uint8_t* data;
@@ -175,6 +201,7 @@ struct ScanWalker {
   int32_t pieces;
   int32_t most_rounds;
   int32_t blocks;
+  int32_t blocks_per_restart;
   int32_t blocks_per_unit;
   uint32_t dc_tables;
   uint32_t ac_tables;

@@ -30,11 +30,12 @@ void DecodeIfSmall(std::string_view file) {
   if (!header.ok() || header->pixels() > 1 << 20) return;
   if (header->pixels() <= 0 || header->orientation < 1 || header->orientation > 8) std::abort();
   std::vector<uint8_t> rgb(3 * header->pixels());
-  DecodePhoto(file, rgb.data(), absl::OkStatus).IgnoreError();
+  const bool decodes = DecodePhoto(file, rgb.data(), absl::OkStatus).ok();
   if (const JpegScan* scan = header->jpeg_scan.get()) {
     kernels::CpuContext context;
     uint32_t whole = 0;
     if (!kernels::CheckJpegScans(context, {scan, 1}, &whole).ok()) std::abort();
+    if (whole != 0 && !decodes) std::abort();
   }
 }
 

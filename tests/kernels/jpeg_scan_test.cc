@@ -121,6 +121,18 @@ TEST_P(JpegScanTest, NothingPassesThatLibjpegRefuses) {
   EXPECT_GT(refused, 300);
 }
 
+TEST_P(JpegScanTest, EachIntervalBetweenRestartsMustBeFull) {
+  for (const int noise : {0, 255}) {
+    // Its 12 units make three intervals, whether those have 4 units or 5.
+    std::string file =
+        EncodeJpeg({.width = 64, .height = 48, .restart_interval = 4, .noise = noise}, random_);
+    EXPECT_TRUE(PassesAsWhole(file));
+    file[file.find("\xFF\xDD") + 5] = 5;
+    EXPECT_FALSE(Decodes(file));
+    EXPECT_FALSE(PassesAsWhole(file));
+  }
+}
+
 TD_ON_EVERY_BACKEND(JpegScanTest);
 
 }  // namespace
