@@ -73,10 +73,13 @@ class BatchedNetwork final : public Network {
  public:
   BatchedNetwork(Facts facts, std::vector<SizedModel> sizes)
       : facts_(std::move(facts)), sizes_(std::move(sizes)), first_part_(sizes_.back().batch + 1) {
+    // Graphs run side by side, which hides about half of what even the shortest run takes.
+    const auto hidden = sizes_[0].run_time / 2;
     std::vector<std::chrono::nanoseconds> least(first_part_.size());
     for (int64_t count = 1; count < std::ssize(least); ++count) {
       const auto total_time = [&](const SizedModel& part) {
-        return part.run_time + least[std::max<int64_t>(count - part.batch, 0)];
+        const auto rest = least[std::max<int64_t>(count - part.batch, 0)];
+        return part.run_time + (part.graph != nullptr ? rest - hidden : rest);
       };
       first_part_[count] = &*std::ranges::min_element(sizes_, {}, total_time);
       least[count] = total_time(*first_part_[count]);

@@ -47,7 +47,8 @@ class Network {
   virtual const Facts& facts() const = 0;
   // What it holds of the device's budget.
   virtual int64_t memory_bytes() const = 0;
-  // The tensors fit the ports, and have the same batch. The outputs are complete when it returns.
+  // The tensors fit the ports and have the same batch, and no queued work is using them. The
+  // outputs are complete when it returns.
   virtual absl::Status Run(kernels::Context& context, std::span<const TensorView* const> inputs,
                            std::span<const TensorView* const> outputs) const = 0;
 };

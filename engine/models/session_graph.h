@@ -18,7 +18,8 @@ class SessionGraph {
 
   virtual ~SessionGraph() = default;
 
-  // Queues a run. The tensors may have a shorter batch than the session.
+  // Starts a run, which the context's later work waits for. No queued work may be using the
+  // tensors. They may have a shorter batch than the session.
   virtual absl::Status Queue(kernels::Context& context, Session::Views inputs,
                              Session::Views outputs) = 0;
 

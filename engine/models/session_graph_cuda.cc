@@ -88,7 +88,7 @@ class CudaSessionGraph final : public SessionGraph {
                      Session::Views outputs) override {
     cudaStream_t stream = session_.stream();
     const MutexLock lock(mutex_);
-    absl::Status status = Order(context.stream(), stream);
+    absl::Status status;
     for (size_t i = 0; i < inputs.size() && status.ok(); ++i) {
       status = Copy(inputs_[i].data, inputs[i].data, inputs[i].spec.bytes(), stream);
     }
@@ -96,7 +96,8 @@ class CudaSessionGraph final : public SessionGraph {
     for (size_t i = 0; i < outputs.size() && status.ok(); ++i) {
       status = Copy(outputs[i].data, outputs_[i].data, outputs[i].spec.bytes(), stream);
     }
-    status.Update(Order(stream, context.stream()));
+    status.Update(CudaStatus(cudaEventRecord(event_.get(), stream)));
+    status.Update(CudaStatus(cudaStreamWaitEvent(context.stream(), event_.get())));
     return status;
   }
 
@@ -106,12 +107,6 @@ class CudaSessionGraph final : public SessionGraph {
  private:
   static absl::Status Copy(void* to, const void* from, int64_t bytes, cudaStream_t stream) {
     return CudaStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
-  }
-
-  // What `later` is given from now on waits for what `earlier` has been given.
-  absl::Status Order(cudaStream_t earlier, cudaStream_t later) {
-    TD_RETURN_IF_ERROR(CudaStatus(cudaEventRecord(event_.get(), earlier)));
-    return CudaStatus(cudaStreamWaitEvent(later, event_.get()));
   }
 
   // For all the graphs of the process that allocate. Only models' do, and they load one at a time.
