@@ -29,6 +29,7 @@ def compile_yolo(model: Any, path: str, size: int, batch: int, device: str) -> N
     network = model.model.fuse(verbose=False).eval().to(device, dtype)
     head = network.model[-1]
     head.export, head.format = True, "onnx"  # It then returns only the tensors that we need.
+    head.dynamic = True  # Its cache of anchors would fix the length of the batch.
     metadata = {
         "task": model.task,
         "head": type(head).__name__,

@@ -10,7 +10,7 @@ import pytest
 import tensord
 import torch
 from photo_support import BRIGHTNESS_SETTINGS, ModelServer, brightness_model, encoded, grey
-from support import refusal
+from support import ROOT, refusal
 from tensord import compiled
 
 LIBTORCH = f"--libtorch={Path(torch.__file__).parent / 'lib'}"
@@ -88,6 +88,24 @@ def test_what_is_wrong_with_a_package_is_named(package, device, tmp_path):
     assert "tensord.compiled.save" in error(copy, LIBTORCH)
     copy.write_bytes(package.read_bytes()[:5000])
     assert "expected a whole .pt2 file" in error(copy, LIBTORCH)
+
+
+def test_the_example_compiles_a_yolo_that_describes_itself(tmp_path, monkeypatch):
+    """Its weights are random, so only the raw head can be compared."""
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    from compile_yolo import compile_yolo
+    from ultralytics import YOLO
+
+    model, path = YOLO("yolov8n.yaml"), tmp_path / "yolo.pt2"
+    compile_yolo(model, str(path), size=64, batch=4, device="cpu")
+    images = torch.rand(3, 64, 64, 3)
+    with ModelServer(tmp_path, "--model", path, "--max-batch=4", LIBTORCH) as server:
+        (head,) = server.client.run_model([images.numpy()], model="yolo")
+        expected = model.model(images.permute(0, 3, 1, 2)).detach()
+        np.testing.assert_allclose(head.numpy(), expected, rtol=1e-3, atol=1e-5)
+        (found,) = server.client.detect_photos(grey(9), score_threshold=0)
+        assert len(found) > 0
 
 
 def test_wrong_arguments_are_refused_before_compiling(tmp_path):
