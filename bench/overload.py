@@ -28,8 +28,11 @@ CALLERS = 128
 SERVING = b"\x08\x01"
 
 
-def rows(server: Service, title: str, work: Sequence[object], seconds: float) -> Iterator[Row]:
-    capacity = server.bench(seconds / 5, *work, "--concurrency", MAX_QUEUE)["requests_per_second"]
+def rows(
+    server: Service, title: str, work: Sequence[object], seconds: float, callers: int = MAX_QUEUE
+) -> Iterator[Row]:
+    """It takes `callers` to keep the server busy with this work."""
+    capacity = server.bench(seconds / 5, *work, "--concurrency", callers)["requests_per_second"]
     with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(1) as pool:
         check_health = channel.unary_unary("/grpc.health.v1.Health/Check")
         for load, spell in ((0.5, seconds / 5), (2, seconds), (0.5, seconds / 5)):

@@ -99,6 +99,9 @@ def load_rows(kind: str, server: Service, options: argparse.Namespace) -> Iterat
                 yield row_of(title, bench("--concurrency", count))
             if "http" in options.tables:
                 yield http_row(f"{title}, HTTP", server, photo, count, options.seconds)
+        for rate in options.rates:
+            run = bench("--rate", rate, "--concurrency", 2 * max(options.callers))
+            yield row_of(f"{photo.stem}, {kind}, offered: {rate}/s", run)
         for count in options.cameras if "cameras" in options.tables else ():
             yield row_of(f"{photo.stem}, {kind}, cameras: {count}", bench("--cameras", count))
 
@@ -149,6 +152,7 @@ def main() -> int:
     add("--types", nargs="+", choices=["f32", "f16", "compiled"], default=["f32", "f16"])
     add("--compiled", type=Path, metavar="FILE.pt2", help="the same model, for that type")
     add("--callers", nargs="+", type=int, default=[1, 128])
+    add("--rates", nargs="+", type=int, default=[], help="steady rates to offer as well")
     add("--cameras", nargs="+", type=int, default=[64, 128])
     add("--seconds", type=float, default=3, help="to spend on each timing")
     add("--flag", action="append", default=[], help="for the server, as --flag=--no-graphs")
@@ -169,7 +173,9 @@ def main() -> int:
             with start(
                 models["f16"], "--device=cuda", f"--max-queue={overload.MAX_QUEUE}"
             ) as server:
-                rows = overload.rows(server, "Photos, f16", work, 5 * options.seconds)
+                rows = overload.rows(
+                    server, "Photos, f16", work, 5 * options.seconds, overload.CALLERS
+                )
                 agrees &= print_table(overload.COLUMNS, rows)
     return 0 if agrees else 1
 
