@@ -45,6 +45,9 @@ def dtype_number(dtype: Any) -> int:
     return known[name]
 
 
+PLAIN_TYPES = range(dtype_number("bool"), dtype_number("f64") + 1)  # Those that are not packed.
+
+
 def dtype_name(number: int) -> str:
     return _NAMES_BY_NUMBER[number]
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._arrays import dtype_number, numpy_dtype
+from ._arrays import PLAIN_TYPES, numpy_dtype
 from ._errors import InvalidArgumentError
 
 
@@ -14,7 +14,7 @@ def _port(name: str, tensor: Any, batch: int) -> dict[str, Any]:
         raise InvalidArgumentError(
             f"{name}: expected the batch of {batch} as its first axis, got {list(tensor.shape)}"
         )
-    types = {numpy_dtype(n).name: n for n in range(dtype_number("bool"), dtype_number("f64") + 1)}
+    types = {numpy_dtype(n).name: n for n in PLAIN_TYPES}
     if (number := types.get(str(tensor.dtype).removeprefix("torch."))) is None:
         raise InvalidArgumentError(f"{name}: expected one of tensord's types, got {tensor.dtype}")
     return {"name": name, "dtype": number, "shape": [-1, *tensor.shape[1:]]}

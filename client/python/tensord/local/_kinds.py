@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_array, dtype_name, dtype_number, numpy_dtype
+from .._arrays import PLAIN_TYPES, as_array, dtype_name, dtype_number, numpy_dtype
 from .._engine import GpuMemory, LentTensor, bytes_of
 from .._errors import InvalidArgumentError
 from .._frameworks import is_cupy, is_torch
@@ -18,7 +18,6 @@ HOST = -1  # As a device. Any other is the number of a GPU.
 _DLPACK_HOSTS = (1, 3)  # The CPU, and CUDA's pinned memory.
 _DLPACK_GPUS = (2, 13)  # CUDA's own memory, and its managed memory.
 _BF16, _U8 = dtype_number("bf16"), dtype_number("u8")
-_PLAIN_TYPES = range(dtype_number("bool"), dtype_number("f64") + 1)
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ class Kind:
 
     def allocate(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
         """The same as `empty`, for packed types too."""
-        if dtype in _PLAIN_TYPES:
+        if dtype in PLAIN_TYPES:
             return self.empty(device, dtype, shape)
         data, address = self.empty(device, _U8, (bytes_of(dtype, math.prod(shape)),))
         return Packed(data, dtype_name(dtype), shape), address
@@ -171,7 +170,7 @@ class _Torch(_DLPack):
         super().__init__()
         self._torch = torch
         self._export = torch.utils.dlpack.to_dlpack
-        self._types = {n: getattr(torch, numpy_dtype(n).name, None) for n in _PLAIN_TYPES}
+        self._types = {n: getattr(torch, numpy_dtype(n).name, None) for n in PLAIN_TYPES}
         self._makers: dict[tuple[int, int], Any] = {}  # By device and type.
 
     def device(self, tensor: Any) -> int:
