@@ -10,7 +10,7 @@
 
 namespace tensord {
 
-// Owns a file descriptor. A negative one is none.
+// Owns a file descriptor. A negative number means that it owns none.
 class FileDescriptor {
  public:
   explicit FileDescriptor(int number = -1) : number_(number) {}

@@ -12,8 +12,8 @@ struct CgroupLimits {
   std::optional<int64_t> memory_bytes;
 };
 
-// The tightest limits of the process's control groups, of version 1 or 2, and of those above them.
-// `root` is the folder that holds proc/ and sys/.
+// The tightest limits among the process's cgroups (v1 or v2) and their ancestors. `root` is the
+// folder that holds proc/ and sys/.
 CgroupLimits ReadCgroupLimits(const std::string& root = "/");
 
 // The host's memory, or the container's limit if that is less.

@@ -23,7 +23,7 @@ constexpr Q4KFactors Q4KFactorsOf(const uint8_t* block, int part) {
   return {(bits[8] & 15) | (bits[0] >> 6) << 4, bits[8] >> 4 | (bits[4] >> 6) << 4};
 }
 
-// Element `index` of a packed buffer. That of i4 is the integer, before any scale.
+// Element `index` of a packed buffer. For i4 this is the unscaled integer.
 constexpr float PackedAt(const void* data, DType dtype, int64_t index) {
   const auto* bytes = static_cast<const uint8_t*>(data);
   const auto at = static_cast<uint64_t>(index);

@@ -24,7 +24,7 @@ std::string BytesText(int64_t bytes);
 // The type and shape of a dense row-major tensor. Its sizes never overflow.
 class TensorSpec {
  public:
-  // The only way to a spec other than the default, an f32 scalar.
+  // Validates the shape. Every spec but the default, an f32 scalar, is made here.
   static absl::StatusOr<TensorSpec> Make(DType dtype, Shape shape);
 
   TensorSpec() = default;
