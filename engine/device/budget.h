@@ -7,10 +7,10 @@
 
 namespace tensord::engine {
 
-// The one limit on stored tensors, uploads and scratch. Thread-safe.
+// The single memory limit for stored tensors, uploads and scratch. Thread-safe.
 //
-// An upload takes its memory before its data has come. So that a slow one cannot shut out small
-// requests, they may borrow a little of what uploads have yet to fill.
+// An upload reserves its memory before its data arrives. To keep a slow upload from shutting out
+// small requests, those requests may borrow a little of the memory that is not yet filled.
 class Budget {
  public:
   static constexpr int64_t kUnlimited = int64_t{1} << 62;

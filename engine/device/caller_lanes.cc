@@ -9,7 +9,7 @@ absl::Status OnCallerThread(LaneWork work) {
     Budget budget{Budget::kUnlimited};
     CpuLane lane{budget};
   };
-  // A lane is too large to make for each call. A call from within `work` makes one of its own.
+  // A lane is too large to create on every call. A nested call from `work` gets a new lane.
   thread_local std::unique_ptr<Own> kept;
   std::unique_ptr<Own> own = kept != nullptr ? std::move(kept) : std::make_unique<Own>();
   absl::Status status = work(own->lane);

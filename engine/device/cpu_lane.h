@@ -4,7 +4,7 @@
 
 namespace tensord::engine {
 
-// Does all work at once, on the calling thread and oneTBB's.
+// A lane that does its work synchronously, on the calling thread and oneTBB's threads.
 class CpuLane : public Lane {
  public:
   explicit CpuLane(Budget& budget) : memory_(budget) {}

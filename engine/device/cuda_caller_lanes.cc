@@ -78,7 +78,7 @@ class CallerLanes {
  private:
   absl::StatusOr<CallerLane> Open(int ordinal, cudaStream_t stream)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    // The caller's framework cannot use what the pool keeps, so it keeps little.
+    // The caller's framework cannot use memory that this pool caches, so the cache is small.
     constexpr uint64_t kKeptBytes = 256 << 20;
     const auto known = pools_.find(ordinal);
     TD_ASSIGN_OR_RETURN(const kernels::CudaPool pool,

@@ -11,7 +11,7 @@ namespace tensord::engine {
 template <typename Function>
 absl::StatusOr<Function*> DriverFunction(const char* name) {
   void* function = nullptr;
-  // Not by the toolkit's version, which a driver that is older than the toolkit refuses.
+  // Ask for the oldest supported version, since an older driver refuses the toolkit's version.
   TD_RETURN_IF_ERROR(kernels::CudaStatus(
       cudaGetDriverEntryPointByVersion(name, &function, kOldestDriverApi, cudaEnableDefault)));
   if (function == nullptr)

@@ -48,7 +48,7 @@ absl::Status CudaLane::Launch(const Kernel& kernel) {
 
 absl::Status CudaLane::FinishMarkedPhase(std::span<const uint32_t> marks) {
   if (idle_work_ != nullptr) {
-    stream();  // It starts the kernels that are held back.
+    stream();  // Launches any kernels that the context is holding back.
     (*std::exchange(idle_work_, nullptr))();
   }
   TD_RETURN_IF_ERROR(context_->FinishMarkedPhase(marks));
@@ -64,7 +64,7 @@ absl::Status CudaLane::Transfer(void* destination, const ByteRows& source) {
                                       source.bytes, source.count, cudaMemcpyDefault, stream()));
 }
 
-// Lengths are rounded, so that the context's cache has a block for more of them.
+// Sizes are rounded up so that more requests match a block in the context's cache.
 absl::StatusOr<void*> CudaLane::AllocateRaw(int64_t bytes) {
   TD_ASSIGN_OR_RETURN(kernels::Buffer buffer, context_->Allocate(AlignedBytes(bytes)));
   return buffer.release();
@@ -86,7 +86,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
 
   kernels::CudaPool pool;
   if (options.memory_pool) {
-    // It keeps all that is freed, so that a repeated request never waits for the driver.
+    // The pool keeps all freed memory, so that a repeated request never waits for the driver.
     TD_ASSIGN_OR_RETURN(pool, kernels::MakeCudaPool(UINT64_MAX));
   }
   auto device = std::make_unique<Device>(
@@ -102,7 +102,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
     device->lanes().Add(std::move(lane));
   }
   TD_RETURN_IF_ERROR(LoadAllKernels());
-  // Loading takes half a second, which no deadline could cut short. Only matrix products need it.
+  // Loading cuBLAS takes half a second and cannot be interrupted, so do it before any request. A
+  // failure is ignored, since only matrix products need the library.
   kernels::BlasLibrary::Load().IgnoreError();
   return device;
 }

@@ -53,7 +53,7 @@ class CudaLane final : public Lane, private Memory {
   void FreeRaw(void* data, int64_t bytes) override { context_->Free(data, AlignedBytes(bytes)); }
 
   int ordinal_ = 0;
-  // A lane without a stream of the caller's has one of each priority.
+  // One stream for each priority. Both are null if the caller supplies the stream.
   kernels::CudaStream urgent_stream_;
   kernels::CudaStream background_stream_;
   kernels::PinnedMemory pinned_;

@@ -6,7 +6,7 @@ namespace {
 
 using kernels::CudaStatus;
 
-// From `data` to the end of its allocation. Only the driver knows that.
+// The bytes from `data` to the end of its allocation, which only the driver API reports.
 absl::StatusOr<int64_t> BytesFrom(const void* data) {
   TD_ASSIGN_OR_RETURN(auto* const range_of,
                       DriverFunction<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange"));
@@ -53,7 +53,7 @@ class CudaMapper final : public Mapper {
   }
 
  private:
-  // Any thread may drop the last reference.
+  // The deleter selects the GPU, because any thread may drop the last reference.
   std::shared_ptr<char> Undoing(cudaError_t (*undo)(void*), char* data) const {
     return {data, [undo, ordinal = ordinal_](char* mapped) {
               cudaSetDevice(ordinal);

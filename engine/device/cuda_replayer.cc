@@ -51,11 +51,11 @@ class RecordingLane final : public Lane, private Memory {
 
   kernels::CudaContext& context_;
   CUstream_st* const stream_;
-  std::span<char> block_;  // What is left of it.
+  std::span<char> block_;  // The part not yet allocated.
 };
 
-// The work of one key. It is timed a few times each way, on the device's clock, so that nothing
-// waits for it.
+// The state of one key. Its work is timed a few times as plain launches and a few times as a graph.
+// The timing uses CUDA events, so the host never waits for it.
 struct Recording {
   void CollectTime() {
     float* best = std::exchange(pending, nullptr);
@@ -78,7 +78,7 @@ struct Recording {
   kernels::CudaGraphExec graph;
   CudaEvent start;
   CudaEvent stop;
-  float* pending = nullptr;  // Where the time between the events belongs.
+  float* pending = nullptr;  // The field that the timing in progress will update.
   float launched_ms = 1e30F;
   float replayed_ms = 1e30F;
 };
@@ -96,7 +96,8 @@ class CudaReplayer final : public Replayer {
   }
 
   absl::StatusOr<bool> Repeat(const std::string& key, Launcher launch) override {
-    // Of each kind. The first is not timed: it loads the kernels, or uploads the graph.
+    // Trials without the graph, and again with it. The first of each is not timed, since it loads
+    // the kernels or uploads the graph.
     constexpr int kTrials = 4;
     Recording& recording = Find(key);
     bool timed = false;
@@ -140,7 +141,7 @@ class CudaReplayer final : public Replayer {
     return CudaStatus(cudaEventRecord(event.get(), context_.stream()));
   }
 
-  // On a stream of its own, because other threads free stored tensors on the lane's.
+  // Captures on a separate stream, because other threads free stored tensors on the lane's stream.
   absl::StatusOr<kernels::CudaGraphExec> Record(Launcher launch) {
     if (stream_ == nullptr) {
       TD_ASSIGN_OR_RETURN(stream_, kernels::MakeStream());

@@ -46,7 +46,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& choice,
   }
   std::unique_ptr<Device> cpu = OpenCpuDevice(options.memory_limit);
   cpu->why_no_gpu = gpu.status();
-  kernels::device_loss = nullptr;  // A GPU that failed its first kernel is no longer ours.
+  kernels::device_loss = nullptr;  // Forget a GPU that failed its test kernel.
   return cpu;
 }
 

@@ -39,7 +39,7 @@ struct DeviceOptions {
   std::optional<int64_t> memory_limit;
   // Whether an op's kernels may start as one CUDA graph.
   bool graphs = true;
-  // With `graphs`, whether several steps that keep coming may be recorded and replayed as one.
+  // Whether a recurring sequence of steps may be recorded and replayed. Requires `graphs`.
   bool replay = true;
   // Whether to take a GPU's memory from a stream-ordered pool, if it has those.
   bool memory_pool = true;

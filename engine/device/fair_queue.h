@@ -14,30 +14,30 @@ namespace tensord::engine {
 // Tells one client connection from the others. Null is the server itself.
 using ConnectionId = const void*;
 
-// Small requests and large ones each have these limits.
+// These limits apply separately to small requests and to large ones.
 struct QueueLimits {
   int requests = 256;
-  // Of host memory that the waiting requests hold. One request alone may exceed it.
+  // The host memory that waiting requests may hold. A request that waits alone may exceed this.
   int64_t bytes = int64_t{1} << 30;
 };
 
 struct Demand {
-  // It may hold its slot for long, so it cannot have one of the last few.
+  // A large request may hold its slot for a long time, so it cannot take the last few slots.
   bool large = false;
-  // It is a later part of a request that was let in, so a full queue does not refuse it.
+  // The work continues a request that was already admitted, so a full queue does not refuse it.
   bool admitted = false;
   int64_t held_bytes = 0;
   ConnectionId connection = nullptr;
-  // Requests that name the same thing here, such as a model, share this many slots. The others of
-  // them wait, and can then be batched.
+  // Requests with the same `shared` pointer, such as a model, hold at most `shared_slots` slots
+  // together. The rest wait in the queue, where they can be batched.
   const void* shared = nullptr;
   int shared_slots = 0;
 };
 
 // A few slots, such as a device's lanes, and a bounded queue for them. Thread-safe.
 //
-// Connections take turns, and each one's requests are served in order. When the queue is full, a
-// newcomer takes the place of the last request of a connection that has more of them waiting.
+// Connections take turns, and each connection's requests are served in order. When the queue is
+// full, a new request evicts the last request of a connection that has more requests waiting.
 class FairQueue {
  public:
   // Holds one slot, or none, until it is released or destroyed.
@@ -75,8 +75,9 @@ class FairQueue {
     // Fails at once if the queue is full. There is no slot if the ticket was withdrawn.
     absl::StatusOr<Slot> Await(const Interrupt& interrupt);
 
-    // For a thread that will do this request's work. False unless the ticket is in the queue.
-    // Otherwise Await() goes on until Dismiss(), whatever its interrupt says.
+    // Takes the ticket out of the queue, so that the calling thread can do the request's work.
+    // Returns false if it was not queued. On success, Await() blocks until Dismiss(), even if it is
+    // interrupted.
     bool Withdraw();
     void Dismiss();
 
@@ -93,11 +94,11 @@ class FairQueue {
     std::condition_variable done_;
   };
 
-  // These two only before the first slot is taken.
+  // Call AddSlot() and Limit() only before the first slot is taken.
   void AddSlot();
   void Limit(const QueueLimits& limits) { limits_ = limits; }
 
-  // There is no slot if it would have to wait.
+  // Returns an empty Slot instead of waiting.
   Slot TryAcquire(const Demand& demand);
   absl::StatusOr<Slot> Acquire(const Interrupt& interrupt, const Demand& demand) {
     return Ticket(*this, demand).Await(interrupt);
@@ -108,16 +109,17 @@ class FairQueue {
   bool has_large_holder() const;
 
  private:
-  // Of the small requests, or of the large.
+  // The queue's totals for one class of requests, small or large.
   struct Load {
-    int requests = 0;  // These two count the waiting ones that the limits apply to.
+    int requests = 0;  // `requests` and `bytes` count the waiting requests that are not `admitted`.
     int64_t bytes = 0;
-    int64_t round = 0;  // The latest that has been served.
+    int64_t round = 0;  // The latest round that has been served.
   };
 
   void Release(int slot);
 
-  // No ticket in the queue could use an idle slot.
+  // Returns an idle slot that `demand` may use, or -1. This never overtakes the queue, because
+  // Release() has already served every queued ticket that could use an idle slot.
   int Take(const Demand& demand) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckRoom(const Demand& demand) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Enqueue(Ticket& ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -127,8 +129,7 @@ class FairQueue {
   QueueLimits limits_;
   mutable Mutex mutex_;
   std::vector<Demand> holders_ ABSL_GUARDED_BY(mutex_);  // By slot. An idle one has the default.
-  std::vector<int> idle_
-      ABSL_GUARDED_BY(mutex_);  // The last one returned, with the warmest memory, goes out first.
+  std::vector<int> idle_ ABSL_GUARDED_BY(mutex_);      // A stack, so the warmest memory is reused.
   std::list<Ticket*> queue_ ABSL_GUARDED_BY(mutex_);   // In order of their rounds.
   std::array<Load, 2> loads_ ABSL_GUARDED_BY(mutex_);  // Small and large.
 };

@@ -40,26 +40,26 @@ struct Staging {
 // Queued work runs in order, and is complete only after Wait().
 class Lane : public kernels::Context {
  public:
-  // A longer copy on the host is made in parts, with a look at the interrupt between them.
+  // Longer host copies are split into parts of this size, with an interrupt check between parts.
   static constexpr int64_t kBytesPerPhase = 32 << 20;
 
   // Starts a request's use of the lane. `interrupt` must outlive that use.
   virtual void Begin(const Interrupt& interrupt) { interrupt_ = &interrupt; }
 
-  // Work for the host, which the lane may do once while it waits for the device. It lasts until the
-  // next Begin().
+  // Offers host work that the lane may run, at most once, while it waits for the device. The offer
+  // stands until the next Begin().
   virtual void OfferIdleWork(const std::function<void()>& /*work*/) {}
 
-  // Between two requests. The device starts urgent work before what other lanes have queued.
+  // Call only between requests. The device starts urgent work ahead of other lanes' queued work.
   virtual void SetUrgent(bool /*urgent*/) {}
 
   // `kernel` must stay alive until Wait().
   virtual absl::Status Launch(const Kernel& kernel) { return kernel(*this); }
-  // Queues a copy that packs `source`. Each side is host or device memory, and must stay as it is
-  // until Wait().
+  // Queues a copy of the rows of `source` to `destination`, without gaps. Each side may be host or
+  // device memory, and must not be changed or freed until Wait().
   virtual absl::Status Transfer(void* destination, const ByteRows& source) = 0;
   virtual absl::Status Wait() = 0;
-  // Waits, and undoes whatever work that stopped half-way has left in the lane.
+  // Waits, then resets any state that failed or interrupted work has left in the lane.
   virtual void Recover() { Wait().IgnoreError(); }
 
   // Its buffers are freed in order with the lane's work. They may outlive a request.

@@ -11,7 +11,8 @@ struct LaneReturner {
   FairQueue::Slot slot;
 };
 
-// Wait for the lane, or recover it, before this ends. Its interrupt must outlive it.
+// Exclusive use of a lane. Call Wait() or Recover() on the lane before the lease ends. The
+// interrupt that it was acquired with must outlive the lease.
 using Lease = std::unique_ptr<Lane, LaneReturner>;
 
 // A device's lanes, and the queue for them. Thread-safe.

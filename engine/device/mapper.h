@@ -21,8 +21,8 @@ class Mapper {
 
   virtual ~Mapper() = default;
 
-  // Pins host memory, so that lanes copy it without the CPU. The pages stay whatever becomes of the
-  // file behind them.
+  // Pins host memory, so that lanes can copy it without the CPU. The pages stay valid even if the
+  // file behind them is truncated.
   virtual absl::StatusOr<std::shared_ptr<void>> Pin(std::span<char> memory) = 0;
   // Opens a CUDA IPC handle of kHandleBytes.
   virtual absl::StatusOr<Imported> Import(std::string_view handle) = 0;

@@ -23,11 +23,12 @@ void Memory::Free(void* data, int64_t bytes) {
 }
 
 absl::StatusOr<void*> HostMemory::AllocateRaw(int64_t bytes) {
-  // Large scratch is touched at random, once: huge pages spare it most faults and TLB misses.
+  // Large scratch is used once and accessed at random, so huge pages avoid most of its page faults
+  // and TLB misses.
   constexpr int64_t kHugePage = 2 << 20;
   const bool huge = bytes >= 2 * kHugePage;
-  // Not posix_memalign. Before glibc 2.38 it cannot reuse a block that it gave out, once a small
-  // allocation has taken the gap before that, and so the heap grows with each request.
+  // Align by hand. Before glibc 2.38, posix_memalign cannot reuse a freed block once a small
+  // allocation has taken the gap in front of it, so the heap would grow with each request.
   const int64_t alignment = huge ? kHugePage : kernels::Context::kAlignment;
   char* const block = static_cast<char*>(std::malloc(bytes + alignment));
   if (block == nullptr) return absl::ResourceExhaustedError("the host is out of memory");

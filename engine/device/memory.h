@@ -32,7 +32,7 @@ class HostMemory : public Memory {
   void FreeRaw(void* data, int64_t bytes) override;
 };
 
-// What a buffer of this length takes of a budget.
+// The bytes that a buffer of this size is charged to a budget.
 inline int64_t AlignedBytes(int64_t bytes) {
   return kernels::RoundUp(bytes, kernels::Context::kAlignment);
 }

@@ -6,8 +6,8 @@
 
 namespace tensord::engine {
 
-// Records work that keeps coming to one lane, and replays the recording in place of the host code
-// that launches it. The lane must be waited for between two calls with the same key.
+// Records work that recurs on one lane, and replays the recording instead of running the host code
+// that launches it. Wait for the lane between two calls with the same key.
 class Replayer {
  public:
   // The most that replayed work may allocate in all.
@@ -18,11 +18,11 @@ class Replayer {
 
   virtual ~Replayer() = default;
 
-  // Device memory that is the same for every request, as a recording needs for its inputs and
-  // results. It may be empty.
+  // Device memory whose address is the same in every request, for a recording's inputs and results.
+  // It may be empty.
   virtual std::span<char> FixedMemory() = 0;
-  // Queues the work of `launch`, which an equal key promises to be the same. It may call `launch`
-  // twice, or not at all. Returns whether a recording ran.
+  // Queues the work of `launch`. Equal keys must mean identical work. `launch` may be called twice,
+  // or not at all. Returns whether a recording was replayed.
   virtual absl::StatusOr<bool> Repeat(const std::string& key, Launcher launch) = 0;
 };
 

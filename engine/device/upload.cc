@@ -10,13 +10,13 @@
 namespace tensord::engine {
 namespace {
 
-// One core copies far slower than the bus does, so an upload that has the host to itself takes a
-// few. Uploads that overlap would only wait for each other's helpers.
+// One core copies far more slowly than the bus, so an upload that runs alone uses several threads.
+// Concurrent uploads do not, since they would only compete for those threads.
 class Uploads {
  public:
   static constexpr int64_t kLeastToShare = 1 << 20;
 
-  // Whether this one is alone, as all have lately been.
+  // Counts a new upload. Returns true if no upload has recently begun while another was running.
   bool Begin() {
     const auto now = std::chrono::steady_clock::now();
     if (++under_way_ > 1) last_overlap_ = now;

@@ -17,7 +17,7 @@ class BatchPlanner final : public StepBinder {
         first_(members[0].program),
         values_(first_.value_count()) {}
 
-  // This must outlive the batch's run, since it holds some of its ops.
+  // The planner must outlive the batch's run, since it owns some of the batch's op messages.
   absl::Status Plan() {
     program().steps.reserve(first_.steps.size());
     for (size_t index = 0; index < first_.steps.size(); ++index) {
@@ -72,7 +72,8 @@ class BatchPlanner final : public StepBinder {
     return TensorSpec::Make(original.view.spec.dtype(), std::move(shape));
   }
 
-  // The first member's, with an entry for every item of the batch in an attribute that has those.
+  // The first member's op. If it has a per-item attribute, returns a copy with an entry for every
+  // item of the batch.
   OpRef OpOfStep(size_t index) {
     const PlannedStep& planned = first_.steps[index];
     const google::protobuf::FieldDescriptor* field = PerItemField(planned);
@@ -107,7 +108,8 @@ class BatchPlanner final : public StepBinder {
     return &AddInput(std::move(spec), std::move(parts));
   }
 
-  // An output is fetched under its index. So are the counts that say how to cut another.
+  // Outputs are named by their value index. Row counts are fetched too, if they are needed to trim
+  // a fetched output.
   Destination DestinationOf(size_t position, const OutputSpec& /*spec*/) const override {
     const engine::Output& output = *original().outputs.at(position);
     if (output.unwanted()) return {};
@@ -128,7 +130,7 @@ class BatchPlanner final : public StepBinder {
 
   const std::span<const BatchMember> members_;
   const Program& first_;
-  std::vector<Value*> values_;  // Of the batch, by the indices of the first member's.
+  std::vector<Value*> values_;  // The batch's values, indexed like the first member's.
   std::vector<std::unique_ptr<google::protobuf::Message>> ops_;
 };
 
@@ -172,7 +174,7 @@ absl::StatusOr<std::vector<Outcome>> ExecuteBatch(Lane& lane, std::span<const Ba
                    .response_room = response_room};
   BatchPlanner planner(members, batch);
   TD_RETURN_IF_ERROR(planner.Plan());
-  batch.warnings.clear();  // Each member has those of its own plan.
+  batch.warnings.clear();  // Each member already has the warnings from its own plan.
   TD_ASSIGN_OR_RETURN(const Outcome whole, Execute(lane, batch));
   if (!whole.warnings.empty())
     return Invalid("the members must run alone, to tell whose data a warning is about");

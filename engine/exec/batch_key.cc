@@ -5,7 +5,7 @@
 namespace tensord::engine {
 namespace {
 
-// How a step can take one of its inputs, when some of them are stacked.
+// Whether a batched step can accept one of its inputs stacked, shared, or either way.
 struct Ways {
   bool stacked = false;
   bool shared = true;
@@ -17,7 +17,7 @@ Ways WaysOf(const PlannedStep& step, const Value& input) {
   if (!step.batching->broadcasts) {
     const bool listed =
         spec.rank() > 0 && std::ranges::count(step.batching->items, &input.view) > 0;
-    // One tensor in two places may be wanted in both ways.
+    // A tensor that the step uses twice can be stacked only if both uses are listed as items.
     const bool alike = std::ranges::count(step.inputs, &input, &PlannedStep::Use::value) ==
                        std::ranges::count(step.batching->items, &input.view);
     return {listed && alike, !listed};
@@ -45,8 +45,8 @@ void ChooseStackedInputs(const Program& program, std::vector<bool>& stacked) {
   }
 }
 
-// A step with a stacked input or with photo files has stacked outputs. Returns false if it cannot
-// take its inputs so.
+// Marks a step's outputs as stacked if it has a stacked input or photo files. Returns false if the
+// step cannot accept its inputs stacked and shared as they are.
 bool FollowStep(const PlannedStep& step, std::vector<bool>& stacked) {
   const auto is_stacked = [&](const PlannedStep::Use& use) -> bool {
     return stacked[use.value->index];
@@ -61,8 +61,8 @@ bool FollowStep(const PlannedStep& step, std::vector<bool>& stacked) {
   });
 }
 
-// A step's message without its operands' contents. The entries of an attribute for each item count
-// only by whether there are any, if the step is stacked.
+// Adds a step's message to the key, without its operands' contents. For a stacked step, the key
+// records only whether the per-item attribute has any entries.
 void AddOptions(const PlannedStep& step, bool is_stacked, KeyWriter& key) {
   const google::protobuf::Message& op = *step.op.message;
   const google::protobuf::Reflection& reflection = *op.GetReflection();
@@ -85,7 +85,8 @@ void AddOptions(const PlannedStep& step, bool is_stacked, KeyWriter& key) {
   key.AddStep(step, *options);
 }
 
-// Returns false if nothing short of reading it can tell whether another program has the same data.
+// Adds what identifies a shared input's data to the key. Returns false if the data would have to be
+// read from external memory to be compared.
 bool AddIdentity(const Input& input, KeyWriter& key) {
   constexpr size_t kLongestCompared = 4096;
   key.Add(input.data.index());
@@ -98,7 +99,7 @@ bool AddIdentity(const Input& input, KeyWriter& key) {
   if ((*held)->size() <= kLongestCompared) {
     key.AddText(**held);
   } else {
-    key.Add((*held)->data());  // It is the same in each run of a registered program.
+    key.Add((*held)->data());  // A registered program's data has a stable address.
   }
   return true;
 }

@@ -1,4 +1,4 @@
-// Which programs can run as one batch. It goes only by what their ops say of themselves.
+// Decides which programs can run as one batch, using only what their ops declare.
 #pragma once
 
 #include "tensord/engine/exec/program.h"

@@ -160,7 +160,7 @@ std::vector<absl::StatusOr<Outcome>> Batcher::RunAll(std::span<Program* const> p
       program.response_room = response_room;
       absl::StatusOr<Outcome>& outcome = outcomes[group[member]];
       outcome = batch.ok() ? std::move((*batch)[member]) : Run(program, interrupt);
-      program.inputs.clear();  // It may hold the last references to replaced tensors.
+      program.inputs.clear();  // The inputs may be the last references to replaced tensors.
       if (!outcome.ok()) continue;
       for (const Fetched& fetched : outcome->fetched) response_room -= fetched.tensor.spec.bytes();
     }

@@ -6,9 +6,9 @@
 
 namespace tensord::engine {
 
-// Executes planned programs, and batches those that can share launches. It never waits for more to
-// come: a request that gets a lane takes along those that are in the queue already. If a batch
-// fails, each of its requests runs alone. Thread-safe.
+// Executes planned programs, and batches those that can share launches. It never waits to fill a
+// batch: a request that gets a lane also runs the compatible requests that are already queued. If a
+// batch fails, each of its requests runs alone. Thread-safe.
 class Batcher {
  public:
   // A batch has at most `max_items`.
@@ -23,7 +23,8 @@ class Batcher {
  private:
   struct Waiter;
 
-  // Takes `first` off the list. With `gather`, also those that it will run for, which follow it.
+  // Removes `first` from `waiting_` and returns it. With `gather`, the result continues with the
+  // waiters that join its batch, whose tickets are withdrawn.
   std::vector<Waiter*> Leave(Waiter& first, bool gather);
   void RunTogether(Lane& lane, std::span<Waiter* const> waiters);
   // None for a program that is to run alone.

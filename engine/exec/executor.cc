@@ -123,7 +123,7 @@ class Execution {
     };
   }
 
-  // `recording` is the lane that a replayer gives, which may be this one.
+  // `recording` is the lane that the replayer passes to its launcher. It may be `lane_` itself.
   absl::Status LaunchStep(int index, Filter mine, Lane* recording = nullptr) {
     PlannedStep& step = program_.steps[index];
     TD_RETURN_IF_ERROR(program_.InStep(index, lane_.CheckInterrupt()));
@@ -135,7 +135,8 @@ class Execution {
     return absl::OkStatus();
   }
 
-  // A recording has fixed addresses, so what outlasts it is placed first, and is part of its key.
+  // A recording has fixed addresses, so values that outlive these steps are placed first, and their
+  // addresses become part of the key.
   absl::StatusOr<bool> Repeat(const ReplayableSteps& steps) {
     const auto local = [&](const Value& value) { return steps.IsLocal(value); };
     const auto lasting = [&](const Value& value) { return !steps.IsLocal(value); };

@@ -5,9 +5,9 @@
 
 namespace tensord::engine {
 
-// Runs a planned program, once, on a lane that the caller holds. It publishes nothing: what is to
-// be stored is in the outcome. It leaves the lane idle, unless the program allows otherwise, and
-// always after a failure or an interrupt.
+// Runs a planned program once, on a lane that the caller holds. Tensors to be stored are returned
+// in the outcome, not published. The lane is idle afterwards, unless the program succeeds and has
+// `may_leave_queued` set.
 absl::StatusOr<Outcome> Execute(Lane& lane, Program& program);
 
 }  // namespace tensord::engine

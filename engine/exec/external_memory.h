@@ -18,15 +18,15 @@ class ExternalMemory {
 
   // Where kernels can read it, or null.
   virtual char* device_address() const { return nullptr; }
-  // These two queue a copy to or from the lane's memory, which queued work must not be using. The
-  // range must lie within this memory.
+  // Read() and Write() queue a copy to or from the lane's memory, which queued work must not be
+  // using. The range must lie within this memory.
   virtual absl::Status Read(Lane& lane, int64_t offset, int64_t bytes, void* destination) const = 0;
   virtual absl::Status Write(Lane& /*lane*/, const ByteRows& /*source*/, int64_t /*offset*/) const {
     return absl::InternalError("this memory cannot be written to");
   }
   // Copies at once, without a lane. Returns false unless this is a received message.
   virtual bool CopyToHost(int64_t /*offset*/, std::span<char> /*part*/) const { return false; }
-  // Fails if the owner has cut it to less than `bytes`.
+  // Fails if the owner has shrunk the memory to less than `bytes`.
   virtual absl::Status CheckStillHas(int64_t /*bytes*/) const { return absl::OkStatus(); }
 
  private:
@@ -35,7 +35,7 @@ class ExternalMemory {
 
 using ExternalRef = std::shared_ptr<const ExternalMemory>;
 
-// The one check of a range against the bytes that hold it.
+// Checks that [offset, offset + length) lies within `size` bytes.
 absl::Status CheckRange(int64_t offset, int64_t length, int64_t size);
 
 // A range within external memory, which it keeps alive.

@@ -54,7 +54,7 @@ class Fetcher {
     return absl::OkStatus();
   }
 
-  // One launch serves all the outputs that share the last counts.
+  // One launch joins all pending outputs, which share `counts_`.
   absl::Status Join() {
     if (to_join_.empty()) return absl::OkStatus();
     reading_ |= !program_.may_leave_queued;
@@ -70,7 +70,7 @@ class Fetcher {
     return lane_.Transfer(destination, rows);
   }
 
-  // Even making room for a long result takes time, so `bytes` grows a part at a time.
+  // Resizing a long string is slow too, so `bytes` grows in parts with interrupt checks between.
   absl::Status ReadInParts(const Value& value, const ByteRows& rows, std::string& bytes) {
     constexpr int64_t kPart = Lane::kBytesPerPhase;
     bytes.reserve(rows.bytes * rows.count);
@@ -100,7 +100,7 @@ class Fetcher {
     return std::exchange(reading_, false) ? lane_.Wait() : absl::OkStatus();
   }
 
-  // The outputs that share counts come one after another, so only the last answer is kept.
+  // Outputs that share counts are adjacent, so caching the last result is enough.
   absl::StatusOr<int64_t> LongestCount(const Output& counts) {
     if (counted_ == &counts) return longest_;
     TD_RETURN_IF_ERROR(Join());
@@ -132,7 +132,7 @@ absl::Status FetchOutputs(Lane& lane, const Program& program, const Placement& p
 }
 
 absl::Status HoldAnswer(const Program& program, const TensorSpec& spec) {
-  // A short tensor is copied into the response's bytes, where a long one is only pointed to.
+  // Serializing the response copies a short tensor, but only references a long one.
   constexpr int64_t kLongestCopied = 32 << 10;
   absl::Status held = program.origin.Hold(
       program.answer_copies * spec.bytes() + std::min(spec.bytes(), kLongestCopied), "the answer");

@@ -5,8 +5,8 @@
 
 namespace tensord::engine {
 
-// Brings the fetched outputs of a program that has run to the host or to their windows, and waits
-// for that. After a failure, `outcome` must outlive the lane's work.
+// Copies a finished program's fetched outputs to the host or to their windows, and waits for the
+// copies. After a failure, `outcome` must outlive the lane's work.
 absl::Status FetchOutputs(Lane& lane, const Program& program, const Placement& placement,
                           Outcome& outcome);
 

@@ -11,13 +11,13 @@ namespace tensord::engine {
 // Thread-safe.
 class HostBudget {
  public:
-  // A request that holds no more than this may go past a limit by the spare bytes, so that it is
-  // served however much the large ones hold.
+  // A request that holds at most kSmallBytes may exceed the limit by the spare bytes, so that large
+  // requests cannot shut it out.
   static constexpr int64_t kSmallBytes = 256 << 10;
   static constexpr int64_t kSpareBytes = 64 << 20;
 
   explicit HostBudget(int64_t limit) : limit_(limit), spare_(kSpareBytes) {}
-  // A share of `whole`, which must outlive it. `holder` says whose, for messages.
+  // A share of `whole`, which must outlive it. `holder` names the share's owner in error messages.
   HostBudget(HostBudget& whole, double fraction, const char* holder);
 
   int64_t limit() const { return limit_; }
@@ -36,7 +36,7 @@ class HostBudget {
   std::atomic<int64_t> used_ = 0;
 };
 
-// What one request or table holds of a budget, until this is destroyed. One thread at a time.
+// The part of a budget that one request or table holds, released on destruction. Not thread-safe.
 class Charge {
  public:
   // Without a budget, nothing is refused.
@@ -47,7 +47,7 @@ class Charge {
 
   // Call it before the memory is allocated. `purpose` is the subject of the error's message.
   absl::Status Add(int64_t bytes, const char* purpose);
-  // For memory that is freed, or that is allocated already. It ignores the limit.
+  // Sets the charge without checking the limit, for memory that is freed or already allocated.
   void Resize(int64_t bytes);
 
   HostBudget* budget() const { return budget_; }
@@ -56,7 +56,7 @@ class Charge {
  private:
   HostBudget* const budget_;
   int64_t bytes_ = 0;
-  int64_t taken_ = 0;  // From the budget, which is asked for a little more than is needed.
+  int64_t taken_ = 0;  // The bytes taken from the budget, which may be a little more than `bytes_`.
 };
 
 }  // namespace tensord::engine

@@ -1,4 +1,4 @@
-// From a program as the protocol has it to what the planner takes.
+// Converts a v1::Program and its inputs to the planner's arguments.
 #pragma once
 
 #include <list>
@@ -13,14 +13,14 @@ struct Invocation {
   Scope scope;
   std::list<v1::Tensor> listed_constants;
   std::vector<std::unique_ptr<google::protobuf::Message>> changed_ops;
-  std::shared_ptr<const void>
-      owner;  // Keeps a registered program, should it be replaced meanwhile.
+  std::shared_ptr<const void> owner;  // Keeps a registered program alive if it is replaced.
 };
 
 absl::StatusOr<std::vector<Step>> StepsOf(const v1::Program& program);
 absl::Status AddConstants(const v1::Program& program, Invocation& invocation);
 absl::Status AddInput(const std::string& name, ProgramInput input, Scope& scope);
-// Once all are added: checks that they are those that the program declares, if it declares any.
+// Call after the last AddInput(). If the program declares its inputs, checks that the given inputs
+// match the declarations.
 absl::Status MatchDeclaredInputs(const v1::Program& program, Scope& scope);
 
 }  // namespace tensord::engine

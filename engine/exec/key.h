@@ -22,7 +22,8 @@ struct KeyWriter {
     for (int axis = first_axis; axis < spec.rank(); ++axis) Add(spec.dim(axis));
   }
 
-  // All but its tensors. `options` is its message, or the part of that which matters.
+  // Adds everything about a step but its tensors. `options` is the step's message, or the part of
+  // the message that matters to the key.
   void AddStep(const PlannedStep& step, const google::protobuf::Message& options) {
     Add(step.op.kind());
     Add(options.ByteSizeLong());

@@ -6,8 +6,8 @@
 
 namespace tensord::engine {
 
-// Written once, before anyone else sees it. Its memory is freed with the last reference, so a
-// request holds its references until its work on the device is complete.
+// A tensor that is written once, before it is shared. Its memory is freed with the last reference,
+// so a request holds its references until its work on the device is complete.
 struct DeviceTensor {
   TensorSpec spec;
   std::shared_ptr<void> buffer;  // A reshaped tensor shares it.

@@ -5,7 +5,7 @@
 
 namespace tensord::engine {
 
-// Whom work is done for. The default is the server itself, whose memory is not counted.
+// The client that work is done for. The default is the server itself, whose memory is not counted.
 struct Origin {
   // Counts host memory that is about to be allocated, until the request is answered.
   absl::Status Hold(int64_t bytes, const char* purpose) const {

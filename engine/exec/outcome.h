@@ -27,8 +27,8 @@ struct Outcome {
   }
 
   std::vector<Fetched> fetched;
-  // To windows or to the caller's memory, with the shapes that they would be fetched in. In a
-  // window the padding is gone, and in the caller's memory it is still there.
+  // The outputs that went to windows or to the caller's memory, with the shapes that a fetch would
+  // give them. A window holds the trimmed rows, while the caller's memory keeps its padding.
   std::vector<NamedSpec> written;
   std::vector<std::string> warnings;
   NamedTensors to_store;  // Until they are published.

@@ -142,7 +142,7 @@ absl::Status Placement::Allocate(Value& value, Lane& lane) {
 
 absl::Status Placement::AskCaller(Output& output) {
   TD_ASSIGN_OR_RETURN(output.view.data, program_.allocate_for_caller(output));
-  // Kernels take null for an output that is not wanted, or for a number.
+  // Empty outputs need an address too, since kernels treat null as an unwanted output or a number.
   return output.view.data != nullptr ? absl::OkStatus() : Allocate(output, lane_);
 }
 

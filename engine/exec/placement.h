@@ -8,20 +8,22 @@ namespace tensord::engine {
 // that is queued on the lane.
 class Placement {
  public:
-  // What `replayable` shares with other steps gets the same addresses in every request.
+  // Values that enter or leave the `replayable` steps get the same addresses in every request, if
+  // they fit in the replayer's fixed memory.
   Placement(Lane& lane, Program& program, std::span<const ReplayableSteps> replayable);
 
-  // Queues a copy of its data, unless kernels can read that where it is.
+  // Queues a copy of the input's data to the device, unless kernels can read it in place.
   absl::Status Load(Input& input);
-  // Memory that must last only within a recording comes from the `recording` lane.
+  // Gives an output its memory. If it is needed only within a recording, pass the `recording` lane
+  // to allocate from.
   absl::Status Place(Output& output, Lane* recording = nullptr);
-  // For an output that its kernel sizes.
+  // Gives memory for `rows` rows per image to an output that is sized by its kernel.
   absl::Status PlaceRows(Output& output, int64_t rows);
   void Release(const Value& root) { slots_[root.index].buffer.reset(); }
 
-  // Queues copies of the outputs that must outlast the program, and are in memory that does not.
+  // Queues copies of stored and caller-owned outputs whose memory would not outlive the program.
   absl::Status MoveLastingOutputs();
-  // The memory of a stored output, which then outlives this.
+  // Returns shared ownership of a stored output's memory, so that it can outlive the Placement.
   std::shared_ptr<void> Share(const Output& output);
 
   // Whether the host can read it, once the lane is idle.
@@ -35,7 +37,7 @@ class Placement {
     bool in_staging = false;
   };
 
-  // In the staging memory, if it suits that.
+  // Places a result in the lane's staging memory if possible, and otherwise on the device.
   absl::Status PlaceNearHost(Output& output);
   absl::Status Allocate(Value& value, Lane& lane);
   absl::Status AskCaller(Output& output);
@@ -43,11 +45,11 @@ class Placement {
   Lane& lane_;
   Program& program_;
   absl::InlinedVector<Slot, 16> slots_;  // By the values' indices.
-  std::span<char> staging_;              // What is left of these two.
+  std::span<char> staging_;  // The unused parts of the staging memory and of the fixed memory.
   std::span<char> fixed_;
 };
 
-// Fails if the owner of an input's memory has cut it off. A GPU goes on reading such pages.
+// Fails if the owner of an input's memory has truncated it, which a GPU's copy does not notice.
 absl::Status CheckStillThere(const Input& input);
 
 }  // namespace tensord::engine

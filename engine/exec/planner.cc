@@ -164,7 +164,7 @@ class Planner final : public StepBinder {
     if (named > step().outputs.size()) {
       return Invalid("expected at most ", step().outputs.size(), " output names, got ", named);
     }
-    // No step comes to look for the outputs of the last.
+    // No later step can refer to the last step's outputs.
     if (index + 1 == std::ssize(steps_)) return absl::OkStatus();
     for (engine::Output* output : step().outputs) {
       if (!output->destination.name.empty()) known_[output->destination.name] = output;
@@ -220,7 +220,7 @@ class Planner final : public StepBinder {
     return input;
   }
 
-  // An operand whose name, if it has one, is a stored tensor's.
+  // Binds an operand without looking in the program's scope: a name refers to a stored tensor.
   absl::StatusOr<Value*> BindOutside(const v1::Operand& operand, Accepted accepted) {
     if (operand.has_tensor()) return BindInline(operand.tensor());
     if (operand.has_shared()) return BindShared(operand.shared());
@@ -256,7 +256,7 @@ class Planner final : public StepBinder {
   const Scope& scope_;
   const RequestContext& context_;
   const std::span<const Step> steps_;
-  // The latest output of an earlier step, or else an input that is already bound.
+  // Maps a name to the latest earlier output with that name, or else to an input already bound.
   std::unordered_map<std::string_view, Value*> known_;
 };
 

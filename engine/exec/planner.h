@@ -12,8 +12,8 @@ namespace tensord::engine {
 struct Step {
   OpRef op;                          // The message must outlive the program.
   std::vector<Destination> outputs;  // In the op's order.
-  // In place of `outputs`: every output goes here, under its own name after `all->name`. Implied
-  // outputs are not fetched.
+  // An alternative to `outputs`: every output goes here, named `all->name` followed by its own
+  // name. Implied outputs are dropped unless `all` stores them.
   std::optional<Destination> all;
 };
 

@@ -1,5 +1,5 @@
-// A program is a list of steps, each of which applies one op. planner.h makes this form of it, in
-// which every tensor has its type and shape, and executor.h runs that.
+// A program is a list of steps, each of which applies one op. This is its planned form, in which
+// every tensor has a type and a shape. planner.h builds it and executor.h runs it.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ namespace tensord::engine {
 // The inputs and outputs of all the steps.
 inline constexpr int kMaxOperands = 8192;
 
-// An op with its tensors, and what it has said of itself.
+// An op with its tensors, and what it declared when it was bound.
 struct PlannedStep {
   struct Use {
     const char* name;
@@ -37,7 +37,7 @@ struct PlannedStep {
   std::optional<Batching> batching;
   FaultMessage fault_message;
   bool offers_fewer_rows = false;
-  RowAllocator row_allocator;  // The executor sets it, if it takes that offer.
+  RowAllocator row_allocator;  // Set by the executor if `offers_fewer_rows` is true.
 };
 
 struct Program {
@@ -67,13 +67,12 @@ struct Program {
 
   int64_t response_room = kMaxInlineBytes;
   int answer_copies = 1;  // How many times over the host will hold the fetched bytes.
-  // Stores all these outputs at once or none, and returns their version. A program that stores
-  // needs it.
+  // Stores all the tensors atomically and returns their version. Required if stores() is true.
   std::function<absl::StatusOr<int64_t>(NamedTensors tensors, const Interrupt& interrupt)> publish;
   // Gives device memory for an output that is `in_caller_memory`, aligned to 16 bytes.
   std::function<absl::StatusOr<void*>(const Output& output)> allocate_for_caller;
   // Whether the executor may return while work is still queued, if the host needs no result. All
-  // that the work reads must then be freed in order with it.
+  // memory that the work reads must then be freed in stream order.
   bool may_leave_queued = false;
 };
 

@@ -15,8 +15,8 @@ absl::StatusOr<Outcome> QueueAndExecute(Device& device, Program& program,
 // The same, once it has a lane.
 absl::StatusOr<Outcome> ExecuteAndPublish(Lease lane, Program& program, const Interrupt& interrupt);
 
-// For a request that was running when the GPU was lost, and so may be the cause. A caller that
-// would repeat it on the next replica gets an error that no client repeats.
+// The error for a request that was running when the GPU was lost, and so may be the cause. A
+// stateless request gets ABORTED, so that clients do not retry it on another replica.
 absl::Status LostWhileRunning(const Origin& origin);
 
 }  // namespace tensord::engine

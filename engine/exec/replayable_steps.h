@@ -7,7 +7,7 @@ namespace tensord::engine {
 
 class ReplayableSteps {
  public:
-  // Those that are worth replaying, in order.
+  // The sequences of steps that are worth replaying, in program order.
   static std::vector<ReplayableSteps> FindAll(const Program& program);
 
   int begin() const { return begin_; }
@@ -16,12 +16,12 @@ class ReplayableSteps {
   // Whether the value's memory is needed only within these steps.
   bool IsLocal(const Value& value) const;
 
-  // Equal for two of these only if they queue the same work. The values that are not local must
-  // have their addresses.
+  // Two sequences have equal keys only if they queue the same work. Values that are not local must
+  // already have their addresses.
   std::string Key() const;
 
  private:
-  // The longest that starts at this step. It may be empty.
+  // The longest replayable sequence that starts at step `begin`. It may be empty.
   ReplayableSteps(const Program& program, int begin);
 
   const Program& program_;

@@ -3,7 +3,7 @@
 namespace tensord::engine {
 
 absl::Status StepBinder::BindStep(int index) {
-  // Of host memory, with what the step's kernel keeps.
+  // An estimate of a step's host memory, including what its kernel captures.
   constexpr int64_t kBytesPerStep = 2048;
   TD_RETURN_IF_ERROR(program_.origin.Hold(kBytesPerStep, "the plan"));
   index_ = index;
@@ -76,7 +76,7 @@ absl::StatusOr<const TensorView*> StepBinder::Use(const char* name, Value& value
 }
 
 absl::Status StepBinder::CountOperand() {
-  // Of host memory, with what the response keeps of it.
+  // An estimate of an operand's host memory, including its entry in the response.
   constexpr int64_t kBytesPerOperand = sizeof(engine::Output) + 768;
   if (++operands_ > kMaxOperands) {
     return Invalid("expected at most ", kMaxOperands, " inputs and outputs in a program");

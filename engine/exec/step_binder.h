@@ -4,8 +4,8 @@
 
 namespace tensord::engine {
 
-// Adds one step after another to a program. It makes their outputs and notes what their ops say of
-// themselves. A subclass finds their inputs, and says where their outputs go.
+// Binds a program's steps in order. It creates their outputs and records what their ops declare. A
+// subclass finds their inputs, and says where their outputs go.
 class StepBinder : public Binder {
  public:
   v1::Op::KindCase kind() const final { return step().op.kind(); }
@@ -29,10 +29,10 @@ class StepBinder : public Binder {
 
   // The program must have all its steps, each with only its op, before the first is bound.
   absl::Status BindStep(int index);
-  // Once all are bound, and the later uses of each output are known.
+  // Call after the last BindStep(), when every use of each output is known.
   void Finish();
 
-  // Of the current step's output at this position.
+  // The destination of the current step's output at `position`.
   virtual Destination DestinationOf(size_t position, const OutputSpec& spec) const = 0;
 
   engine::Input& AddInput(TensorSpec spec, engine::Input::Data data);

@@ -38,7 +38,7 @@ bool Mentions(const v1::Step& step, const google::protobuf::Message& op, const s
                              [&](const auto& entry) { return entry.second == name; });
 }
 
-// Its data may have been left in the request's message.
+// Reads a small inline tensor, whose data may have been left in the request's message.
 absl::StatusOr<HostTensor> SmallTensorOf(const v1::Operand* operand, const ExternalRef& message) {
   constexpr int64_t kMostBytes = 32 << 10;
   absl::Status refusal = Invalid("expected a number, or a whole tensor of at most ",
@@ -96,7 +96,7 @@ class OptionSetter {
 
   absl::Status Set(size_t step, const FieldDescriptor* field,
                    const std::vector<std::string>& texts) {
-    // Of host memory for each character of a list, once that is messages and then part of a plan.
+    // An estimate of the host memory that each character costs once it is parsed and planned.
     constexpr int64_t kBytesPerCharacter = 64;
     TD_ASSIGN_OR_RETURN(google::protobuf::Message * op, OwnOp(step));
     op->GetReflection()->ClearField(op, field);

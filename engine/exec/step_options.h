@@ -7,17 +7,17 @@
 
 namespace tensord::engine {
 
-// By an option's name, which may have its step's number and a dot before it.
+// Option values, keyed by "option" or by "STEP.option", where steps count from 1.
 using OptionTexts = google::protobuf::Map<std::string, std::string>;
 
-// Of the options that the steps take from inputs.
+// Checks that each key of the step's `options_from` is an option of its op.
 absl::Status CheckOptionNames(const v1::Step& step);
 
 // Whether a request means an option by this name, and not an input.
 bool NamesOption(const v1::Program& program, const std::string& name);
 
-// Once the invocation has its steps and inputs. A step that changes gets its own copy of its op.
-// `message` holds the data that was left in the request, if any.
+// Call once the invocation has its steps and inputs. A step that changes gets its own copy of its
+// op. `message` holds the data that was left in the request, if any.
 absl::Status ApplyOptions(const v1::Program& program, const OptionTexts& options,
                           const Origin& origin, const ExternalRef& message, Invocation& invocation);
 

@@ -29,7 +29,7 @@ struct Value {
   TensorView view;  // Kernels point to it. It has its data by the time that they run.
   const int index;  // Among all the program's values.
   const bool is_output;
-  Value* root = this;  // The value that owns the memory. A reshaped tensor's is another.
+  Value* root = this;  // The value that owns the memory: the original, for a reshaped tensor.
   const int first_step;
   int last_step;
   bool kept = false;  // Its memory is needed after the last step.
@@ -60,21 +60,22 @@ struct Input : Value {
 struct Output : Value {
   Output(TensorSpec spec, int number, int step) : Value(std::move(spec), number, step, true) {}
 
-  // The kernel is to leave this output out.
+  // Whether the request did not ask for this optional output, so that the kernel skips it.
   bool unwanted() const { return kind == OutputSpec::kOptionalRows && destination.name.empty(); }
 
-  // Only short rows are worth the copy.
+  // Joining costs a copy, which pays only for short rows. The copy moves 4-byte elements.
   bool CanBeJoined() const {
     return counts != nullptr && BlockBytes(view.spec.dtype()) == 4 && view.spec.rank() <= 3;
   }
 
   OutputSpec::Kind kind = OutputSpec::kWhole;
-  const Output* counts = nullptr;  // Of its rows, if they are padded.
+  const Output* counts = nullptr;  // For a padded output, the number of rows in use in each image.
   bool read_by_host = false;       // It is fetched, or it counts the rows of an output that is.
   bool sized_by_kernel = false;    // Its kernel tells how many rows it needs.
-  std::optional<int64_t> length_in_use;  // Of its first axis, if its kernel has set one.
+  // The used length of the first axis, if the kernel has set it.
+  std::optional<int64_t> length_in_use;
   Destination destination;
-  // A fetched output comes to the host, unless one of these two sends it elsewhere.
+  // A fetched output is copied to the host, unless it has a window or is in the caller's memory.
   ExternalRange window;
   bool in_caller_memory = false;
   // The caller's memory gets only the rows in use, one image after another. It needs CanBeJoined().

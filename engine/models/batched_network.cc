@@ -29,7 +29,7 @@ struct SizedModel {
     return session->Run([&] { return context.CheckInterrupt(); }, inputs, outputs);
   }
 
-  // The last item is repeated.
+  // Pads the batch to the session's size by repeating its last item.
   absl::Status RunPadded(kernels::Context& context, Session::Views inputs,
                          Session::Views outputs) const {
     const int64_t count = inputs[0].spec.dim(0);
@@ -73,7 +73,7 @@ class BatchedNetwork final : public Network {
  public:
   BatchedNetwork(Facts facts, std::vector<SizedModel> sizes)
       : facts_(std::move(facts)), sizes_(std::move(sizes)), first_part_(sizes_.back().batch + 1) {
-    // Graphs run side by side, which hides about half of what even the shortest run takes.
+    // Graphs run concurrently, which saves each part about half of the smallest size's run time.
     const auto hidden = sizes_[0].run_time / 2;
     std::vector<std::chrono::nanoseconds> least(first_part_.size());
     for (int64_t count = 1; count < std::ssize(least); ++count) {
@@ -115,7 +115,7 @@ class BatchedNetwork final : public Network {
  private:
   const Facts facts_;
   const std::vector<SizedModel> sizes_;
-  // For each length of a batch, the size that starts the fastest way to run it.
+  // For each batch length, the first part of the fastest way to split it.
   std::vector<const SizedModel*> first_part_;
 };
 
@@ -162,7 +162,7 @@ class NetworkLoader {
   }
 
  private:
-  // A longer run would keep other requests waiting, and the GPU is full with it already.
+  // A run that is already long fills the GPU, and doubling it would only delay other requests.
   bool IsWorthDoubling(const SizedModel& size) const {
     constexpr std::chrono::milliseconds kLongRun(25);
     const Budget& budget = device_.budget();

@@ -14,8 +14,8 @@ struct NetworkPlan {
   // The inputs are as InputsOfTrials() gives them. The outputs' shapes are learnt in the warm-up.
   Network::Facts facts;
   std::span<const ModelRuntime::Trial> trials;
-  // In rising order. Only the first must work: the others are left out once they would take too
-  // much memory or time.
+  // In ascending order. Only the first size must load. Later sizes are dropped once they would take
+  // too much memory or time.
   std::vector<int64_t> batch_sizes;
   bool graphs = true;
 };

@@ -33,12 +33,12 @@ struct NetworkDescription {
 class Network {
  public:
   struct Facts {
-    // The batch is free in all of these, and is the only free axis of an output.
+    // The batch axis is -1 in every port. An output has no other variable axis.
     std::vector<Port> inputs;
     std::vector<Port> outputs;
     double nanoseconds_per_item = 0;  // As the warm-up measured it.
     std::string runtime;
-    // Those that run on the CPU although another provider was asked for.
+    // The nodes that run on the CPU although another provider was requested.
     std::vector<std::string> cpu_nodes;
   };
 

@@ -99,7 +99,7 @@ absl::StatusOr<std::unique_ptr<ModelRuntime>> OpenOnnxRuntime(Device& device,
     if (!on_gpu && options.provider.empty() && !options.provider_options.empty()) {
       return Invalid("the CPU's own provider has no options; name another with --model-provider");
     }
-    // Its errors come back to the caller as well, so its own log has nothing to add.
+    // ONNX Runtime also reports its errors to the caller, so its own log is silenced.
     Ort::Env env(ORT_LOGGING_LEVEL_FATAL, "tensord");
     env.DisableTelemetryEvents();
     Ort::MemoryInfo memory(on_gpu ? "Cuda" : "Cpu", OrtArenaAllocator, device.ordinal,

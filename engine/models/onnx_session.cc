@@ -45,9 +45,8 @@ std::vector<const char*> PointersTo(const std::vector<std::string>& names) {
   return pointers;
 }
 
-// Threads that spin between a run's nodes make it a tenth faster. Only a session's own can be put
-// to sleep when the run ends, so each session has its own, and RunTurns lets one set work at a
-// time.
+// Threads that spin between nodes make a run about 10% faster. Only a session's own thread pool can
+// stop spinning when a run ends, so each session has a pool, and RunTurns runs one at a time.
 Ort::SessionOptions OptionsWithThreads(int threads) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(threads);
@@ -153,7 +152,8 @@ class OnnxSession final : public Session {
     return nodes;
   }
 
-  // The arena holds the weights and what runs have needed, and gives nothing back.
+  // Charges the arena's growth to the budget. The arena holds the weights and the runs' working
+  // memory, and never shrinks.
   absl::Status CountMemory() {
     const Ort::KeyValuePairs statistics = arena_.GetStats();
     const char* text = statistics.GetValue("TotalAllocated");
@@ -175,7 +175,7 @@ class OnnxSession final : public Session {
     return values;
   }
 
-  // The runtime makes the outputs that are empty.
+  // ONNX Runtime allocates any entry of `outputs` that is empty.
   absl::Status RunNow(const Ort::RunOptions& options, const std::vector<Ort::Value>& inputs,
                       std::vector<Ort::Value>& outputs) {
     session_.Run(options, PointersTo(input_names_).data(), inputs.data(), inputs.size(),
@@ -244,8 +244,8 @@ absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
     const bool on_gpu = stream.get() != nullptr;
     Ort::SessionOptions options = OptionsWithThreads(on_gpu ? 1 : environment.options.threads);
     options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
-    // It would keep a plan, and a block of memory, for each shape that it has seen. A CUDA graph
-    // has no use for the plan either.
+    // With memory patterns, ONNX Runtime keeps a plan and a block of memory for every shape that it
+    // has seen. A CUDA graph does not need the plan either.
     if (shapes_vary || on_gpu) options.DisableMemPattern();
     for (const auto& [axis, length] : lengths) {
       options.AddFreeDimensionOverrideByName(axis.c_str(), length);

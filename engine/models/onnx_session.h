@@ -18,7 +18,7 @@ struct OnnxEnvironment {
   RunTurns turns{};
 };
 
-// ONNX Runtime's C++ interface throws its errors. `work` returns a status, or a value or a status.
+// Calls `work`, which returns a Status or a StatusOr, and converts ONNX Runtime's exceptions.
 template <typename Work>
 auto CatchOnnxErrors(const Work& work) -> decltype(work()) {
   try {

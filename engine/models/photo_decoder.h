@@ -19,7 +19,7 @@ struct PhotoFile {
   std::string_view bytes;
   kernels::Size stored_size;
   int orientation = 1;        // EXIF's, from 1 to 8.
-  int64_t working_bytes = 0;  // Of host memory, which decoding it takes beside the pixels.
+  int64_t working_bytes = 0;  // The host memory that decoding needs, apart from the pixels.
   std::shared_ptr<const JpegScan> jpeg_scan;  // Null unless a GPU can decode it.
 };
 

@@ -10,8 +10,8 @@
 
 namespace tensord::engine {
 
-// Lets one run of a network go at a time, in the order in which they came. A run uses all the
-// threads or the whole GPU, so several at once would only exceed those. Thread-safe.
+// Runs networks one at a time, in order of arrival. A run uses all the threads or the whole GPU, so
+// concurrent runs would only oversubscribe them. Thread-safe.
 class RunTurns {
  public:
   // Calls `run` when its turn comes. If the caller is interrupted during it, another thread calls

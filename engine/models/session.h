@@ -17,7 +17,7 @@ class Session {
 
   virtual ~Session() = default;
 
-  // Runs it on zeros, and returns what its outputs were.
+  // Runs the model on zeros, and returns the types and shapes of its outputs.
   virtual absl::StatusOr<std::vector<TensorSpec>> WarmUp(std::span<const TensorSpec> inputs) = 0;
   // The outputs are complete when it returns.
   virtual absl::Status Run(const Interrupt& interrupt, Views inputs, Views outputs) = 0;
@@ -30,7 +30,7 @@ class Session {
 
   // What it holds of the device's budget.
   virtual int64_t memory_bytes() const = 0;
-  // Those that run on the CPU although another device was asked for.
+  // The nodes that run on the CPU although another device was requested.
   virtual std::vector<std::string> NodesOnCpu() const { return {}; }
 };
 

@@ -24,7 +24,8 @@ absl::StatusOr<cudaMemoryType> MemoryTypeOf(const void* address,
   return attributes.type;
 }
 
-// Pageable memory may be gone by the next run, and nobody would read a copy to the host.
+// A graph cannot repeat a copy from pageable memory, which may be freed by the next run, or a copy
+// to the host, which no host code would read.
 absl::Status CheckRepeatableCopy(cudaGraphNode_t node,
                                  std::span<const cudaMemAllocNodeParams> own) {
   cudaMemcpy3DParms copy = {};
@@ -72,7 +73,7 @@ class CudaSessionGraph final : public SessionGraph {
     }
     if (allocates_) {
       TD_RETURN_IF_ERROR(Reserve(std::max<int64_t>(MemoryOfGraphs() - before, 0)));
-      // The runs before the capture took the same memory from this pool, which would keep it.
+      // The runs before the capture allocated from the default pool. Release what it has cached.
       cudaMemPool_t pool = nullptr;
       TD_RETURN_IF_ERROR(CudaStatus(cudaDeviceGetDefaultMemPool(&pool, device_.ordinal)));
       TD_RETURN_IF_ERROR(CudaStatus(cudaMemPoolTrimTo(pool, 0)));
@@ -109,7 +110,8 @@ class CudaSessionGraph final : public SessionGraph {
     return CudaStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
   }
 
-  // For all the graphs of the process that allocate. Only models' do, and they load one at a time.
+  // The memory of all the process's graphs. Only models' graphs allocate, and models load one at a
+  // time, so a change in this total belongs to the graph being recorded.
   int64_t MemoryOfGraphs() const {
     uint64_t bytes = 0;
     CudaStatus(
@@ -133,7 +135,8 @@ class CudaSessionGraph final : public SessionGraph {
     return absl::OkStatus();
   }
 
-  // Wider integers stay zero, since they may be indices or counts.
+  // Fills the inputs with zeros or a test pattern. Integers wider than a byte always stay zero,
+  // since they may be indices or counts.
   absl::Status FillInputs(bool with_pattern) {
     constexpr int kPeriod = 251;
     for (const TensorView& input : inputs_) {
@@ -218,7 +221,7 @@ class CudaSessionGraph final : public SessionGraph {
   std::vector<cudaHostNodeParams> clean_up_;
   std::chrono::nanoseconds run_time_ = std::chrono::nanoseconds::max();
   kernels::CudaGraphExec graph_;
-  Mutex mutex_;  // It keeps the runs in one order.
+  Mutex mutex_;  // Keeps concurrent runs from interleaving on the stream.
   kernels::CudaEvent event_;
 };
 

@@ -9,14 +9,14 @@
 
 namespace tensord::engine {
 
-// It stays loaded until the process ends. An empty `folder` is wherever the system finds it.
+// Loads libtorch for the life of the process. An empty `folder` uses the system's search path.
 absl::Status LoadLibtorch(const std::string& folder);
 
 struct CompiledModel {
   std::string library;
   std::string kernel_folder;
   std::vector<Port> outputs;
-  std::shared_ptr<const void> files;  // It keeps those two.
+  std::shared_ptr<const void> files;  // Keeps `library` and `kernel_folder` on disk.
 };
 
 // libtorch must be loaded. The first two arguments must outlive the result.

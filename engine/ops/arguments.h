@@ -13,7 +13,7 @@ using kernels::Context;
 using kernels::Scalar;
 using kernels::Source;
 
-// Of the ops that share a message: what stands for the one that is being bound.
+// For ops that share a message type: returns the value that `family` lists for the op being bound.
 template <typename Member>
 absl::StatusOr<Member> MemberOfFamily(
     const Binder& binder, std::initializer_list<std::pair<v1::Op::KindCase, Member>> family) {
@@ -23,7 +23,7 @@ absl::StatusOr<Member> MemberOfFamily(
   return absl::UnimplementedError("the Bind of its message does not list it");
 }
 
-// Counted from the first axis.
+// Checks an axis that may be negative, and returns it counted from the first axis.
 absl::StatusOr<int> ReadAxis(const char* name, int axis, int rank);
 // The same for several, which must differ.
 absl::StatusOr<std::vector<int>> ReadAxes(const char* name,
@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<int>> ReadAxes(const char* name,
 absl::StatusOr<Shape> ReadShape(const char* name,
                                 const google::protobuf::RepeatedField<int64_t>& sizes);
 
-// Of the field "dtype". Without a fallback it is required.
+// Reads the field "dtype", which is required if there is no fallback.
 absl::StatusOr<DType> ReadAnyType(v1::DType dtype, std::optional<DType> fallback);
 absl::StatusOr<DType> ReadPlainType(v1::DType dtype, std::optional<DType> fallback = DType::kF32);
 
@@ -80,7 +80,7 @@ struct Term {
 // The one type of the tensors, f32 if there are none, and the shape that they broadcast to.
 absl::StatusOr<TensorSpec> Unify(std::initializer_list<Term> terms);
 
-// Of the fields "accumulate" and "beta": what to add to a result. Beta is 0 if there is nothing.
+// What the fields "accumulate" and "beta" add to a result. `beta` is 0 without "accumulate".
 struct Accumulation {
   template <typename Op>
   static absl::StatusOr<Accumulation> Bind(Binder& binder, const Op& op) {

@@ -123,7 +123,8 @@ absl::StatusOr<int32_t> LongestCount(kernels::Context& context, const TensorView
 // Most photos have fewer detections than this, unless the threshold is a low one.
 constexpr int32_t kLikelyRows = 256;
 
-// Padding takes time to write, and a second try takes more. The fastest scans risk it least.
+// Whether to try with only kLikelyRows rows first. That saves writing padding, but costs a second
+// pass if the rows turn out to be too few.
 bool IsLikelyToBeShort(const DetectPlan& plan) {
   const float low = plan.layout.multi_label ? 0.1F : 0.05F;
   return plan.rows > (plan.has_own_scan ? 4 : 2) * kLikelyRows &&
@@ -140,8 +141,8 @@ absl::StatusOr<int32_t> Select(kernels::Context& context, const DetectPlan& plan
   return plan.across_tiles ? LongestCount(context, *out.counts) : MostSurvivors(context, plan);
 }
 
-// The selection gets a few rows if those are enough, and otherwise rows for the candidates. The
-// keypoints or masks get rows for the detections.
+// Detects with as little padding as possible. The selection gets kLikelyRows rows if those are
+// enough, and otherwise up to one per candidate. Keypoints or masks get one row per detection.
 absl::Status DetectWithFewerRows(kernels::Context& context, const DetectPlan& whole,
                                  const kernels::DetectInputs& inputs, const Outputs& out,
                                  const RowAllocator& allocate) {

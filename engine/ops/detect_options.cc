@@ -10,7 +10,7 @@ using kernels::BoxCoding;
 using kernels::HeadDescription;
 using kernels::Resize;
 
-// Whether a program that was written against the first release could have sent it.
+// Whether the op uses only fields and heads that the first release had.
 bool HasOnlyReleasedFields(const v1::DetectOp& op) {
   const bool has_operands = op.has_objectness() || op.has_keypoints() || op.has_classes() ||
                             op.has_counts() || op.more_predictions_size() > 0;

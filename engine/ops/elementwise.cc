@@ -183,7 +183,7 @@ absl::StatusOr<Kernel> Bind(const v1::AllCloseOp& op, Binder& binder) {
   TD_ASSIGN_OR_RETURN(const TensorSpec spec, Unify({a, b}));
   a.number = AsStored(a.number, spec.dtype());
   b.number = AsStored(b.number, spec.dtype());
-  // No memory limits what two small tensors broadcast to.
+  // Two small tensors can broadcast to a huge shape, and no output's size limits the work here.
   if (spec.elements() > int64_t{1} << 40) {
     return Invalid("b: expected at most 2^40 pairs to compare, got ", ShapeText(spec.shape()));
   }

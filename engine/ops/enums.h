@@ -7,8 +7,8 @@
 
 namespace tensord::engine {
 
-// The kernels' enums have the order of the protocol's, less its first value, UNSPECIFIED. That one
-// leaves `target` as it is.
+// The kernels' enums have the same order as the protocol's, without the leading UNSPECIFIED.
+// UNSPECIFIED leaves `target` unchanged.
 template <typename Target, typename Enum>
 absl::Status ReadEnum(const char* name, Enum value, Target& target) {
   const int count = google::protobuf::GetEnumDescriptor<Enum>()->value_count();

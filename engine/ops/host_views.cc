@@ -38,7 +38,7 @@ absl::Status HostViews::Transfer(const std::list<Copy>& copies, bool to_device) 
     status.Update(to_device ? lane_.Transfer(copy.on_device, {copy.view.data, bytes})
                             : lane_.Transfer(copy.view.data, {copy.on_device, bytes}));
   }
-  status.Update(lane_.Wait());  // Even after a failure, since queued copies point into this.
+  status.Update(lane_.Wait());  // Wait even after a failure, since queued copies use `copies`.
   return status;
 }
 

@@ -57,7 +57,7 @@ absl::StatusOr<Kernel> Bind(const v1::CopyOp& op, Binder& binder) {
 
 absl::StatusOr<Kernel> Bind(const v1::CastOp& op, Binder& binder) {
   TD_ASSIGN_OR_RETURN(const DType dtype, ReadPlainType(op.dtype(), std::nullopt));
-  // A number must not pass through f32.
+  // Bind a number as i64 or f64, since the default, f32, would round it.
   const std::optional<Scalar> number = binder.Number(op.input());
   const Accepted exact = {.number_as = number && number->whole() ? DType::kI64 : DType::kF64};
   TD_ASSIGN_OR_RETURN(const TensorView* input, binder.Input("input", op.input(), exact));

@@ -1,6 +1,6 @@
-// An op is its message and one function, Bind: it binds the inputs, checks every argument, declares
-// the outputs, says how the op may be scheduled, and returns the kernel. It touches no device and
-// no tensor data, but for the header of a photo's file.
+// An op consists of its message and one function, Bind. Bind binds the inputs, checks every
+// argument, declares the outputs, says how the op may be scheduled, and returns the kernel. It
+// touches no device and no tensor data, except for the header of a photo's file.
 #pragma once
 
 #include <optional>
@@ -30,14 +30,15 @@ struct OutputSpec {
   DType dtype;
   Shape shape;
   Kind kind = kWhole;
-  bool implied = false;  // The inputs and the other outputs tell it, so a summary leaves it out.
+  bool implied = false;  // It follows from the inputs and other outputs, so a summary omits it.
 };
 
 // What an input may be, beyond a tensor of a plain type.
 struct Accepted {
   bool packed = false;
   DType number_as = DType::kF32;
-  // The kernel stays in bounds even if the data changes under it, so it needs no copy of its own.
+  // The kernel stays in bounds even if the data changes while it runs, so it may read external
+  // memory in place.
   bool changing = false;
 };
 
@@ -64,8 +65,8 @@ struct Work {
   double measured = 0;  // In nanoseconds on the device itself, beside the two estimates.
 };
 
-// Gives one of a step's padded outputs its memory, and `rows` rows an image in place of the
-// declared. A later call replaces what an earlier one gave.
+// Allocates one of a step's padded outputs with `rows` rows per image instead of the declared
+// number. A later call for the same output replaces the allocation.
 using RowAllocator = std::function<absl::Status(const TensorView* output, int64_t rows)>;
 
 // How one launch of an op can serve several requests. It promises that each index of the first axis
@@ -87,7 +88,8 @@ struct Batching {
   bool even_if_large = false;
 };
 
-// The views have their types and shapes at once, and their data by the time the kernel runs.
+// What an op's Bind uses to find its inputs and declare its outputs and needs. The views that it
+// returns have their types and shapes at once, and their data by the time the kernel runs.
 class Binder {
  public:
   virtual ~Binder() = default;
@@ -106,20 +108,20 @@ class Binder {
   // at most once. The photos last as long as the program.
   virtual absl::StatusOr<std::vector<const PhotoFile*>> PhotoFiles(
       const char* name, std::span<const v1::Operand* const> operands) = 0;
-  // What has opened those.
+  // The decoder that opened the files that PhotoFiles() returns.
   virtual const PhotoDecoder* photo_decoder() const = 0;
-  // An op asks at most once. The network lasts as long as the program, whatever replaces it.
+  // An op asks at most once. The network lasts as long as the program, even if it is reloaded.
   virtual absl::StatusOr<const Network*> FindNetwork(const std::string& name) = 0;
-  // A kernel may add to them when it runs.
+  // The program's stage times, which a kernel may add to when it runs.
   virtual StageTimes& stage_times() = 0;
 
   virtual absl::StatusOr<const TensorView*> Output(OutputSpec spec) = 0;
   // An output that is the memory of `input`, under another shape.
   virtual absl::Status Alias(const TensorView& input, OutputSpec spec) = 0;
 
-  // For the op's last declared output, if only the data can tell how long its first axis is. The
+  // For the op's last declared output, if the length of its first axis depends on the data. The
   // kernel sets that length, at most the declared one, and fills the rest with zeros. Later steps
-  // see those, but they are not stored or fetched.
+  // see the zeros, but stored and fetched copies omit them.
   virtual std::optional<int64_t>& LengthInUse() = 0;
 
   // `message` may be empty if the kernel cannot raise a fault with these arguments.
@@ -134,14 +136,15 @@ class Binder {
   // What the caller is told beside the answer. An op may add to it now, or when its kernel runs.
   virtual std::vector<std::string>& warnings() = 0;
 
-  // For an op whose kernel usually waits for the device, to read a count. It is never recorded.
+  // Declares that the kernel usually waits for the device, for example to read a count. Such a step
+  // is never recorded for replay.
   virtual void DeclareWaits() = 0;
   // Without this, a request whose own data reaches the op runs alone.
   virtual void AllowBatching(Batching batching) = 0;
 
-  // For an op whose padded outputs are large, and may be mostly padding. If nobody will see the
-  // padding, the result is set by the time the kernel runs, and the kernel must then call it for
-  // each of those outputs. Otherwise it stays empty.
+  // For an op whose padded outputs are large and may be mostly padding. If the padding is neither
+  // stored nor read by a later step, the returned allocator is set before the kernel runs, and the
+  // kernel must call it for each padded output. Otherwise the allocator stays empty.
   virtual const RowAllocator* OfferFewerRows() = 0;
 
   absl::StatusOr<const TensorView*> OptionalInput(const char* name, const v1::Operand& operand) {

@@ -15,7 +15,7 @@ inline bool IsWorthCounting(const kernels::CandidateLayout& layout, const kernel
          kBytesPerRow * layout.images * rule.max_detections >= kLeastBytesToShorten;
 }
 
-// At worst every score passes, and every box overlaps every other without being dropped.
+// Assumes the worst: every score passes, and every box overlaps all others but none is dropped.
 inline Work WorkOfSuppression(const kernels::CandidateLayout& layout, const kernels::Rule& rule) {
   using kernels::Suppression;
   const double possible = layout.most_per_image();

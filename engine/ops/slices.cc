@@ -27,7 +27,7 @@ struct List {
   int size;
 };
 
-// The axes that the lists are about. Each list is empty, or has an entry for each.
+// Returns the axes that `lists` refer to. Each list must be empty or have one entry per axis.
 absl::StatusOr<std::vector<int>> ReadCutAxes(const google::protobuf::RepeatedField<int32_t>& given,
                                              std::initializer_list<List> lists, int rank) {
   TD_ASSIGN_OR_RETURN(std::vector<int> axes, ReadAxes("axis", given, rank));
@@ -52,7 +52,7 @@ absl::StatusOr<int64_t> ReadPosition(const char* name, int64_t position, int64_t
   return position < 0 ? position + size : position;
 }
 
-// Without a length, a cut takes that of `pattern`, whose axes line up with the tensor's last.
+// A cut without a length takes it from `pattern`, which is aligned with the tensor's last axes.
 template <typename Op>
 absl::StatusOr<std::vector<Cut>> ReadCuts(const Op& op, const TensorSpec& spec,
                                           const Shape& pattern = {}) {
@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<Cut>> ReadIndex(const v1::UpdateSliceOp& op, const Te
                         ReadPosition("index", op.index(i), spec.dim(axes[i]), false));
     cuts.push_back({axes[i], position, 1});
   }
-  // From the last axis down, the order in which they can be dropped.
+  // Sort the last axis first, so that dropping an axis does not renumber those still to be dropped.
   std::sort(cuts.begin(), cuts.end(), [](const Cut& a, const Cut& b) { return a.axis > b.axis; });
   return cuts;
 }

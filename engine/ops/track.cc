@@ -135,7 +135,7 @@ struct TrackPlan {
   std::vector<std::string>* warnings = nullptr;
 };
 
-// The most that a state can hold.
+// An upper bound on the number of tracks in `state`, from its shape.
 absl::StatusOr<int64_t> TracksIn(const TensorView* state) {
   constexpr int64_t kMostTracks = 10'000'000;
   if (state == nullptr || state->spec.elements() == 0) return 0;
@@ -178,7 +178,7 @@ absl::StatusOr<Kernel> Bind(const v1::TrackOp& op, Binder& binder) {
     return Invalid("by_class: expected classes with it, got none");
   }
   TD_ASSIGN_OR_RETURN(const int64_t old_tracks, TracksIn(plan.state));
-  // Each track needs a detection of its own in one of the last frames.
+  // A new track survives only with a recent detection of its own, which bounds the track count.
   const int64_t longest_life = plan.options.max_lost_frames + 3;
   const int64_t tracks = old_tracks + in.rows() * std::min(in.images(), longest_life);
   TD_RETURN_IF_ERROR(plan.DeclareOutputs(tracks, binder));
