@@ -16,9 +16,9 @@ namespace {
 
 using Indices = std::vector<int32_t>;
 
-// Where a head has the values of which one must reach the threshold. The client does not link the
-// kernels, so what follows repeats some of kernels/detect/heads/; the tests hold the two
-// together.
+// Where a head keeps its scores. An anchor is sent if any of its scores reaches the threshold. The
+// client does not link the kernels, so the code below repeats some of kernels/detect/heads/, and
+// tests check that the two agree.
 struct Layout {
   bool planes = false;  // [B, values, A], or else [B, A, values].
   int64_t anchors = 0;
@@ -27,7 +27,7 @@ struct Layout {
   int64_t scores = 0;
 };
 
-// yolo-seg's, if the request tells.
+// The number of yolo-seg's mask coefficients, if the request shows it.
 std::optional<int64_t> MaskCoefficients(const v1::DetectOp& op) {
   if (!op.has_protos()) return 32;
   const v1::Operand& protos = op.protos();
@@ -35,7 +35,8 @@ std::optional<int64_t> MaskCoefficients(const v1::DetectOp& op) {
   return shape.size() == 4 && shape[1] > 0 ? std::optional(shape[1]) : std::nullopt;
 }
 
-// Below 1 for a head that is not filtered, or that does not have this many values an anchor.
+// The number of classes in a head with `values` values per anchor. It is below 1 if this kind of
+// head is not filtered, or cannot have that many values.
 int64_t ClassesOf(const v1::DetectOp& op, int64_t values) {
   switch (op.head()) {
     case v1::HEAD_YOLOV8:
@@ -56,7 +57,8 @@ int64_t ClassesOf(const v1::DetectOp& op, int64_t values) {
   }
 }
 
-// None also for a shape that the server may refuse, so that its message has the caller's own.
+// Returns nullopt if the head cannot be filtered. That includes a shape that the server may refuse,
+// so that the server's error quotes the caller's shape and not the filtered one.
 std::optional<Layout> LayoutOf(const v1::DetectOp& op, const TensorSpec& spec) {
   if (spec.rank() != 3 || spec.elements() == 0 || !ComputesInF32(spec.dtype())) return std::nullopt;
   Layout layout = {.planes = op.head() != v1::HEAD_YOLOV5 && op.head() != v1::HEAD_SSD};
@@ -93,9 +95,9 @@ bool DescribesHead(const v1::DetectOp& op) {
          std::ranges::any_of(fields, describes);
 }
 
-// A YOLO head's anchors are a multiple of this at any input size, since its levels have 16, 4 and 1
-// cells for each of the coarsest. The server warns of such a number that does not fit the input's
-// size.
+// A YOLO head's anchor count is a multiple of this at any input size, since its three levels have
+// 16, 4 and 1 cells for each cell of the coarsest level. The server warns if the count is such a
+// multiple but does not match the input size.
 constexpr int64_t kYoloCells = 21;
 
 bool MayBeOfAnotherSize(const v1::DetectOp& op, int64_t anchors) {
@@ -114,7 +116,8 @@ float LowestThreshold(const v1::DetectOp& op) {
   return op.head() == v1::HEAD_SSD ? 0.5F : 0.25F;
 }
 
-// Compares floats of any width with a positive one by their bits. A NaN passes, to be counted.
+// Tests whether a float of any width reaches a positive threshold, by comparing their bits as
+// integers. A NaN passes, so that the server can count it as invalid.
 template <typename Bits>
 struct Reaches {
   Bits operator()(Bits score) const {
@@ -135,7 +138,7 @@ Reaches<int16_t> ForHalves(float (*widen)(uint16_t), int16_t infinity, float thr
   return {least, infinity};
 }
 
-// `images` lie one after another, and an anchor passes if it does in any of them.
+// Returns the anchors that pass in any of the `images`, which are consecutive in `data`.
 template <typename Bits>
 Indices Passing(const char* data, int64_t images, const Layout& layout, Reaches<Bits> reaches) {
   const auto [planes, anchors, values, first_score, scores] = layout;
@@ -170,7 +173,8 @@ Indices Passing(const char* data, DType dtype, int64_t images, const Layout& lay
                                       : ForHalves(BF16ToFloat, 0x7F80, least));
 }
 
-// The images of a batch need the same number, so anchors that cannot pass make it up.
+// All the images of a batch need the same number of anchors, so this pads a list with anchors that
+// cannot pass.
 void PadTo(size_t count, Indices& anchors) {
   const size_t passing = anchors.size();
   size_t next = 0;
@@ -183,7 +187,8 @@ void PadTo(size_t count, Indices& anchors) {
   }
 }
 
-// Picks along `axis`, with a list for each index of the first axis, or one list if that is `axis`.
+// Gathers along `axis`. `lists` has one list of indices for each index of the first axis, or a
+// single list for the whole tensor.
 v1::Tensor Gather(const v1::Tensor& whole, int axis, std::span<const Indices> lists) {
   v1::Tensor part;
   part.set_dtype(whole.dtype());
@@ -237,14 +242,14 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
     most = std::max(most, lists.back().size());
   }
   if (most % kYoloCells == 0) ++most;
-  // Past half, picking them costs more than sending all.
+  // If more than half of the anchors pass, gathering them costs more than sending them all.
   if (static_cast<int64_t>(most) > layout->anchors / 2) return false;
   for (Indices& list : lists) PadTo(most, list);
 
   if (request.has_tracking()) *fewer.mutable_tracking() = request.tracking();
   v1::DetectOp& sent = *fewer.mutable_op();
   CopyAllButPredictions(op, sent);
-  // Few anchors could otherwise look like a head of another kind.
+  // Without this, a head with few anchors could look like another kind of head to the server.
   sent.set_num_classes(static_cast<int32_t>(ClassesOf(op, layout->values)));
   *sent.mutable_predictions()->mutable_tensor() = Gather(head, layout->planes ? 2 : 1, lists);
   if (shared) *sent.mutable_anchors()->mutable_tensor() = Gather(op.anchors().tensor(), 0, lists);

@@ -7,11 +7,12 @@
 
 namespace tensord::internal {
 
-// Leaves out of one request the anchors that cannot become candidates. Those that stay keep their
-// order, so ties fall as before.
+// Removes from one request the anchors that cannot pass the score threshold. The remaining anchors
+// keep their order, so ties are broken as they would be without the filter.
 class AnchorFilter {
  public:
-  // False, with `fewer` untouched, if the request has to go as it is.
+  // Writes the filtered request to `fewer`. Returns false, and leaves `fewer` untouched, if the
+  // request must be sent unfiltered.
   bool Apply(const v1::DetectRequest& request, v1::DetectRequest& fewer);
 
   // These turn the response's anchors back into indices of the whole head, if Apply() was true.
@@ -19,7 +20,7 @@ class AnchorFilter {
   void Restore(v1::JobResult& result) const;
 
  private:
-  std::vector<std::vector<int32_t>> sent_;  // By image.
+  std::vector<std::vector<int32_t>> sent_;  // The original indices of the anchors sent, by image.
 };
 
 }  // namespace tensord::internal

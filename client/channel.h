@@ -10,7 +10,7 @@ namespace tensord::internal {
 
 inline constexpr std::string_view kReplicasScheme = "replicas:";
 
-// Explains a mistake for which gRPC would fail each call without saying why.
+// Explains a malformed address, for which gRPC would fail every call without saying why.
 absl::Status CheckAddress(const std::string& address);
 
 // Without TLS it cannot fail.

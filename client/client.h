@@ -38,26 +38,27 @@ struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
   // For Put and Get: called on the calling thread after each chunk.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> progress;
-  // For Detect, also in a batch or on a stream: of an inline YOLO or SSD head, send only the
-  // anchors that can pass the score threshold. The results are the same.
+  // For Detect, also in a batch or on a stream: send only those anchors of an inline YOLO or SSD
+  // head that can pass the score threshold. The results are the same.
   bool filter_anchors = false;
   // For Put: the tensor is on the server's disk when the call returns, and outlasts a restart.
   bool persist = false;
   // For Put: the tensor expires after this long. Default: the server's --ttl.
   std::optional<std::chrono::nanoseconds> ttl;
-  // For Put and Delete: fail with ABORTED unless the name has this version, which Describe() tells.
-  // 0 means that it must hold no tensor.
+  // For Put and Delete: fail with ABORTED unless the stored tensor has this version, which
+  // Describe() returns. 0 means that no tensor may have the name.
   std::optional<int64_t> if_version;
-  // A load balancer can send all the calls of one camera to one server. By default it is the
-  // request's first camera, or the one whose state the call names. Set it for a stream or a batch.
+  // The camera's name is sent as a header, so that a load balancer can route all of a camera's
+  // calls to one server. Default: the request's first camera, or the camera whose state tensor the
+  // call names. Streams and batches have no default, so set it for them.
   std::string camera;
 };
 
 // Whether this is NOT_FOUND from a server that has restarted since the client first reached it.
 bool ServerRestarted(const absl::Status& status);
 
-// Thread-safe. Copies share one connection, and the last of them waits for the asynchronous calls
-// in flight. An error has the server's code and message.
+// Thread-safe. Copies share one connection, and destroying the last copy waits for the asynchronous
+// calls in flight. An error has the server's code and message.
 class Client {
  public:
   template <typename Response>
@@ -65,10 +66,11 @@ class Client {
 
   // HOST:PORT or unix:PATH. It connects at the first call, and again whenever it needs to.
   //
-  // With replicas:HOST:PORT or replicas:IP:PORT,IP:PORT, calls take turns among all the addresses,
-  // and are repeated if one fails. They cannot store or register anything.
+  // With replicas:HOST:PORT or replicas:IP:PORT,IP:PORT, calls go to the servers in turn, and are
+  // retried if a server fails. Such calls cannot store or register anything.
   explicit Client(const std::string& address = kDefaultAddress);
-  // The same with a token or TLS. It fails if they cannot be read.
+  // Like the constructor, with a token or TLS. Fails if the token or a list of replicas is
+  // malformed, or if a TLS file cannot be read.
   static absl::StatusOr<Client> Create(const std::string& address, const ClientOptions& options);
 
   // OK if the server is ready for requests. It needs no token.
@@ -83,7 +85,7 @@ class Client {
                    const CallOptions& options = {}) const;
   absl::StatusOr<HostTensor> Get(const std::string& name, const CallOptions& options = {}) const;
 
-  // Some of a tensor's data. `spec` is that of the whole.
+  // The requested ranges of a tensor's data. `spec` describes the whole tensor.
   struct Parts {
     TensorSpec spec;
     std::string bytes;
@@ -94,7 +96,7 @@ class Client {
   absl::StatusOr<std::vector<v1::TensorInfo>> List(const std::string& prefix = "",
                                                    const CallOptions& options = {}) const;
   absl::StatusOr<TensorSpec> Stat(const std::string& name, const CallOptions& options = {}) const;
-  // Also tells the tensor's version and lifetime.
+  // Like Stat(), but also returns the tensor's version and lifetime.
   absl::StatusOr<v1::TensorInfo> Describe(const std::string& name,
                                           const CallOptions& options = {}) const;
   absl::Status Delete(const std::string& name, const CallOptions& options = {}) const;
@@ -127,7 +129,7 @@ class Client {
   absl::StatusOr<v1::BatchResponse> Batch(const v1::BatchRequest& request,
                                           const CallOptions& options = {}) const;
 
-  // These do not wait, and use no thread of their own.
+  // These return at once, and start no thread.
   Future<v1::DetectPhotosResponse> DetectPhotosAsync(v1::DetectPhotosRequest request,
                                                      const CallOptions& options = {}) const;
   Future<v1::DetectResponse> DetectAsync(v1::DetectRequest request,
@@ -144,7 +146,7 @@ class Client {
   absl::StatusOr<std::vector<v1::ProgramInfo>> ListPrograms(const CallOptions& options = {}) const;
   absl::Status UnregisterProgram(const std::string& name, const CallOptions& options = {}) const;
 
-  // client/shared_region.h does all of this for you.
+  // SharedRegion, in client/shared_region.h, makes these calls for you.
   absl::Status RegisterRegion(const v1::RegisterRegionRequest& request,
                               const CallOptions& options = {}) const;
   absl::StatusOr<std::vector<v1::RegionInfo>> ListRegions(const CallOptions& options = {}) const;

@@ -59,7 +59,8 @@ Connection::Connection(std::string address, std::shared_ptr<grpc::Channel> chann
   paths_.reserve(service.method_count());
   for (int i = 0; i < service.method_count(); ++i) {
     const google::protobuf::MethodDescriptor& method = *service.method(i);
-    if (method.client_streaming() != method.server_streaming()) continue;  // The stub has those.
+    // Put and Get use the stub.
+    if (method.client_streaming() != method.server_streaming()) continue;
     methods_.try_emplace(
         method.input_type(),
         paths_.emplace_back(absl::StrCat("/", service.full_name(), "/", method.name())).c_str(),
@@ -121,15 +122,17 @@ void Connection::Attempt(Pending* pending) {
                             absl::Status result = Convert(status, *pending->context);
                             if (pending->attempts.ShouldRepeat(result)) return Attempt(pending);
                             pending->done(std::move(result));
-                            // The context holds the channel, which must not end on one of its own
-                            // threads.
+                            // The context holds a reference to the channel, and the channel must
+                            // not be destroyed on one of its own threads. So free the context
+                            // before the destructor can go on.
                             delete pending;
                             CountInFlight(-1);
                           });
 }
 
 absl::Status Connection::CheckHealth(const CallOptions& options) const {
-  // On the wire these are the messages of grpc.health.v1, which a program may link its own copy of.
+  // An empty request and an Int32Value have the same wire format as the messages of grpc.health.v1.
+  // Using them avoids a clash with a program that links its own copy of those.
   google::protobuf::Int32Value state;
   constexpr int kServing = 1;
   const RpcMethod check("/grpc.health.v1.Health/Check", RpcMethod::NORMAL_RPC);

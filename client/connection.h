@@ -26,7 +26,7 @@ class Connection {
   // Waits for the calls that Start() began.
   ~Connection();
 
-  // These two call the RPC that takes this request.
+  // Call() and Start() choose the RPC by the type of the request.
   absl::Status Call(const Message& request, Message& response, const CallOptions& options) const;
   // `response` must last until `done` is called, which may be on one of gRPC's threads.
   void Start(const MessageRef& request, Message& response, const CallOptions& options,
@@ -41,7 +41,7 @@ class Connection {
 
   absl::Status CheckHealth(const CallOptions& options) const;
 
-  // Every call starts with the first, and ends with the second.
+  // Every call starts with Prepare(), and its status goes through Convert().
   void Prepare(const CallOptions& options, grpc::ClientContext& context) const;
   absl::Status Convert(const grpc::Status& status, const grpc::ClientContext& context) const;
 
@@ -63,7 +63,7 @@ class Connection {
   mutable std::string first_boot_id_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::TensorService::Stub> stub_;
-  std::vector<std::string> paths_;  // The methods point into them.
+  std::vector<std::string> paths_;  // Owns the strings that `methods_` points to.
   std::map<const google::protobuf::Descriptor*, private_api::RpcMethod> methods_;
   Mutex mutex_;
   std::condition_variable idle_;

@@ -21,8 +21,8 @@ struct ClientOptions {
   // For a server with --token-file.
   std::string token;
   std::optional<TlsOptions> tls;
-  // A thread that waits for an answer, or on a stream, polls this long before it sleeps. That
-  // spends its core to spare the time that it takes to wake.
+  // A thread that waits for an answer, or on a stream, polls for this long before it sleeps.
+  // Polling keeps a core busy, but saves the time that a thread takes to wake.
   std::chrono::nanoseconds spin{0};
 };
 

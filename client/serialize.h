@@ -6,7 +6,8 @@
 
 namespace tensord::internal {
 
-// The bytes of a request. They point into its large tensors, and so hold a reference to it.
+// Serializes a request without copying its large tensors. The result points into them, and so holds
+// a reference to the request.
 absl::StatusOr<grpc::ByteBuffer> Serialize(const MessageRef& request);
 
 }  // namespace tensord::internal

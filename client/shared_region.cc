@@ -23,8 +23,9 @@ struct SharedRegion::State {
     if (!mapped.empty()) munmap(mapped.data(), mapped.size());
   }
 
-  // The object of this name is the system memory, if there is any, and its lock tells the server
-  // that this process lives. It has a name only until the server has opened it.
+  // Creates a POSIX shared memory object and locks it. The lock tells the server that this process
+  // is alive. For system memory, the object also holds the data. It is unlinked as soon as the
+  // server has opened it.
   absl::Status Register(v1::RegisterRegionRequest request, const CallOptions& options) {
     if (request.length() < 1) return Invalid("bytes: expected 1 or more, got ", request.length());
     std::random_device random;
@@ -49,7 +50,7 @@ struct SharedRegion::State {
 
   absl::Status Map(int64_t bytes) {
     const std::string what = absl::StrCat("taking ", BytesText(bytes), " of /dev/shm");
-    // Pages that are only promised would raise SIGBUS once /dev/shm is full.
+    // Allocate the pages now. Touching a sparse page would raise SIGBUS once /dev/shm is full.
     if (const int error = posix_fallocate(object.get(), 0, bytes)) {
       return absl::ErrnoToStatus(error, what);
     }

@@ -8,15 +8,16 @@
 
 namespace tensord {
 
-// It is unregistered when it is destroyed, or within a second or so if this process dies. Leave a
-// part of it alone from sending a request that uses that part until the response has come.
+// The region is unregistered when it is destroyed, or within about a second if this process dies.
+// Do not touch the part that a request uses until its response has arrived.
 class SharedRegion {
  public:
   // New system memory, all zero.
   static absl::StatusOr<SharedRegion> Create(const Client& client, int64_t bytes,
                                              const CallOptions& options = {});
-  // Part of an allocation from cudaMalloc, on the server's GPU, which must be this thread's current
-  // one. It must outlive the region. Wait for the stream that writes it before sending a request.
+  // Shares part of an allocation from cudaMalloc. The memory must be on the server's GPU, which
+  // must be this thread's current device, and must outlive the region. Before sending a request,
+  // wait for the stream that writes the memory.
   static absl::StatusOr<SharedRegion> ShareCuda(const Client& client, void* device_memory,
                                                 int64_t bytes, const CallOptions& options = {});
 
@@ -28,7 +29,8 @@ class SharedRegion {
   // Empty for CUDA memory.
   std::span<char> host_memory() const;
 
-  // An input, and room for an output in RunRequest's `windows`. Offsets and lengths are in bytes.
+  // Operand() makes an input, and Window() makes room for an output in RunRequest's `windows`.
+  // Offsets and lengths are in bytes.
   v1::Operand Operand(const TensorSpec& spec, int64_t offset = 0) const;
   v1::Window Window(int64_t offset, int64_t length) const;
 

@@ -8,7 +8,8 @@ namespace tensord {
 // order. One thread may send while another receives. Sending far ahead of receiving blocks.
 class Stream {
  public:
-  // The timeout is for the whole stream; a request has its own. Destroying it cancels what is left.
+  // The timeout in `options` is for the whole stream, and each request can have its own. Destroying
+  // the stream cancels its unfinished jobs.
   explicit Stream(const Client& client, const CallOptions& options = {});
   ~Stream();
   Stream(Stream&&) noexcept;
@@ -16,13 +17,14 @@ class Stream {
 
   // ABORTED if the stream has ended; Receive() then tells why.
   absl::Status Send(v1::StreamRequest request);
-  // The same without taking the request, which must not change while others refer to it.
+  // The same, but shares the request instead of taking it. Do not change the request while the
+  // stream still holds a reference to it.
   absl::Status Send(std::shared_ptr<const v1::StreamRequest> request);
   // Says that no more will be sent.
   void Close();
 
-  // A job's own failure is in the response: see StatusOf(). An error here ends the stream, and is
-  // OUT_OF_RANGE after the last response of one that was closed.
+  // A job's own failure is in the response: see StatusOf(). An error from this method means that
+  // the stream has ended. After Close() and the last response, the error is OUT_OF_RANGE.
   absl::StatusOr<v1::StreamResponse> Receive();
 
  private:

@@ -2,7 +2,8 @@
 
 namespace tensord::internal {
 
-// One thread polls, and may get another's operation.
+// One thread at a time polls the queue. If it gets another thread's event, it records the outcome
+// and wakes that thread.
 bool Waiter::AwaitOutcome(const Outcome& wanted) {
   MutexLock lock(mutex_);
   while (true) {

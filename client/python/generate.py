@@ -62,7 +62,8 @@ PLAIN_TYPES = {
 }
 # The clients have methods of their own for these, which take the same options.
 WITH_OPTIONS = {"detect": "DetectOptions", "nms": "NmsOptions"}
-# For the others, the comment lists the outputs.
+# The ops whose number of outputs depends on their arguments. For the others, the number comes from
+# the "Outputs:" list in the op's comment.
 OUTPUT_COUNTS = {
     "split": "len(as_list(sizes))",
     "quantize": '1 if str(dtype).startswith("q") else 2',
@@ -116,7 +117,7 @@ class Op:
         message = protocol.messages[type_name(kind)]
         comments = protocol.comments
         self.summary = f"{comments[f'Op.{kind.name}']} {comments[message.name]}".strip()
-        # The package sets a field such as more_boxes or no_plus_one through the one that it is for.
+        # Fields such as more_boxes and no_plus_one are set through `boxes` and `plus_one`.
         fields = [field for field in message.field if not field.name.startswith(("more_", "no_"))]
         self.help = {f.name: comments[f"{message.name}.{f.name}"] for f in fields}
         self.operands = [field for field in fields if is_positional(field)]
@@ -124,19 +125,19 @@ class Op:
         self.listed = next((field.name for field in self.operands if is_list(field)), None)
 
     def output_names(self) -> list[str]:
-        """Those that it always has, if there are several."""
+        """The names of the outputs that the op always has, if its comment lists several."""
         listed = re.search(r"Outputs: ([^;.]*)", self.summary)
         return [name.partition("(")[0].strip() for name in listed[1].split(",")] if listed else []
 
     def output_count(self) -> str | None:
-        """Python's expression for it, or None if there is always one."""
+        """A Python expression for the number of outputs, or None if there is always one."""
         names = self.output_names()
         return OUTPUT_COUNTS.get(self.name, str(len(names))) if names else None
 
     def source(self, name: str, count: str | None, *, lists: bool, local: bool) -> tuple[bool, str]:
-        """Whether it is a method of its first operand, and its definition."""
+        """Returns whether the op is a method of its first operand, and its source code."""
         bound = not local and bool(self.operands) and not (lists and is_list(self.operands[0]))
-        bound &= self.name not in SERVER_ONLY  # A stored tensor is no file.
+        bound &= self.name not in SERVER_ONLY  # Their input is not a stored tensor.
         prefix = "_ops." if local else ""
         parameters, arguments = [] if local else ["self"], []
         for field in self.operands:

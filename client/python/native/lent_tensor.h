@@ -23,9 +23,9 @@ class LentTensor {
   const TensorSpec& spec() const { return spec_; }
   int device() const { return device_; }
 
-  // As the input of a program that runs on `device`. Kernels read it where it is if they can, and
-  // otherwise get a dense copy. With `as_floats`, integers and f64 are read as f32. This must
-  // outlive the program.
+  // Returns the tensor as an input of a program that runs on `device`. Kernels read it in place if
+  // they can, and otherwise get a dense copy. With `as_floats`, integers and f64 are read as f32.
+  // This object must outlive the program.
   absl::StatusOr<engine::ProgramInput> AsInput(int device, bool as_floats) const;
 
  private:

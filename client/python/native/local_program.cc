@@ -33,8 +33,8 @@ nb::list ToList(const HostTensor& tensor) {
   return values;
 }
 
-// What one run asks of Python while it has let go of the GIL. An exception from there ends the run,
-// and is raised again once that has the GIL back.
+// The calls that a run makes into Python after it has released the GIL. An exception from Python
+// ends the run, and is raised again once the run has taken the GIL back.
 class Callbacks {
  public:
   Callbacks(nb::handle allocate, int device, bool joins_rows)
@@ -193,7 +193,7 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
   for (engine::Output& output : program.outputs) {
     output.in_caller_memory =
         output.destination.fetch && !on_host_.contains(output.destination.name);
-    // Views of the padding between a few images cost less than a launch that removes it.
+    // For a few images, slicing around the padding costs less than a launch that removes it.
     constexpr int kFewImages = 4;
     output.joined = by_image_ && output.in_caller_memory && output.CanBeJoined() &&
                     output.view.spec.dim(0) > kFewImages;
@@ -204,7 +204,8 @@ nb::tuple LocalProgram::Run(const nb::dict& inputs, nb::handle options, int devi
       allocated[output.index] = callbacks.Allocate(output);
     }
   }
-  // Joined outputs are written last, so a batch's kernels hide the time that Python takes here.
+  // Joined outputs are written last, so Python can allocate them while the batch's earlier kernels
+  // run.
   const auto prepare_results = [&] {
     for (const engine::Output* output : joined)
       allocated[output->index] = callbacks.Allocate(*output);

@@ -33,7 +33,8 @@ _NAMES_BY_NUMBER = {number: name for name, number in choices("DType").items()}
 
 
 def dtype_number(dtype: Any) -> int:
-    """Of one of tensord's names, such as "i8" for 8 bits, or of NumPy's or PyTorch's type."""
+    """The protocol's number for a NumPy or PyTorch type, or for a tensord name such as "i8" (which
+    has 8 bits, unlike NumPy's "i8")."""
     known = choices("DType")
     name = dtype if isinstance(dtype, str) else None
     with suppress(TypeError):
@@ -60,7 +61,7 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
 
 
 def as_array(value: Any) -> Array:
-    """Dense and little-endian. It copies only if it must. Lists of floats become f32."""
+    """Returns a dense, little-endian array, copying only if needed. Lists of floats become f32."""
     if isinstance(value, _dlpack.SupportsDLPack) and not isinstance(value, np.ndarray):
         value = _dlpack.view(value)
     try:

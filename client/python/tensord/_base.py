@@ -11,7 +11,7 @@ from ._session import Claim, Session
 
 
 class Handle(Methods[One, Many]):
-    """A stored tensor. `dtype`, `shape` and `version` are those of when the handle was made."""
+    """A stored tensor. `dtype`, `shape` and `version` are as they were when the handle was made."""
 
     def __init__(self, owner: Applier[One, Many], info: Message, claim: Claim | None = None):
         super().__init__(owner, info.name)

@@ -12,7 +12,7 @@ from ._protocol import Message
 
 _STATE_PREFIX = "cameras/"
 
-# One for all the images, which are then consecutive frames, or one for each.
+# One camera for all the images, which are then its consecutive frames, or one for each image.
 CameraNames: TypeAlias = str | Sequence[str] | None
 FrameNumbers: TypeAlias = int | Sequence[int] | None
 
@@ -33,7 +33,7 @@ class TrackOptions(TypedDict, total=False):
 class Camera:
     name: str
     last_frame: int
-    tracks: int  # Those that it holds, lost ones included.
+    tracks: int  # How many tracks the camera has, including lost ones.
     last_id: int
     state: str  # The name of the stored tensor.
 
@@ -78,7 +78,7 @@ def camera_of_state(name: str) -> str:
 
 
 def camera_of(sent: Message) -> str:
-    """The camera by which a load balancer may route a request, or nothing."""
+    """The camera by which a load balancer may route a request, or "" if there is none."""
     match sent.DESCRIPTOR.name:
         case "DetectRequest" | "DetectPhotosRequest" if sent.HasField("tracking"):
             return str(sent.tracking.frames[0].camera) if sent.tracking.frames else ""

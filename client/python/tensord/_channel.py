@@ -1,4 +1,4 @@
-"""How to reach a server. Settings that are not given come from tensorctl's variables."""
+"""How to reach a server. Settings that are not given come from the TENSORD_* variables."""
 
 import json
 import os
@@ -49,7 +49,8 @@ _REPLICAS_CONFIG = {
 
 @dataclass(frozen=True, kw_only=True)
 class Tls:
-    """PEM files. By default the system's authorities are trusted, and the name is the host's."""
+    """TLS settings. The files are in PEM form. By default the system's certificate authorities are
+    trusted, and the server's certificate must name the host in the address."""
 
     ca_file: str | Path | None = None
     certificate_file: str | Path | None = None
@@ -109,7 +110,7 @@ class Endpoint:
             self.metadata.append(("authorization", f"Bearer {token.strip()}"))
 
     def open_channel(self, module: Any) -> Any:
-        """With `grpc` or `grpc.aio`."""
+        """`module` is `grpc` or `grpc.aio`."""
         target = self.address
         options: list[tuple[str, object]] = list(_OPTIONS)
         if self.is_replicas:

@@ -30,7 +30,8 @@ from ._transfer import Download, upload
 
 
 class Tensor(Handle["Tensor", tuple["Tensor", ...]]):
-    """A stored tensor. Each op is one call, and stores its results, as temporaries or as `out`."""
+    """A stored tensor. Each op on it is one call to the server, which stores the results under the
+    names in `out`, or else as temporaries that last as long as their handles."""
 
     _owner: "Client"
 
@@ -44,8 +45,9 @@ class Tensor(Handle["Tensor", tuple["Tensor", ...]]):
 class Client(Connection[Tensor, tuple[Tensor, ...]]):
     """A connection to a server. Thread-safe.
 
-    The address is HOST:PORT, unix:PATH or replicas:HOST:PORT. It, `token` and `tls` default to
-    what tensorctl's variables say, such as TENSORD_ADDRESS. `timeout` is each call's, in seconds.
+    The address is HOST:PORT, unix:PATH or replicas:HOST:PORT. `address`, `token` and `tls` default
+    to the environment variables that tensorctl reads, such as TENSORD_ADDRESS. `timeout` applies to
+    each call, and is in seconds.
     """
 
     _grpc = grpc
@@ -57,7 +59,7 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         self.close()
 
     def close(self) -> None:
-        """Also deletes the temporaries."""
+        """Deletes this client's temporary tensors, and closes the connection."""
         self._session.release()
         with suppress(Error):
             self._delete_unwanted()
@@ -78,14 +80,15 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections]:
-        """Runs a model of the server on a photo or a list of them, and gives a result for each.
+        """Runs one of the server's models on a photo or a list of photos, with a result for each.
 
         A photo is a path, a file's bytes, a Pillow image, or RGB pixels as u8 [H, W, 3]. `model`
         may be left out if the server has only one. A photo that is larger than `tile_size` is cut
         into tiles that overlap by `tile_margin` pixels or more.
 
-        With a `camera`, the photos are tracked as its next frames, or from the number `frame` on.
-        Both may also be lists, with an entry for each photo.
+        With a `camera`, the photos are tracked as that camera's next frames, or as the frames
+        numbered from `frame` on. `camera` and `frame` may also be lists, with an entry for each
+        photo.
         """
         tiles, cameras = (tile_size, tile_margin), (camera, frame, tracking)
         call = PhotoCall(self._session.regions, photos, model, tiles, options, cameras)
@@ -103,7 +106,7 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[PhotoDetections | Error]:
-        """As `detect_photos`, but a photo that fails has its error in the list, not raised."""
+        """Like `detect_photos`, but returns a failed photo's error in the list, without raising."""
         tiles, cameras = (tile_size, tile_margin), (camera, frame, tracking)
         call = PhotoCall(self._session.regions, photos, model, tiles, options, cameras)
         return call.results(self._compute(call.job))
@@ -120,10 +123,11 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         tracking: TrackOptions | None = None,
         **options: Unpack[DetectOptions],
     ) -> Iterator[PhotoDetections]:
-        """Detects and tracks in one camera's frames, and yields their results in order.
+        """Detects and tracks objects in one camera's frames, and yields the results in order.
 
-        A few frames are under way at once. With `live`, a thread takes the frames as fast as they
-        come, and only the newest is sent. A result's `frame.dropped` counts those that it skipped.
+        A few frames are in flight at once. With `live`, a thread reads the frames as fast as they
+        come, and only the newest is sent. A result's `frame.dropped` counts the frames that were
+        skipped just before it.
         """
         tiles, cameras = (tile_size, tile_margin), (camera, None, tracking)
         regions = self._session.regions
@@ -137,7 +141,7 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         return [Camera._read(camera) for camera in listed.cameras]
 
     def reset_camera(self, name: str) -> None:
-        """Forgets its tracks and its frame number."""
+        """Forgets the camera's tracks and frame number."""
         self._call(request("ResetCamera", name=name))
 
     def merge(
@@ -150,15 +154,15 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
     ) -> Detections:
         """Joins the detections of several tiles, workers or models into one list.
 
-        A list is a result, the name that one is stored as, or (boxes, scores, classes). `prefix`
-        takes all the stored results whose names start with it. The result's `tiles` tell the list
-        that each detection came from.
+        Each of `lists` is a result, the name of a stored result, or (boxes, scores, classes). With
+        `prefix`, the lists are all the stored results whose names start with it. The result's
+        `tiles` has the index of the list that each detection came from.
         """
         call = MergeCall(lists, prefix, image_size, options)
         return call.result(self._call(call.sent))
 
     def models(self) -> list[str]:
-        """The names of those that are served."""
+        """The names of the models that the server has loaded."""
         listed = self._call(request("ListModels"))
         return [model.name for model in listed.models if model.runtime]
 
@@ -198,9 +202,10 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
     ) -> Tensor:
         """Stores an array of any size. Without a name, it lasts as long as its handle.
 
-        With `persist` it outlasts a restart of the server. After `ttl` seconds it expires. With
-        `if_version` it raises AbortedError unless the name has that version, where 0 is no tensor.
-        All three need an array in host memory.
+        With `persist`, the tensor survives a restart of the server. With `ttl`, it expires after
+        that many seconds. With `if_version`, the call raises AbortedError unless the stored tensor
+        has that version, where 0 means that no tensor has the name. These three options need an
+        array in host memory.
         """
         if is_on_cuda(values) and not persist and ttl is None and if_version is None:
             return self._first(self._apply("copy", {"input": values}, [name]))
@@ -236,10 +241,11 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         if_versions: Mapping[str, int] | None = None,
         **inputs: Operand | Mapping[str, Any],
     ) -> dict[str, Array]:
-        """Runs a program, or a registered one by name, and returns what it fetches.
+        """Runs a program, or a registered one by name, and returns the outputs that it fetches.
 
-        `options={"image_size": (1920, 1080)}` replaces options of its steps for this call.
-        It raises AbortedError, and stores nothing, unless the names in `if_versions` have those.
+        `options={"image_size": (1920, 1080)}` overrides options of its steps for this call.
+        `if_versions` maps names of stored tensors to versions. If a tensor has another version, the
+        call raises AbortedError and stores nothing.
         """
         return fetched(self._compute(self._session.run_job(program, inputs, if_versions)))
 
@@ -253,7 +259,8 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         return [program.name for program in self._call(request("ListPrograms")).programs]
 
     def shared_array(self, shape: Sequence[int], dtype: DType = "f32") -> Array:
-        """Zeros in shared memory. As an operand, it and its dense views are not sent."""
+        """Returns an array of zeros in memory shared with the server. When the array or a dense
+        view of it is an operand, the server reads the shared memory, and no data is sent."""
         with self._session.regions.creating(shape, dtype) as (array, sent):
             self._call(sent)
         return array

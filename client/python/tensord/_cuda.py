@@ -1,4 +1,4 @@
-"""The few calls to NVIDIA's driver that sharing a tensor needs. It is loaded at the first."""
+"""The few calls to NVIDIA's driver that sharing a tensor needs. The driver loads on first use."""
 
 import ctypes
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def await_default_stream(ordinal: int) -> None:
 
 
 def allocation_id(address: int) -> int | None:
-    """No later allocation has the same, even at the same address. None if the memory is freed."""
+    """An id that no later allocation reuses, even at the same address. None for freed memory."""
     found = c_uint64()
     failed = _driver().cuPointerGetAttribute(byref(found), _BUFFER_ID, c_uint64(address))
     return None if failed else found.value

@@ -56,7 +56,8 @@ def is_on_cuda(source: object) -> bool:
 
 
 class CudaTensor:
-    """Dense. It is ready once the default stream is idle, which waits for its producer's."""
+    """A dense CUDA tensor. The default stream is made to wait for the producer's stream, so the
+    data is ready once the default stream is idle."""
 
     def __init__(self, source: Any) -> None:
         self._capsule = source.__dlpack__(stream=DEFAULT_STREAM)

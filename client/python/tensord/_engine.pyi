@@ -1,4 +1,5 @@
-"""The compiled engine. A type is its number in the protocol. A device is a GPU's, or -1."""
+"""The compiled engine. A dtype is its number in the protocol. A device is a GPU's number, or -1 for
+the CPU."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class MismatchWarning(UserWarning):
-    """A head's shape or data contradicts what the call said of it, so the answer may be wrong."""
+    """A head's shape or data contradicts the call's options, so the answer may be wrong."""
 
 
 class Error(Exception):
@@ -32,13 +32,14 @@ class NotFoundError(Error, LookupError):
 
 
 class ResourceExhaustedError(Error):
-    """The memory limit, or a full queue."""
+    """The server reached a limit, such as that on its memory or its queue."""
 
     code = "RESOURCE_EXHAUSTED"
 
 
 class AbortedError(Error):
-    """A name has another version than a change asked for, or a replica lost its GPU mid-request."""
+    """The call met a conflict, such as a stored tensor whose version is not the expected one, or a
+    replica lost its GPU during the request."""
 
     code = "ABORTED"
 
@@ -67,7 +68,7 @@ def error_of(code: str, message: str) -> Error:
 
 
 def warn_of(mismatches: Iterable[str]) -> None:
-    """Each is attributed to the first caller outside this package."""
+    """Issues each warning, attributed to the first caller outside this package."""
     package = str(Path(__file__).parent)
     for message in mismatches:
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))

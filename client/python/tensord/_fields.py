@@ -17,9 +17,9 @@ from ._protocol import Message, choices
 
 _FILES_OF_BOX_OPS = ("detection_ops.proto", "tracking.proto")
 _OPERANDS_OF_OTHER_TYPES = ("classes", "counts", "models", "state", "tile_offsets")
-# Of the operands of detect that are floats, those that cannot be quantised.
+# The float operands of detect that cannot be quantised.
 _NEVER_QUANTIZED = ("anchors", "proposals")
-# What a value must be, by its field's message or by the number of its C++ type.
+# How errors describe a field's valid values, by message name or by protobuf's C++ type number.
 _FORMS = {
     "Scalar": "a number",
     "Size": "(width, height) in whole pixels",
@@ -40,7 +40,7 @@ class TensorPlacer(Protocol):
     """Gets an op's tensors to where it runs."""
 
     def place(self, operand: Message, tensor: Any, floats: bool) -> None:
-        """With `floats`, the op computes with f32, so integers and f64 are to become that."""
+        """With `floats`, the op computes in f32, so integers and f64 must be converted to f32."""
 
 
 class Named:
@@ -76,7 +76,7 @@ def _set_number(holder: Message, value: Any) -> None:
 
 @contextmanager
 def naming(argument: str) -> Iterator[None]:
-    """Turns an error in reading a value into ours, with the argument's name."""
+    """Turns an error in reading a value into an InvalidArgumentError that names the argument."""
     try:
         yield
     except (BufferError, TypeError, ValueError) as error:
@@ -96,7 +96,8 @@ def expecting(form: str, value: Any) -> Iterator[None]:
 
 
 def takes_floats(field: Any, fields: Mapping[str, Any]) -> bool:
-    """`fields` are all the call's arguments. The codes of a quantised head stay as they are."""
+    """Whether the operand is converted to f32. The integers of a quantised head are not. `fields`
+    are all the call's arguments."""
     if fields.get("dequantize") is not None and field.name not in _NEVER_QUANTIZED:
         return False
     return (
@@ -105,7 +106,7 @@ def takes_floats(field: Any, fields: Mapping[str, Any]) -> bool:
 
 
 def is_levels(value: Any) -> bool:
-    """Whether it is a head's tensor for each level. Arrays of one shape are a batch instead."""
+    """Whether `value` lists a head's tensors by level. Arrays of one shape are a batch instead."""
     if not isinstance(value, list | tuple) or not value:
         return False
     if all(isinstance(item, Named | str) for item in value):
@@ -120,7 +121,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def option_text(name: str, value: Any) -> str:
-    """As the command line spells it."""
+    """The value as it is written on the command line."""
     if isinstance(value, str):
         return value
     with naming(name), expecting("a number, text or a list of numbers", value):

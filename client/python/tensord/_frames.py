@@ -32,12 +32,12 @@ class _Frame(NamedTuple):
 
     @property
     def is_lent(self) -> bool:
-        """Whether the server reads it where it is, so that the source must not yet replace it."""
+        """Whether the server reads the frame in place, so the source must not overwrite it yet."""
         return any(p.pixels.name or p.pixels.HasField("shared") for p in self.call.job.sent.photos)
 
 
 class FrameStream:
-    """Numbers the frames. The first answer tells where the camera's numbers stand."""
+    """Numbers the frames. The first response shows which number the camera has reached."""
 
     def __init__(self, new_call: Callable[[Photo], PhotoCall], live: bool) -> None:
         self._new_call = new_call
@@ -59,7 +59,7 @@ class FrameStream:
         return frame
 
     def numbered(self, frame: _Frame, follows: bool) -> Job:
-        """With `follows`, the last frame may still be under way."""
+        """Returns the frame's job. With `follows`, the previous frame may still be in flight."""
         for sent in frame.call.job.sent.tracking.frames:
             if self._first_number is None:
                 break
@@ -128,7 +128,8 @@ def track(
         try:
             return stream.result(frame, answer.result())
         except (AbortedError, ResourceExhaustedError):
-            # The server had no room for this frame or the one before it, perhaps for our others.
+            # The server had no room for this frame or the previous one, perhaps because of our
+            # other frames in flight.
             stream.slow_down()
             wait([other for _, other in under_way])
         return stream.result(frame, compute(stream.numbered(frame, follows=False)))

@@ -14,7 +14,7 @@ from ._protocol import Message, request
 from ._results import Detections
 from ._shared import Regions, Sharing
 
-# A result, the name that one is stored as, or boxes and scores with or without classes.
+# A result, the name of a stored result, or boxes and scores with or without classes.
 DetectionList: TypeAlias = (
     Detections | str | tuple[Operand, Operand] | tuple[Operand, Operand, Operand]
 )

@@ -1,4 +1,4 @@
-"""What the generated ops stand on."""
+"""The base classes of the generated ops."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from ._errors import InvalidArgumentError
 from ._fields import Named, Operand
 
-# What an op with one output returns, and one with several.
+# The return types of an op with one output, and of an op with several.
 One = TypeVar("One")
 Many = TypeVar("Many")
 

@@ -42,9 +42,9 @@ class PhotoDetections(Detections):
 
     _PER_ROW = (*Detections._PER_ROW, "labels")
 
-    # Of each detection. Empty if the model has no names.
+    # Each detection's class name. Empty if the model has no names.
     labels: NDArray[np.str_] = field(default_factory=lambda: np.array([], str))
-    # In the server, by stage: queue, decode, resize, model and postprocess.
+    # The time spent in the server, by stage: queue, decode, resize, model and postprocess.
     seconds: Mapping[str, float] = field(default_factory=dict)
 
     def to_supervision(self, labels: Sequence[str] | Mapping[int, str] | None = None) -> Any:
@@ -101,7 +101,7 @@ class PhotoCall:
         set_fields(sent, {"tile_size": tiles[0], "tile_margin": tiles[1]}, sharing)
         set_fields(sent.options, options, sharing)
         self._names: list[str] = []
-        # A file that cannot be read is not sent, and fails alone like a damaged one.
+        # A file that cannot be read is not sent. Like a damaged file, it does not fail the others.
         self._unread: dict[int, Error] = {}
         for index, value in enumerate(photos if is_batch else [photos]):
             is_path = isinstance(value, str | os.PathLike)

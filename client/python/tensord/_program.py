@@ -17,9 +17,9 @@ _FILE_ENDINGS = (".txtpb", ".textproto", ".pbtxt")
 
 
 class Outputs(tuple[Item, ...], Generic[Item]):
-    """An op's outputs, in their order. Each is also an attribute, under the op's name for it.
+    """An op's outputs, in order. Each is also an attribute, under the op's name for it.
 
-    Those that only some calls have, such as `keypoints`, are attributes alone.
+    Outputs that only some calls have, such as `keypoints`, are attributes but not in the tuple.
     """
 
     by_name: dict[str, Item]
@@ -55,7 +55,7 @@ def further_outputs(op: str, fields: Mapping[str, Any]) -> list[str]:
 
 
 class Value(Methods["Value", tuple["Value", ...]]):
-    """A tensor in a program. Its ops add steps, and one with `out` stores its result."""
+    """A tensor in a program. Each op on it adds a step, which stores its result if given `out`."""
 
     _stored = False
     _fetched = False
@@ -92,10 +92,10 @@ class Program(Functions[Value, tuple[Value, ...]]):
         *,
         optional: bool = False,
     ) -> Value:
-        """A `Value`, by default of any type and shape. -1 is any size.
+        """Declares an input, by default of any type and shape. In `shape`, -1 is any size.
 
-        It can also stand for an option of a step, such as `image_size`. A call may leave out such
-        an input if it is `optional`, and the option then has its default.
+        An input can also be given as an option of a step, such as `image_size`. A call may leave
+        out such an input if it is `optional`, and the option then has its default.
         """
         with naming(f"the input {name!r}"):
             number = 0 if dtype is None else dtype_number(dtype)
@@ -108,7 +108,7 @@ class Program(Functions[Value, tuple[Value, ...]]):
         return Value(self, name)
 
     def constant(self, name: str, values: Operand) -> Value:
-        """A registered program keeps it on the device."""
+        """Adds a constant tensor. Once the program is registered, it stays on the device."""
         with naming(f"the constant {name!r}"):
             constant = message_class("Constant")(name=name)
             set_tensor(constant.tensor, as_array(values))
@@ -117,7 +117,7 @@ class Program(Functions[Value, tuple[Value, ...]]):
         return Value(self, name)
 
     def fetch(self, **outputs: Value) -> None:
-        """Has `run` return these, under these names."""
+        """Makes `run` return these values, under these names."""
         for name, value in outputs.items():
             if not any(value is one for _, _, made in self._steps for one in made):
                 raise InvalidArgumentError(f"{name}: expected the output of a step of this program")

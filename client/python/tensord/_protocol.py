@@ -10,7 +10,7 @@ Message: TypeAlias = Any
 
 _POOL = descriptor_pool.DescriptorPool()
 _DESCRIPTORS = files(__package__).joinpath("descriptors.pb").read_bytes()
-# All are kept, since protobuf 4 crashes on a field whose class is gone.
+# Keep every class alive, since protobuf 4 crashes on a field whose class has been collected.
 _CLASSES = message_factory.GetMessages(
     descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS).file, _POOL
 )

@@ -54,14 +54,16 @@ class TrackedFrame:
 
 
 def image_sizes(op: Message) -> list[Size | None]:
-    """Of a detect op's source images: one for all, or one each. With tiles it is not known."""
+    """The sizes of a detect op's source images: one for all, or one for each. [None] if the op
+    gives no size, or has tiles."""
     if op.HasField("tile_offsets") or not op.image_size:
         return [None]
     return [(size.width, size.height) for size in op.image_size]
 
 
 def _nearest_cells(pixels: int, start: float, end: float, cells: int) -> tuple[Any, Any]:
-    """The cell between `start` and `end` that holds each pixel's centre, and whether any does."""
+    """For each pixel, the mask cell nearest to its centre, and whether the centre is in the mask,
+    which spans `start` to `end`."""
     places = (np.arange(pixels) + 0.5 - start) / (end - start) * cells
     return places.clip(0, cells - 1).astype(np.int64), (places >= 0) & (places < cells)
 
@@ -79,7 +81,7 @@ def _corners(rotated: Floats) -> Floats:
 class _Rows:
     """Results with a row for each box."""
 
-    _PER_ROW: ClassVar[tuple[str, ...]]  # The first always has all the rows.
+    _PER_ROW: ClassVar[tuple[str, ...]]  # Row fields. The first is never left empty.
 
     def __len__(self) -> int:
         return len(getattr(self, self._PER_ROW[0]))
@@ -88,7 +90,7 @@ class _Rows:
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, rows: Any) -> Self:
-        """Some rows, by a slice, a mask or a list of positions. One position gives one row."""
+        """Selects rows by a slice, a mask or a list of positions. One position gives one row."""
         count = len(self)
         if not isinstance(rows, slice):
             rows = to_numpy(rows)
@@ -108,9 +110,9 @@ class _Rows:
 
 @dataclass(frozen=True, eq=False)
 class Detections(_Rows):
-    """One image's N detections, best first. What does not apply to the head is empty.
+    """One image's N detections, best first. Fields that do not apply to the head are empty.
 
-    A client gives NumPy arrays, and tensord.local gives the caller's kind of tensor.
+    A client returns NumPy arrays, and tensord.local returns the caller's kind of tensor.
     """
 
     _PER_ROW: ClassVar[tuple[str, ...]] = (
@@ -131,23 +133,23 @@ class Detections(_Rows):
     classes: Integers
     anchors: Integers  # Indices into the head.
     invalid: int  # Candidates dropped for a NaN score, or a box that is not finite.
-    truncated: bool  # Whether a cap cut anything.
+    truncated: bool  # Whether a limit such as max_detections left anything out.
     tiles: Integers
     rotated_boxes: Floats  # [N, 5]: cx, cy, w, h, angle.
     keypoints: Floats  # [N, K, 3]: x, y, visibility.
     masks: NDArray[np.bool_]  # [N, H, W].
     mask_extent: Floats  # x1, y1, x2, y2 of the rectangle that a mask covers.
     image_size: Size | None = None  # Of the source image, if the call gave it.
-    # The rest are for a camera's frame. A detection without a track has the id -1, and its own box.
+    # The rest are set with tracking. A detection without a track has the id -1, and its own box.
     tracks: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     track_boxes: Floats = field(default_factory=lambda: np.empty((0, 4), np.float32))
     frame: TrackedFrame | None = None
 
     def masks_in_image(self, size: Size | None = None) -> NDArray[np.bool_]:
-        """The masks over the source image, [N, height, width], by the nearest mask pixel.
+        """The masks resized to the source image by nearest neighbour, as [N, height, width].
 
-        `size` is its (width, height). The default is the call's `image_size`, or without that the
-        size of the network's input.
+        `size` is the image's (width, height). The default is the call's `image_size`, or without
+        that the size of the network's input.
         """
         if len(self.mask_extent) == 0:
             raise InvalidArgumentError("expected detections with masks; give `detect` the protos")
@@ -220,7 +222,8 @@ class Detections(_Rows):
 
 @dataclass(frozen=True, eq=False)
 class Kept(_Rows):
-    """What NMS kept of one image, best first. What an index tells is not repeated, and is empty."""
+    """The boxes that NMS kept in one image, best first. A field is empty if you can look its values
+    up in the input with `indices`."""
 
     _PER_ROW = ("indices", "scores", "classes", "boxes", "rotated_boxes")
 

@@ -76,7 +76,7 @@ class Session:
             raise InvalidArgumentError("expected a name or None, got an empty name")
         claim = Claim(name or f"tmp/{secrets.token_hex(12)}")
         if name is None and not self.endpoint.is_replicas:
-            # A finalizer may run in the middle of any call, so it makes none.
+            # A finalizer may run in the middle of any call, so it only queues the deletion.
             self._temporaries[claim] = weakref.finalize(claim, self._unwanted.append, claim.name)
         return claim
 
@@ -93,7 +93,7 @@ class Session:
 
     @contextmanager
     def deleting(self, name: str) -> Iterator[Message]:
-        """Gives the request. If that fails or is cancelled, the next call tries again."""
+        """Yields a Delete request. If it fails or is cancelled, the next call tries again."""
         try:
             yield request("Delete", name=name)
         except NotFoundError:

@@ -20,7 +20,7 @@ from ._dlpack import CudaTensor, is_on_cuda
 from ._errors import NotFoundError
 from ._protocol import Message, request
 
-# A quarter of the regions that a server takes.
+# A quarter of the server's limit on regions.
 _MOST_ALLOCATIONS = 64
 
 
@@ -30,12 +30,13 @@ def _new_name() -> str:
 
 @contextmanager
 def _locked_mapping(name: str, length: int) -> Iterator[mmap.mmap]:
-    """It is in /dev/shm under that name during the body, and locked as long as it lasts."""
+    """Yields new shared memory. Its file is in /dev/shm only during the `with` block, but stays
+    locked as long as the mapping lives."""
     path = Path("/dev/shm", name)
     with path.open("xb+") as file:
         try:
             os.fchmod(file.fileno(), 0o660)
-            # Pages that are only promised would raise SIGBUS once /dev/shm is full.
+            # Allocate the pages now. Touching a sparse page would raise SIGBUS if /dev/shm is full.
             os.posix_fallocate(file.fileno(), 0, length)
             fcntl.flock(file, fcntl.LOCK_SH)
             yield mmap.mmap(file.fileno(), length)
@@ -58,15 +59,15 @@ class _Allocation:
 
 
 class Regions:
-    """One client's."""
+    """The regions that one client has registered."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, range] = {}
-        self.allocations: dict[int | None, _Allocation] = {}  # The longest unused is first.
+        self.allocations: dict[int | None, _Allocation] = {}  # Least recently used first.
 
     @contextmanager
     def creating(self, shape: Sequence[int], dtype: Any) -> Iterator[tuple[Array, Message]]:
-        """Gives a new array, and the request with which the body must register it."""
+        """Yields a new array, and the request that the `with` block must send to register it."""
         element = numpy_dtype(dtype_number(dtype))
         length = max(math.prod(shape) * element.itemsize, 1)
         name = _new_name()
@@ -82,7 +83,8 @@ class Regions:
                 lock.close()
 
     def forget_allocations(self) -> None:
-        """The freed ones, whose memory the server's mapping would keep, and any past the limit."""
+        """Drops the allocations that were freed, whose memory the server's mapping would keep in
+        use, and the oldest ones past the limit."""
         for age, (key, known) in enumerate(reversed(self.allocations.copy().items())):
             if age >= _MOST_ALLOCATIONS or _cuda.allocation_id(known.place.start) != key:
                 self.allocations.pop(key, None)
@@ -97,7 +99,7 @@ class Sharing:
         self.cuda_tensors: list[CudaTensor] = []
 
     def place(self, operand: Message, tensor: Any, floats: bool) -> None:
-        """A tensor is sent with the request unless it is shared. `floats` is for host memory."""
+        """Sends a tensor with the request, unless it is shared. `floats` affects only host data."""
         if is_on_cuda(tensor):
             on_gpu = CudaTensor(tensor)
             if all(on_gpu.shape):
@@ -144,7 +146,7 @@ class Sharing:
 
     @contextmanager
     def registering(self, allocation: _Allocation) -> Iterator[Message]:
-        """Gives the request that the body must send."""
+        """Yields the request that the `with` block must send to register the allocation."""
         name, length = allocation.name, len(allocation.place)
         with _locked_mapping(name, 1) as lock:
             yield _registration(name, length, cuda_handle=allocation.handle)

@@ -30,10 +30,10 @@ def save(
 ) -> None:
     """Compiles `model` with AOTInductor, which takes a minute or more, and writes a .pt2 file.
 
-    `example` is a batch of its one input, on the device and of the type that it is to run with. The
-    length of that batch is the most that the server will run at once. The model returns a tensor or
-    a tuple of them. `outputs` names those, and is output0, output1 and so on by default. `metadata`
-    is read as that of an ONNX file is.
+    The model takes one input. `example` is a batch for that input, with the device and the type
+    that the model will run with. Its batch size is the largest that the server will run at once.
+    The model returns a tensor or a tuple of tensors. `outputs` names them, and defaults to output0,
+    output1 and so on. The server reads `metadata` as it reads an ONNX file's metadata.
     """
     import torch
 

@@ -20,7 +20,7 @@ _USUAL_FIELDS = ("boxes", "scores", "classes", "indices")
 _MOST_PREPARED = 256
 # The bits of each byte, from the highest.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).view(np.bool_)
-# What stands for an output that a call does not have: its type, and its shape after the rows.
+# For each output that a call may lack: the type of its empty placeholder, and the shape of a row.
 _ABSENT: dict[str, tuple[Any, ...]] = {
     "scores": ("f32",),
     "classes": ("i32",),
@@ -40,14 +40,14 @@ class _Prepared(NamedTuple):
 
 
 def _is_plain(value: object) -> bool:
-    """Whether it cannot change, and so can be a key."""
+    """Whether the value is immutable, and so can be part of a cache key."""
     if isinstance(value, tuple):
         return all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float | np.number)
 
 
 class _Op:
-    """Keeps the op's programs by their options, since writing one takes longer than running it."""
+    """Caches the op's programs by their options, since building one is slower than running it."""
 
     def __init__(self, name: str, message: str, result: type[Any]) -> None:
         self._name = name
@@ -70,7 +70,8 @@ class _Op:
         return _Batch(self._result_type, Operands(tensors)).run(prepared)
 
     def _sort_and_prepare(self, tensors: dict[str, Any], options: dict[str, Any]) -> _Prepared:
-        """Moves the tensors among the options to the others, and gives each level its own name."""
+        """Moves the operands from `options` to `tensors`, gives each level its own name, and
+        returns the prepared program."""
         for name, value in tuple(options.items()):
             if name in self._operands:
                 if options.pop(name) is not None:
@@ -148,7 +149,7 @@ class _Batch:
         if not self._made:
             self._make_results(len(self.counts))
         if len(self.counts) == 1:
-            # For one image, the usual fields cost less to cut at once than to find later.
+            # For one image, slicing the usual fields now costs less than doing it lazily.
             known, shorten = self._fields[0], operands.kind.shorten
             for name in _USUAL_FIELDS:
                 if name in outputs:
@@ -167,7 +168,7 @@ class _Batch:
             self._fields.append(result.__dict__)
 
     def fill(self, name: str) -> None:
-        """Gives each image's result that field."""
+        """Sets the named field in every image's result."""
         for known, value in zip(self._fields, self._make(name), strict=True):
             known[name] = value
 

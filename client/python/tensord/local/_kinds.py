@@ -30,9 +30,9 @@ class Packed:
 
 
 class GpuArray:
-    """A result on a GPU, for callers whose kind of tensor cannot be made here.
+    """A result on a GPU, for callers whose own kind of tensor tensord cannot create.
 
-    It has DLPack, so any framework's `from_dlpack` takes it without a copy.
+    It supports DLPack, so any framework's `from_dlpack` takes it without a copy.
     """
 
     def __init__(
@@ -79,11 +79,12 @@ class Kind:
         return HOST
 
     def stream(self, device: int) -> int:
-        """The current one, or 0 for the default stream."""
+        """The current CUDA stream, or 0 for the default stream."""
         return 0
 
     def lend(self, tensor: Any, stream: int | None) -> LentTensor:
-        """Its data must be ready for work on `stream`. None is the kind's own current stream."""
+        """Lends the tensor to the engine, with its data ready for work on `stream`. None means the
+        framework's current stream."""
         usable = type(tensor) is np.ndarray and tensor.dtype.isnative and tensor.flags.aligned
         array = (
             tensor
@@ -96,8 +97,8 @@ class Kind:
         return LentTensor(array.view(np.uint16)).viewed_as(dtype_number(array.dtype), array.shape)
 
     def lend_all(self, tensors: Mapping[str, Any]) -> tuple[dict[str, LentTensor], int] | None:
-        """A faster way for the usual call, whose operands are all of this kind and on one device.
-        It gives that device too, or None if the operands need a closer look."""
+        """A fast path for operands that are all of this kind and on one device. Returns the lent
+        tensors and the device, or None if the operands must be lent one by one."""
         return None
 
     def allocate(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
@@ -117,15 +118,15 @@ class Kind:
         return written
 
     def shorten(self, tensor: Any, rows: int) -> Any:
-        """The first rows of a result that nobody else has."""
+        """The first rows of a result. Nothing else may refer to it, as it may shrink in place."""
         return tensor[:rows]
 
     def split(self, tensor: Any, rows: int, counts: list[int]) -> Sequence[Any]:
-        """Of each `rows` rows, the first few."""
+        """Splits a tensor with `rows` padded rows per image into each image's rows in use."""
         return [tensor[image * rows : image * rows + count] for image, count in enumerate(counts)]
 
     def split_joined(self, tensor: Any, counts: list[int]) -> Sequence[Any]:
-        """The first rows, in parts of these lengths."""
+        """Splits the first rows into consecutive parts of these lengths."""
         ends = itertools.accumulate(counts)
         return [tensor[end - count : end] for end, count in zip(ends, counts, strict=True)]
 
@@ -182,7 +183,8 @@ class _Torch(_DLPack):
         return number
 
     def stream(self, device: int) -> int:
-        # Compiled PyTorch code calls this too. The public way takes a tenth of a detection's time.
+        # A private function, which compiled PyTorch code calls too. The public way takes a tenth of
+        # a detection's time.
         stream: int = self._torch._C._cuda_getCurrentRawStream(device)
         return stream
 
@@ -216,7 +218,7 @@ class _Torch(_DLPack):
     def allocate(self, device: int, dtype: int, shape: tuple[int, ...]) -> tuple[Any, int]:
         if (make := self._makers.get((device, dtype))) is None or not shape:
             return super().allocate(device, dtype, shape)
-        # PyTorch reads sizes twice as fast one by one as from a tuple.
+        # Separate arguments are twice as fast as a tuple for PyTorch to parse.
         tensor = make(*shape)
         return tensor, tensor.data_ptr()
 

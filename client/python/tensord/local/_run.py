@@ -33,8 +33,8 @@ class SentOperand(bytes):
 class Operands:
     """The operands of one call, lent to the engine.
 
-    The first that is on a GPU says where the call runs, and what kind of tensor it returns. Without
-    one, the first that is not NumPy's does.
+    The first operand on a GPU decides where the call runs, and what kind of tensor it returns. If
+    none is on a GPU, the first operand that is not a NumPy array decides.
     """
 
     __slots__ = ("device", "kind", "lent", "may_leave_queued", "stream")
@@ -135,7 +135,7 @@ class Draft:
         self._next_name = ""
 
     def set_fields(self, op: Message, fields: Mapping[str, Any]) -> None:
-        """For a program of one step. Its inputs are named after its arguments, for the errors."""
+        """For a program of one step. Inputs get the arguments' names, so that errors show those."""
         op.SetInParent()
         for name, value in fields.items():
             self._next_name = name

@@ -52,7 +52,8 @@ def _nms_program(
         boxes = _near_the_origin(boxes)
     order = None
     if scores_type not in _FLOATS[:3]:
-        # Scores that are equal as f32 go by their places, so the exact order is made that of those.
+        # Different scores may be equal as f32, and ties go to the lower index. So sort by the exact
+        # scores first.
         floats.remove("scores")
         scores, order = scores.sort(descending=True)
         boxes, scores = boxes.gather(order), scores.cast(dtype="f32")
@@ -66,7 +67,7 @@ def _nms_program(
 
 
 def _kept(tensors: dict[str, Any], iou_threshold: float) -> Any:
-    """None if the class ids are floats that are not all whole."""
+    """Returns the kept indices, or None if the class ids are floats that are not all whole."""
     operands = Operands(tensors)
     lent = operands.lent
     try:
@@ -103,7 +104,7 @@ def nms(boxes: Operand, scores: Operand, iou_threshold: float) -> Any:
 def batched_nms(boxes: Operand, scores: Operand, idxs: Operand, iou_threshold: float) -> Any:
     """The same as `nms`, but a box suppresses only those with an equal entry in `idxs`."""
     tensors = {"boxes": boxes, "scores": scores, "idxs": idxs}
-    with suppress(InvalidArgumentError):  # If the ids are not the cause, it comes again below.
+    with suppress(InvalidArgumentError):  # Unless the ids caused it, it is raised again below.
         if (kept := _kept(tensors, iou_threshold)) is not None:
             return kept
     # The op takes ids that are 32-bit integers, so others are replaced by their ranks.

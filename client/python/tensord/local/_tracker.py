@@ -25,15 +25,15 @@ class Tracks(_Rows):
     boxes: Any  # [N, 4], smoothed by each track's motion.
     scores: Any
     classes: Any
-    detections: Any  # The index of each one's box among those that were given.
+    detections: Any  # For each track, the index of its detection among the given boxes.
     invalid: int  # Boxes that were left out, for no area or a value that is not finite.
 
 
 class Tracker:
-    """ByteTrack for one camera. One thread at a time.
+    """ByteTrack for one camera. Use it from one thread at a time.
 
-    `state` is a tensor that can be saved, given to another tracker, or put on a server as a
-    camera's.
+    `state` is a tensor that you can save, give to another tracker, or put on a server as a camera's
+    state.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Tracker:
         *,
         frame: int | None = None,
     ) -> Tracks:
-        """Tracks the next frame, or the one of that number. After an error, nothing has changed."""
+        """Tracks the next frame, or the frame numbered `frame`. An error leaves the state as is."""
         tensors = {"boxes": boxes, "scores": scores}
         if classes is not None:
             tensors["classes"] = classes
