@@ -39,7 +39,8 @@ void AddDuration(CLI::App& app, const char* name, Duration& duration, absl::Dura
   app.add_option(name)->description(help)->type_name("DURATION")->each(set);
 }
 
-// An empty value is an unset variable's, and must not turn a safeguard off.
+// Refuses an empty path, which usually comes from an unset shell variable and must not silently
+// turn a safeguard off.
 void AddPath(CLI::App& app, const char* name, std::string& path, const char* kind,
              const char* help) {
   app.add_option(name, path, help)->type_name(kind)->check([](const std::string& text) {

@@ -16,7 +16,8 @@ struct Flags {
   absl::Duration drain_delay;
 };
 
-// From the command line and the environment. Or the exit status, after printing help or an error.
+// Reads the command line and the environment. If it printed help or an error, it returns the exit
+// status instead.
 std::variant<Flags, int> ParseFlags(int argc, char** argv);
 
 }  // namespace tensord::server

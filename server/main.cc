@@ -31,7 +31,7 @@ void CatchSignals(const ModelOptions& options) {
   if (!options.models.empty() || !options.repository.empty()) {
     std::signal(SIGHUP, [](int /*signal*/) { reload_requested = true; });
   }
-  // A closed log, or a limit on the size of files, fails the write and no more.
+  // Writing to a closed log, or past the file size limit, must fail the write and not the process.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
 }
 
@@ -43,8 +43,8 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// oneTBB starts its threads when they are first needed, and ends the process if it cannot. So they
-// are all needed now, before any request depends on it.
+// oneTBB starts its threads on first use, and ends the process if it cannot. So start them all now,
+// before any request depends on them.
 void StartWorkers(int threads) {
   threads = std::min(threads, tbb::this_task_arena::max_concurrency());
   const absl::Time give_up = absl::Now() + absl::Seconds(1);
@@ -56,8 +56,8 @@ void StartWorkers(int threads) {
   tbb::parallel_for(0, threads, wait_for_all, tbb::simple_partitioner());
 }
 
-// While the server starts, a thread that the system refuses is an exception, in our threads or in
-// oneTBB's. Nothing is served yet, so it is reported like any other failure to start.
+// If the system refuses a thread during start-up, our code or oneTBB throws. Nothing is served yet,
+// so this reports the exception like any other failure to start.
 [[noreturn]] void ExitAfterException() {
   try {
     if (const std::exception_ptr thrown = std::current_exception()) std::rethrow_exception(thrown);
@@ -68,7 +68,7 @@ void StartWorkers(int threads) {
   std::_Exit(1);
 }
 
-// Only a new process can use a lost GPU again. Nothing is torn down, since that would use it.
+// Only a new process can use a lost GPU again. No destructors run, since they would use the GPU.
 void ExitIfDeviceIsLost() {
   const absl::Status health = kernels::DeviceHealth();
   if (health.ok()) return;
@@ -106,8 +106,8 @@ absl::Status Serve(const Flags& flags) {
   CatchSignals(flags.server.models);
   TuneProcess();
   RaiseDescriptorLimit();
-  // Each arena keeps its own peak of messages, and by default there are eight a core. With fewer
-  // than one a core, threads would wait for each other's allocations.
+  // Each malloc arena keeps as much memory as its peak of messages took, and by default there are
+  // eight arenas per core. With fewer than one per core, threads would wait for each other.
   mallopt(M_ARENA_MAX, HostCores());
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, flags.threads);
   StartWorkers(flags.threads);

@@ -144,14 +144,14 @@ class RunningServer final : public Server {
   }
 
   Dispatcher::Options DispatchOptions() const {
-    // On the CPU back end, or with few cores, spinning would take them from the work.
+    // On the CPU back end, or with few cores, spinning would take cores from the computation.
     const bool spins = OnGpu(runtime_.device) && HostCores() >= 4;
     return {.boot_id = runtime_.boot_id,
             .spin = absl::ToChronoNanoseconds(
                 options_.spin.value_or(absl::Microseconds(spins ? 1000 : 0))),
             .stall_timeout = absl::ToChronoNanoseconds(options_.stall_timeout),
-            // A request holds one while it waits for a lane, the disk or a camera's earlier frame,
-            // and these are all that can.
+            // A request holds a thread while it waits for a lane, the disk or a camera's earlier
+            // frame. This sum covers all the requests that can wait at once.
             .max_threads = static_cast<size_t>(2 * options_.max_queue + Store::kMaxWaitingChanges +
                                                Admission::kLimits[Admission::kTransfers].total +
                                                CameraLines::kMaxRequests + 4 * HostCores() + 64)};

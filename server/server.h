@@ -12,7 +12,7 @@
 
 namespace tensord::server {
 
-// docs/server.md describes them, as flags. An empty string is none.
+// docs/server.md describes these options as flags. An empty string means that one is not set.
 struct ServerOptions {
   // HOST:PORT, where port 0 picks a free one, or unix:PATH.
   std::string listen = "127.0.0.1:50051";
@@ -58,7 +58,7 @@ class Server {
   virtual const std::string& address() const = 0;
   // From now on health checks fail, while requests are still served.
   virtual void FailReadiness() = 0;
-  // It logs how that went.
+  // Reloads the models, and logs the result.
   virtual void ReloadModels() = 0;
 };
 

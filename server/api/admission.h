@@ -12,9 +12,10 @@
 
 namespace tensord::server {
 
-// What every transport does before it reads a request, and once it has answered. It checks the
-// token, counts the open calls, and gives each connection a share of them and of the host's memory,
-// so that none can take all. It also records each call in the metrics and the log. Thread-safe.
+// What every transport does before it reads a request, and after it has answered. It checks the
+// token and limits the open calls. Each connection gets only a share of the calls and of the host's
+// memory, so that no connection can take them all. It also records each call in the metrics and the
+// log. Thread-safe.
 class Admission {
   struct Connection;
 
@@ -26,7 +27,7 @@ class Admission {
   struct Options {
     std::optional<Token> token;
     bool only_health_in_the_clear = false;
-    // Returns what counts the calls of a method. It may be empty.
+    // Returns the function that counts a method's calls. `counter_for` may be empty.
     std::function<Counter(const std::string& method)> counter_for;
   };
 
@@ -38,7 +39,7 @@ class Admission {
     absl::FunctionRef<bool()> is_encrypted;
   };
 
-  // Each has a limit of its own, so that one kind of call cannot shut out another.
+  // Each pool has its own limit, so that one kind of call cannot shut out another.
   enum Pool {
     kUnary,
     kStreams,
@@ -61,7 +62,7 @@ class Admission {
       {2048, 1024, "health watches and reflection streams"},
   }};
 
-  // One call's place.
+  // An admitted call's slot in its pool. Destroying the pass frees the slot.
   class Pass {
    public:
     Pass() = default;
@@ -69,9 +70,9 @@ class Admission {
     Pass& operator=(const Pass&) = delete;
     ~Pass();
 
-    // The connection's share, which lasts as long as this.
+    // The connection's share of host memory. It is valid as long as this pass.
     engine::HostBudget& memory() const;
-    // Another call may have the place from now on.
+    // Frees the slot early, for another call.
     void Vacate();
 
    private:
@@ -90,7 +91,7 @@ class Admission {
 
   absl::Status Admit(const Arrival& arrival, Pass& pass);
   bool IsFull(Pool pool) const;
-  // For the answers of one method. It must not outlive the method.
+  // Returns the function that records a method's answers. It must not outlive `method`.
   Recorder RecorderFor(const Method& method) const;
 
  private:

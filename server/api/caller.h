@@ -11,7 +11,7 @@ namespace tensord::server {
 struct Caller {
   engine::Interrupt interrupt;
   engine::Origin origin;
-  engine::ExternalRef message;        // The request as it came, if tensors were left in it.
+  engine::ExternalRef message;        // The received message, if tensor data is still in it.
   bool ends_stream_on_error = false;  // Triton's clients can ask for that.
 };
 
@@ -38,7 +38,7 @@ inline std::string MessageOf(const absl::Status& status) {
   return std::string(Utf8Prefix({status.message().data(), status.message().size()}, kLongest));
 }
 
-// Replaces what the result of a job or of a photo holds.
+// Replaces the contents of a job's or a photo's result with an error.
 template <typename Result>
 void SetError(const absl::Status& error, Result& result) {
   result.Clear();

@@ -34,13 +34,14 @@ absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, R
   return absl::OkStatus();
 }
 
-// Such a job is several programs, which it runs by itself.
+// A job with photos has a program for each photo, and runs those programs itself.
 template <typename Request>
 constexpr bool kHasPhotos = std::is_same_v<std::decay_t<Request>, v1::DetectPhotosRequest>;
 template <typename Request>
 constexpr bool kHasHead = std::is_same_v<std::decay_t<Request>, v1::DetectRequest>;
 
-// Calls `work` with the job's request and the response of that kind. An error takes its place.
+// Calls `work` with the job's request and the matching response. If `work` fails, the error
+// replaces the response.
 template <typename Work>
 void Visit(const v1::Job& job, v1::JobResult& result, const Work& work) {
   const absl::Status status = [&] {
@@ -145,7 +146,7 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
   if (request.jobs_size() > kMaxJobs) {
     return Invalid("jobs: expected at most ", kMaxJobs, ", got ", request.jobs_size());
   }
-  // Each job has an empty plan, and may have an error's message.
+  // Charge for each job's empty plan and for a possible error message.
   TD_RETURN_IF_ERROR(caller.origin.Hold(int64_t{4096} * request.jobs_size(), "the plan"));
   std::vector<Planned> planned(request.jobs_size());
   std::vector<engine::Program*> programs;
@@ -171,7 +172,8 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
       } else if constexpr (kHasHead<decltype(held)>) {
         TD_RETURN_IF_ERROR(Answer(std::move(*outcome++), metrics_, answer));
         if (!held.has_tracking()) return absl::OkStatus();
-        // Only now, since this thread must not wait behind a frame that it has yet to track.
+        // Join the camera's line only now. If all the jobs joined earlier, this thread could wait
+        // behind a frame that it has yet to track itself.
         RequestFrames frames(runtime_, metrics_, caller);
         TD_RETURN_IF_ERROR(frames.Join(held.tracking(), answer.images_size()));
         return frames.Track(answer);

@@ -6,7 +6,7 @@
 
 namespace tensord::server {
 
-// What the programs of a caller can refer to.
+// The regions, models and other things that a caller's programs can refer to.
 engine::RequestContext ContextOf(Runtime& runtime, const Caller& caller);
 
 // Thread-safe.

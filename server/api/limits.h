@@ -6,14 +6,14 @@
 
 namespace tensord::server {
 
-// In one Batch, and likewise the photos of one DetectPhotos.
+// The most jobs in one Batch, and the most photos in one DetectPhotos.
 inline constexpr int kMaxJobs = 1024;
 inline constexpr int64_t kMaxBatchResponseBytes = int64_t{1} << 30;
 
-// An upload has stalled unless this much of it comes in each stall timeout.
+// An upload has stalled unless this many bytes arrive within each stall timeout.
 inline constexpr int64_t kLeastProgress = 64 << 10;
-// Neither transport shows how much of an answer has been read, so an answer gets this long for each
-// of its bytes, on top of the stall timeout.
+// Neither transport shows how much of an answer the client has read, so the client gets this much
+// time per byte of the answer, on top of the stall timeout.
 inline constexpr std::chrono::nanoseconds kTimePerByte{200};
 
 }  // namespace tensord::server

@@ -45,7 +45,7 @@ class Merger {
       Add(place, merged);
       AddKeypoints(place, merged);
     }
-    // These are left out where they are the best part's own.
+    // The op returns boxes and scores only if they can differ from those of the best detection.
     for (const auto& [name, values] :
          {std::pair{"boxes", merged.mutable_boxes()}, {"scores", merged.mutable_scores()}}) {
       if (const HostTensor* changed = outcome.Find(name)) {
@@ -221,7 +221,8 @@ absl::Status MergeDetections(Runtime& runtime, Metrics& metrics, const Caller& c
   if (all.detections > kMostDetections) {
     return Invalid("expected at most ", kMostDetections, " detections, got ", all.detections);
   }
-  // They are joined, sent to the op and answered, each time in lists that grow.
+  // Each detection is copied into the joined list, the op and the response, and those lists have
+  // spare capacity.
   const int64_t bytes_each = 512 + int64_t{16} * all.extras.keypoint_values;
   TD_RETURN_IF_ERROR(caller.origin.Hold(all.detections * bytes_each, "the detections"));
   const Merger merger(caller, all, request.options());

@@ -5,8 +5,9 @@
 
 namespace tensord::server {
 
-// The lists' boxes go through nms or fuse_boxes. Each result then takes its other values from its
-// best part, and under the method merge the masks of all its parts.
+// Runs nms or fuse_boxes on the boxes of all the lists. Each result takes its other values from the
+// best detection that went into it. With the merge method, its mask is the union of the masks of
+// all the detections that went into it.
 absl::Status MergeDetections(Runtime& runtime, Metrics& metrics, const Caller& caller,
                              const v1::MergeRequest& request, v1::MergeResponse& response);
 

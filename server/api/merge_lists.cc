@@ -76,7 +76,8 @@ class StoredResult {
     return absl::OkStatus();
   }
 
-  // `shape` is of one image's part, where -1 is any length. Of its first axis, `count_` are read.
+  // Reads the current image's part of an output. `shape` leaves out the batch axis, and -1 in it is
+  // any length. Only the first `count_` rows are read.
   template <typename Values>
   absl::Status Read(const char* output, DType dtype, Shape shape, Values& values) {
     TD_ASSIGN_OR_RETURN(const engine::DeviceTensor* tensor, Need(output));
@@ -108,7 +109,8 @@ class StoredResult {
 
   std::string NameOf(const char* output) const { return absl::StrCat(name_, ".", output); }
 
-  // An earlier result of this name may have left outputs that the present one does not have.
+  // Whether the latest result has this output. An output with an older version was left by an
+  // earlier result of the same name.
   bool Has(const char* output) const {
     const auto found = stored_.find(NameOf(output));
     return found != stored_.end() &&

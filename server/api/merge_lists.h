@@ -29,14 +29,15 @@ struct MergeList {
   float y = 0;
 };
 
-// In each list the arrays have fitting lengths, and all lists with detections have the same extras.
+// After Gather(), each list's arrays have consistent lengths, and all the non-empty lists have the
+// same extras.
 struct MergeLists {
   absl::Status Gather(Runtime& runtime, const Caller& caller, const v1::MergeRequest& request);
 
   std::vector<MergeList> lists;
   DetectionExtras extras;
   int64_t detections = 0;
-  std::list<v1::Detections> read;  // Those that were stored.
+  std::list<v1::Detections> read;  // Owns the lists that were read from the store.
 };
 
 }  // namespace tensord::server

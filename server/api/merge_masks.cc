@@ -21,7 +21,7 @@ struct MaskAxis {
     const double first = std::ceil((place - start) / pitch() - 0.5);
     return first > 0 ? static_cast<int>(std::min<double>(first, pixels)) : 0;
   }
-  // The pixels whose centres are in one of `other`'s.
+  // The range of pixels whose centres lie within the given pixel of `other`.
   std::pair<int, int> Within(const MaskAxis& other, int pixel) const {
     return {FirstFrom(other.start + pixel * other.pitch()),
             FirstFrom(other.start + (pixel + 1) * other.pitch())};

@@ -5,8 +5,8 @@
 
 namespace tensord::server {
 
-// Makes `count` empty masks that cover all the lists' masks. Without `size`, their pixels are as
-// small as the smallest of those.
+// Makes `count` empty masks that cover the area of all the lists' masks. Without `size`, they have
+// the resolution of the finest input mask.
 absl::Status MakeCommonMasks(std::span<const MergeList> lists, const v1::Size* size, int64_t count,
                              const engine::Origin& origin, v1::Masks& masks);
 

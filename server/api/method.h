@@ -7,9 +7,9 @@
 
 namespace tensord::server {
 
-// One call of a handler, which may block. It has at most one request, and sends at most one
-// response. The transport implements it. It parses the request itself, so that it can leave large
-// tensors in its own buffers.
+// One invocation of a handler, which may block. A turn has at most one request, and sends at most
+// one response. The transport implements this class and parses the request, so that large tensors
+// can stay in the transport's buffers.
 class Turn {
  public:
   using Message = google::protobuf::Message;
@@ -19,7 +19,7 @@ class Turn {
   // Also sets `caller.message`.
   virtual absl::Status Parse(Message& request) = 0;
 
-  // A long response is taken over, so that its tensors need no copy.
+  // A long response is moved to the transport, so that its tensors need no copy.
   template <typename Response>
   absl::Status Send(Response response) {
     constexpr int64_t kLongestCopied = 32 << 10;
@@ -38,7 +38,7 @@ class Turn {
   Caller caller;
   const bool has_request;
   absl::Status job_status;  // Of a job on a stream, which may fail while the call goes on.
-  // For a download that has nothing to send yet: its next turn is to come a little later.
+  // Set by a download that has nothing to send yet, to get its next turn after a short delay.
   bool pause = false;
 
  protected:
@@ -52,14 +52,14 @@ class Turn {
 struct Method {
   enum Kind {
     kUnary,
-    kStream,    // Each message has a turn, which sends a response.
-    kUpload,    // Each message has a turn. A last one, with none, sends the response.
-    kDownload,  // The message has a turn. More follow, with none, while each sends a response.
+    kStream,    // One turn per message. Each sends a response.
+    kUpload,    // One turn per message, then a turn without a request that sends the response.
+    kDownload,  // One turn for the request, then more turns as long as each sends a response.
   };
   enum Access {
     kUses,
-    kChanges,  // What the server holds. A stateless caller may not.
-    kHealth,   // It needs no credentials, and answers after the device is lost.
+    kChanges,  // Changes the server's state, which a stateless caller may not do.
+    kHealth,   // Needs no credentials, and is answered even after the device is lost.
   };
   // An error ends the call.
   using Handler = std::function<absl::Status(Turn&)>;
@@ -70,7 +70,7 @@ struct Method {
   Handler handler;  // Each call has a copy, which can hold its state.
 };
 
-// The handlers must not outlive it.
+// A service's handlers must not outlive the service.
 class Service {
  public:
   virtual ~Service() = default;

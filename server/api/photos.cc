@@ -70,7 +70,8 @@ class PlannedPhoto {
   PhotoProgram program_;
 };
 
-// Any other error fails the call, so that a client can tell that it may try again.
+// Whether to report an error in the photo's own result. Any other error fails the whole call, so
+// that a client can tell that it may retry.
 bool IsPhotosOwn(const absl::Status& error, int photos) {
   return absl::IsInvalidArgument(error) || absl::IsNotFound(error) || absl::IsOutOfRange(error) ||
          (absl::IsResourceExhausted(error) && photos > 1);

@@ -12,7 +12,8 @@ namespace tensord::server {
 absl::Status SetPhotoOption(const std::string& name, const std::string& text,
                             v1::DetectPhotosRequest& request);
 
-// Each photo is a program of its own, so that it can be batched with any other and fail alone.
+// Each photo is a separate program, so that it can be batched with photos of other requests, and
+// can fail without failing the rest.
 absl::Status DetectPhotos(Runtime& runtime, Metrics& metrics, const Caller& caller,
                           const ServedModel& model, const v1::DetectPhotosRequest& request,
                           v1::DetectPhotosResponse& response);

@@ -7,9 +7,9 @@
 
 namespace tensord::server {
 
-// Of the results of detect or nms that a program fetches.
+// The number of images in the results of detect or nms that a program fetches.
 int64_t ImagesOf(const engine::Program& program);
-// Counts the memory that the results of detect or nms will take as a message for each image.
+// Charges the request for the memory that those results will take, as one message per image.
 absl::Status HoldImages(engine::Program& program);
 
 v1::Timings TimingsOf(const engine::Outcome& outcome);

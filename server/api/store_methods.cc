@@ -44,7 +44,8 @@ class PutHandler {
     return turn.Send(std::move(response));
   }
 
-  // Whatever can refuse the tensor does so here, or at its first chunk, and not after its last.
+  // Does the checks up front, so that a tensor is refused here or at its first chunk, and not after
+  // its last.
   absl::Status Start(const v1::PutRequest& first, const Caller& caller) {
     const v1::TensorInfo& info = first.info();
     TD_RETURN_IF_ERROR(engine::CheckName(info.name()));
@@ -95,7 +96,8 @@ class GetHandler {
                                                   range.offset()));
       }
     }
-    // The ranges outlast this turn. With room for a chunk, none can be refused half-way.
+    // The ranges outlive this turn, so they get a charge of their own. It includes room for a
+    // chunk, so that a download cannot run out of memory half-way.
     held_ = std::make_shared<engine::Charge>(turn.caller.origin.budget());
     TD_RETURN_IF_ERROR(
         held_->Add(static_cast<int64_t>(left_.SpaceUsedLong()) + longest_chunk, "the download"));

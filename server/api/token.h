@@ -10,7 +10,7 @@ class Token {
  public:
   static absl::StatusOr<Token> Read(const std::string& path);
 
-  // The time taken tells nothing of the token. `header` is the value of "authorization".
+  // Compares in constant time. `header` is the value of "authorization".
   absl::Status Check(std::optional<absl::string_view> header) const;
 
  private:

@@ -27,16 +27,16 @@ class RequestFrames {
         caller_(caller),
         party_(cameras_.lines(), caller.origin.connection) {}
 
-  // Checks the request, and gives each image its place among its camera's frames. Later frames
-  // wait for those until this is destroyed.
+  // Checks the request, and puts each image in line among its camera's frames. Later frames wait
+  // until these are tracked or this object is destroyed.
   absl::Status Join(const v1::Tracking& tracking, int64_t images);
   // Waits for each image's turn, and tracks it. It fails only if the caller is interrupted.
   absl::Status Track(std::span<Image> images);
-  // For a head. It tracks all the images that it can, and returns the first one's error.
+  // The same for a head. It tracks all the images that it can, and returns the first error.
   absl::Status Track(v1::DetectResponse& response);
 
  private:
-  // False if it must wait for its previous frame.
+  // Tracks one image. Returns false if the image must still wait for its previous frame.
   absl::StatusOr<bool> TakeTurn(CameraLines::Party::Turn turn, Image& image);
 
   Cameras& cameras_;

@@ -8,7 +8,7 @@
 namespace tensord::server {
 namespace {
 
-// gRPC would say only that it cannot listen.
+// Says what is wrong with a bad file. gRPC would say only that it cannot listen.
 absl::Status CheckPemFiles(const TlsFiles& files) {
   const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(SSL_CTX_new(TLS_server_method()),
                                                              SSL_CTX_free);

@@ -17,8 +17,8 @@ namespace tensord::server {
 namespace {
 
 constexpr std::chrono::milliseconds kSweepPeriod{100};
-// gRPC shows no progress within a message, so a request, which may be long, gets this many
-// timeouts.
+// gRPC shows no progress within a message, and a request may be long, so it gets this many stall
+// timeouts to arrive.
 constexpr int kTimeoutsPerRequest = 10;
 
 absl::Status ClientCancelled() { return absl::CancelledError("the client cancelled"); }
@@ -29,7 +29,7 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 }  // namespace
 
-// Counts something, until it is reset or destroyed.
+// A Counted adds one to a counter until it is reset or destroyed.
 struct CountOut {
   void operator()(std::atomic<int>* count) const { --*count; }
 };
@@ -61,8 +61,8 @@ class Dispatcher::Call final : private Event {
                                             Then(&Call::Begin));
   }
 
-  // From the sweeper, which holds the dispatcher's mutex. A stream may be idle for as long as it
-  // likes, unless `crowded` says that its place is needed.
+  // Called by the sweeper, with the dispatcher's mutex held. A stream may stay idle indefinitely,
+  // unless `crowded` says that its pool is full.
   void EndIfOverdue(Clock::time_point now, bool crowded) {
     State state = state_;
     if (state != State::kReading && state != State::kWriting) return;
@@ -99,7 +99,8 @@ class Dispatcher::Call final : private Event {
     Call& call;
   };
 
-  // The tag for the next operation. After starting that, the caller must not touch the call.
+  // Returns the tag for the next operation, whose completion calls `next`. Once the operation has
+  // started, another thread may run or delete this Call, so do not touch it.
   Event* Then(void (Call::*next)(bool)) {
     next_ = next;
     return this;
@@ -169,7 +170,7 @@ class Dispatcher::Call final : private Event {
                            kTimeoutsPerRequest, " times --stall-timeout"));
   }
 
-  // The operation that follows is up to the client.
+  // Sets the deadline for the next operation, whose progress depends on the client.
   void AwaitClient(State state, Clock::duration patience, bool holds_little) {
     overdue_ = Clock::now() + patience;
     holds_little_ = holds_little;
@@ -205,7 +206,8 @@ class Dispatcher::Call final : private Event {
     Finish(kind() == Method::kStream ? absl::OkStatus() : Invalid("expected a request, got none"));
   }
 
-  // The waits for an upload's messages add up until enough has come, so that a trickle stalls too.
+  // Adds up the time spent waiting for an upload's messages until kLeastProgress bytes have
+  // arrived, so that a slow trickle also counts as stalled.
   void NoteProgress(int64_t bytes) {
     stalled_ = stall_timeout() - (overdue_.load() - Clock::now());
     progress_ += bytes;
@@ -231,7 +233,8 @@ class Dispatcher::Call final : private Event {
     }
     if (!turn.sent.Valid()) return kind() == Method::kUpload ? Read(true) : Finish(status);
 
-    // A response that lends its long fields keeps the short ones twice.
+    // The response is serialized without copying its long fields, but its short fields are now in
+    // memory twice.
     const auto bytes = static_cast<int64_t>(turn.sent.Length());
     charge_->Resize(std::clamp(charge_->bytes(), bytes, 2 * bytes));
     AwaitClient(State::kWriting, stall_timeout() + bytes * kTimePerByte,
@@ -252,7 +255,8 @@ class Dispatcher::Call final : private Event {
       ++dispatcher_.turns_;
     }
     TD_RETURN_IF_ERROR(CheckInterrupt());
-    // A watch lasts long and takes no time.
+    // A health watch stays open a long time and its turns are trivial, so they do not count as
+    // work.
     if (health && !turn.has_request) return handler_(turn);
     if (request_ == nullptr && !health) request_ = CountIn(dispatcher_.requests_);
     absl::Status status;
@@ -274,7 +278,7 @@ class Dispatcher::Call final : private Event {
     stream_.Finish(ToGrpc(status), Then(&Call::Close));
   }
 
-  // What the call holds is free before the client hears of its end.
+  // Frees what the call holds, before the client learns that the call has ended.
   void Leave(const absl::Status& status) {
     handler_ = nullptr;
     request_.reset();
@@ -307,7 +311,7 @@ class Dispatcher::Call final : private Event {
   void (Call::*next_)(bool) = nullptr;
   Done done_{*this};
   Done ended_{*this};
-  std::atomic<int> references_ = 2;  // The operations', and done_.
+  std::atomic<int> references_ = 2;  // One for the chain of operations, one for done_.
   std::atomic<bool> over_ = false;
 
   // What the sweeper reads.
@@ -324,7 +328,7 @@ class Dispatcher::Call final : private Event {
   Received received_;
   Counted request_;
   std::optional<grpc::Alarm> alarm_;
-  // Of an upload, since it last made enough progress.
+  // An upload's waiting time and bytes received since it last made enough progress.
   Clock::duration stalled_{};
   int64_t progress_ = 0;
 };

@@ -12,14 +12,15 @@
 
 namespace tensord::server {
 
-// Takes each call from its headers to its status: has it admitted, and gives its method the turns.
-// A call is admitted before its message is read, and holds a thread only during a turn.
+// Drives each gRPC call from its headers to its status. A call is admitted before its message is
+// read. Its method's handler then runs once per Turn, and the call holds a thread only during a
+// turn.
 class Dispatcher {
  public:
   struct Options {
     std::string boot_id;
     std::chrono::nanoseconds spin{};
-    // How long a client may leave an upload or an answer standing.
+    // How long a client may stall while it uploads or reads an answer.
     std::chrono::nanoseconds stall_timeout = std::chrono::seconds(30);
     size_t max_threads = 0;
   };
@@ -27,17 +28,17 @@ class Dispatcher {
   // Registers the services. They and `admission` must outlive it.
   Dispatcher(grpc::ServerBuilder& builder, std::span<const std::unique_ptr<Service>> services,
              Admission& admission, Options options);
-  // After the gRPC server is destroyed.
+  // Destroy the gRPC server first.
   ~Dispatcher();
 
-  // Once the server is built.
+  // Call this once the gRPC server is built.
   void Start();
   // From now on, streams end with UNAVAILABLE once they wait for their next message.
   void Drain() { draining_ = true; }
-  // Once the server is shut down: waits for the last turns, and for the threads.
+  // Call this once the gRPC server is shut down. It waits for the last turns and for the threads.
   void Stop();
 
-  // So far, not counting health checks.
+  // The number of turns so far, not counting health checks.
   int64_t turns() const { return turns_; }
 
  private:
@@ -54,8 +55,8 @@ class Dispatcher {
   Admission& admission_;
   std::optional<Pollers> pollers_;
 
-  std::atomic<int> calls_ = 0;     // Also those that wait for a client.
-  std::atomic<int> requests_ = 0;  // Unary calls that are not yet answered, and other turns.
+  std::atomic<int> calls_ = 0;     // Includes the Calls still waiting for a client.
+  std::atomic<int> requests_ = 0;  // Unanswered unary calls, plus running turns of other calls.
   std::atomic<int64_t> turns_ = 0;
   std::atomic<bool> draining_ = false;
   Mutex mutex_;

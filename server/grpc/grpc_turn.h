@@ -24,7 +24,7 @@ class GrpcTurn final : public Turn {
  private:
   void SendCopy(const Message& response, int64_t bytes) override {
     const grpc::Slice slice(bytes);
-    // A short slice holds its bytes in itself, so they are written before it is copied.
+    // A short slice stores its bytes inline, so fill it before ByteBuffer copies it.
     response.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
     sent = grpc::ByteBuffer(&slice, 1);
   }

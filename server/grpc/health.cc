@@ -37,7 +37,8 @@ class HealthService final : public Service {
     return absl::NotFoundError(absl::StrCat("no service is named ", Quoted(request.service())));
   }
 
-  // A server that is not ready never is again, so the call ends there.
+  // Once the server is not ready it never becomes ready again, so the watch ends after it has
+  // reported that.
   absl::Status Watch(Turn& turn, HealthCheckRequest& request, HealthCheckResponse& last) const {
     if (turn.has_request) TD_RETURN_IF_ERROR(turn.Parse(request));
     const bool ready = runtime_.ready();

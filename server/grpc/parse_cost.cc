@@ -17,8 +17,8 @@ using Wire = private_api::WireFormat;
 // For an allocation, and the slack of the list that points to it.
 constexpr int64_t kPerValue = 64;
 
-// The most that one byte of a field's value becomes. A list grows by doubling, and nested messages
-// are copied on their way to the parser.
+// The most memory that one wire byte of a field's value can take. A list grows by doubling, and
+// nested messages are copied on their way to the parser.
 int64_t GrowthOf(const FieldDescriptor* field) {
   if (field == nullptr || field->type() == FieldDescriptor::TYPE_BYTES) return 3;
   switch (field->type()) {
@@ -56,7 +56,7 @@ class Meter {
   ParseCost cost;
 
  private:
-  // The number of the field, and its most entries.
+  // The number of the message's repeated field that has a length limit, and that limit.
   static std::pair<int, int64_t> LimitedListOf(const Descriptor& type) {
     if (&type == v1::BatchRequest::descriptor())
       return {v1::BatchRequest::kJobsFieldNumber, kMaxJobs};
@@ -108,7 +108,7 @@ bool StaysInMessage(const Descriptor& type, int field, int length, bool in_opera
 }
 
 std::optional<ParseCost> MeasureRequest(CodedInputStream& input, const Descriptor& type) {
-  // A registered program outlives its request.
+  // A registered program outlives its request, so its data cannot stay in the received message.
   Meter meter(input, &type != v1::RegisterProgramRequest::descriptor());
   if (!meter.Measure(type, false)) return std::nullopt;
   return std::move(meter.cost);

@@ -11,11 +11,11 @@
 
 namespace tensord::server {
 
-// A field of at least this length is looked into for tensor data.
+// Only fields of at least this length are searched for tensor data to leave in the message.
 inline constexpr int kLeastToLeave = 64 << 10;
 
-// Whether this field of a `type` is data that stays in the received message. `in_operand` tells
-// whether that message is an Operand's.
+// Whether this field of a message of `type` is tensor data that stays in the received bytes.
+// `in_operand` says whether that message is a field of an Operand.
 bool StaysInMessage(const google::protobuf::Descriptor& type, int field, int length,
                     bool in_operand);
 
@@ -27,7 +27,7 @@ struct ParseCost {
   absl::Status too_long;
 };
 
-// Reads up to the input's limit. None if the bytes are no such message.
+// Reads up to the input's limit. Returns nullopt if the bytes are not a valid message of `type`.
 std::optional<ParseCost> MeasureRequest(google::protobuf::io::CodedInputStream& input,
                                         const google::protobuf::Descriptor& type);
 

@@ -12,14 +12,16 @@
 namespace tensord::server {
 namespace {
 
-// How long the only poller may be away, give or take as much again.
+// How long the queue may go unpolled before another thread takes over. The watcher checks at the
+// same interval, so it can take twice as long.
 constexpr std::chrono::milliseconds kLongestAbsence{1};
 constexpr std::chrono::milliseconds kSparePollerTimeout{50};
 constexpr std::chrono::seconds kPauseAfterFailure{5};
 
-// A poll can come back empty while requests wait, so it takes a few to show that none do.
+// A poll can come back empty while requests are waiting, so only several empty polls show that none
+// are.
 constexpr int kPollsToCatchUp = 4;
-// Of those, how many this thread has still to make since its last work.
+// How many of those polls this thread still has to make since it last ran a request.
 thread_local int polls_owed = 0;
 
 }  // namespace
@@ -42,13 +44,13 @@ Pollers::~Pollers() {
 void Pollers::Work(int others_open, absl::FunctionRef<void()> work) {
   {
     const MutexLock lock(mutex_);
-    // One thread serves two callers sooner than two that sleep in between, so it takes many waits
-    // to make a crowd.
+    // One thread serves two callers faster than two threads that sleep between requests. So add
+    // polling threads only after many recent requests have overlapped.
     const bool met_another = others_open > 0 || polls_owed > 0;
     contended_ = others_open >= 3 ? 0xFFFF : contended_ << 1 | (met_another ? 1 : 0);
     crowded_ = std::popcount(contended_) > (crowded_ ? 6 : 13);
     last_work_ = Clock::now();
-    // Reading a large message keeps a poller busy, so there are spare ones.
+    // Keep spare pollers, since reading a large message keeps a poller busy.
     if (--polling_ <= cores_ / 2 && crowded_) AddPoller();
     if (!std::exchange(watching_, true)) work_began_.notify_one();
   }

@@ -20,11 +20,12 @@ class Event {
   ~Event() = default;
 };
 
-// The threads that take events from a completion queue. The one that reads a request also runs it
-// and writes its answer, since waking another takes as long as a detection.
+// The threads that take events from a completion queue. The thread that reads a request also runs
+// it and writes its answer, since waking another thread takes as long as a detection.
 //
-// While requests come one at a time, a single thread does everything, with warm caches, and another
-// steps in only if it stays away. Once they overlap, several poll.
+// One thread serves requests while they arrive one at a time, which keeps its caches warm. If it is
+// busy for more than a millisecond, a second thread starts polling. When requests keep overlapping,
+// several threads poll.
 class Pollers {
  public:
   // A thread that polls alone does so without sleeping for `spin` after each event.
@@ -52,12 +53,12 @@ class Pollers {
   Mutex mutex_;
   std::atomic<int> polling_ = 0;
   std::atomic<bool> crowded_ = false;
-  uint16_t contended_ ABSL_GUARDED_BY(mutex_) = 0;  // A bit for each of the latest requests.
+  uint16_t contended_ ABSL_GUARDED_BY(mutex_) = 0;  // Per recent request: 1 if it met another.
   Clock::time_point last_work_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point next_attempt_
       ABSL_GUARDED_BY(mutex_);  // To start a thread, after the system has refused one.
   std::vector<std::condition_variable*> parked_
-      ABSL_GUARDED_BY(mutex_);  // The last is the warmest.
+      ABSL_GUARDED_BY(mutex_);  // The last was parked most recently.
   std::condition_variable work_began_;
   bool watching_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

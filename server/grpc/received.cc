@@ -94,7 +94,8 @@ bool CopyFields(CodedInputStream& input, const Descriptor& type, bool in_operand
         length < kLeastToLeave ? nullptr : type.FindFieldByNumber(number);
     std::string value;
     if (StaysInMessage(type, number, length, in_operand)) {
-      // The field stays, empty, so that it replaces any earlier one as the data would have.
+      // Still write the field, without the data, so that it overrides any earlier occurrence as the
+      // data would have.
       google::protobuf::io::StringOutputStream value_sink(&value);
       CodedOutputStream in_value(&value_sink);
       if (!NoteAndSkip(input, length, IsInference(type) ? in_value : output)) return false;
@@ -126,7 +127,8 @@ absl::Status Malformed(const Descriptor& type, int64_t size) {
 // Even a short message is walked, since protobuf reserves room for whatever length a field claims.
 absl::StatusOr<ParseCost> HoldParsed(const grpc::ByteBuffer& bytes, const Descriptor& type,
                                      const engine::Origin& origin) {
-  // Up to this cost, the handler is left to refuse a list, since it can fail one job of many.
+  // Below this cost, a list that is too long is parsed anyway and left to the handler, which can
+  // fail one job without failing the whole batch.
   constexpr int64_t kMostToSpendOnRefusal = 16 << 20;
   const auto size = static_cast<int>(bytes.Length());
   grpc::ProtoBufferReader reader = ReaderOf(bytes);

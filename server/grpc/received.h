@@ -15,10 +15,11 @@ struct Received {
   bool compressed = false;
 };
 
-// Parses a request, but leaves the data of its large operands in gRPC's buffers, from where it is
-// copied once, toward the device. Returns the memory for DataLeftIn(), or null for a short message.
-// Each raw_input_contents of an Open Inference request becomes a serialized Tensor with such a
-// note. The caller is charged for the rest before it is parsed.
+// Parses a request, but leaves the data of its large operands in gRPC's buffers, so that the data
+// is copied only once on its way to the device. Such a tensor gets a note of where its data is, and
+// each raw_input_contents of an Open Inference request becomes a serialized Tensor with such a
+// note. Returns the memory for DataLeftIn(), or null for a short message. The caller is charged for
+// the rest of the message before it is parsed.
 absl::StatusOr<engine::ExternalRef> ParseLeavingData(const Received& received, const Caller& caller,
                                                      google::protobuf::Message& request);
 

@@ -10,7 +10,8 @@
 
 namespace tensord::server {
 
-// A memcpy for memory that only the GPU will read: it does not fetch the lines that it overwrites.
+// A memcpy for memory that only the GPU will read. Its non-temporal stores avoid fetching the cache
+// lines that it overwrites.
 inline void StreamCopy(void* destination, const void* source, size_t bytes) {
   auto* to = static_cast<char*>(destination);
   const auto* from = static_cast<const char*>(source);

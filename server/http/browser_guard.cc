@@ -11,8 +11,8 @@ absl::Status CheckSameOrigin(const HttpRequest& request) {
   const std::optional<std::string> site = request.Header("sec-fetch-site");
   const std::optional<std::string> origin = request.Header("origin");
   const std::string host = request.Header("host").value_or("");
-  // Browsers send the first only to loopback and over TLS. It holds even if a proxy changes the
-  // host.
+  // Browsers send Sec-Fetch-Site only to loopback and over TLS. It is preferred, because it stays
+  // right even if a proxy rewrites the Host header.
   const bool is_own = site ? site == "same-origin" || site == "none"
                            : !origin || absl::EqualsIgnoreCase(*origin, "http://" + host) ||
                                  absl::EqualsIgnoreCase(*origin, "https://" + host);

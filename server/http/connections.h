@@ -24,17 +24,18 @@ class HttpConnections {
     std::list<Connection>::iterator place;
   };
 
-  // With more than `crowd` connections, idle ones get only a second.
+  // With more than `crowd` connections open, idle ones are closed after only a second.
   HttpConnections(Clock::duration patience, size_t crowd);
 
   Connection& Add(int socket);
   void AwaitRequest(Connection& connection) const;
-  // Before its socket is closed.
+  // Call this before the connection's socket is closed.
   void Remove(Connection& connection);
 
  private:
   // Closing a socket with unread data resets it, and the client would lose the answer that says why
-  // its request was refused. So a copy stays open for a while, and what comes is thrown away.
+  // its request was refused. So a duplicate of the descriptor stays open for a while, and further
+  // input is discarded.
   struct Lingering {
     FileDescriptor socket;
     Clock::time_point until;

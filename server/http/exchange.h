@@ -17,7 +17,8 @@ struct HttpSite {
   const Routes routes;
   Admission& admission;
   std::map<const Route*, Recorded> recorded;
-  // For the bodies whose token is in their form, so that strangers can hold no more than this.
+  // The budget for bodies that must be read before their token can be checked, because it is a form
+  // field. It limits the memory that unauthenticated clients can hold.
   engine::HostBudget unproven_memory;
   bool is_encrypted = false;
   bool needs_loopback_host = false;
@@ -37,7 +38,7 @@ class Exchange {
   // Whether Answer() is quick, and never blocks.
   bool is_quick() const { return route_->access == Method::kHealth; }
   HttpResponse Answer();
-  // Counts the response in the metrics, the log and the caller's memory.
+  // Records the response in the metrics and the log, and charges the caller for its memory.
   void Record(const HttpResponse& response, absl::FunctionRef<std::string()> peer);
 
  private:

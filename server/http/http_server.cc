@@ -58,7 +58,7 @@ std::string PeerOf(int socket) {
   return absl::StrCat("http:", host.data());
 }
 
-// The library asks a client for its certificate, and leaves the check to its user.
+// libmicrohttpd asks a client for its certificate, but does not verify it.
 bool HasTrustedCertificate(MHD_Connection* handle) {
   auto* session = static_cast<gnutls_session_t>(
       MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session);
@@ -90,7 +90,7 @@ class MicroHttpServer final : public HttpServer {
 
   ~MicroHttpServer() override {
     cancelled_ = true;
-    workers_.Close();  // No connection is suspended after this, as the library needs for its stop.
+    workers_.Close();  // libmicrohttpd can stop only when no connection is suspended.
     if (daemon_ != nullptr) MHD_stop_daemon(daemon_);
   }
 
@@ -150,7 +150,7 @@ class MicroHttpServer final : public HttpServer {
     std::optional<HttpResponse> response;
     std::atomic<Clock::time_point> next_look = Clock::now() + kBetweenLooks;
     std::atomic<bool> client_gone = false;
-    int64_t progress = 0;  // Bytes of the body since its time was last renewed.
+    int64_t progress = 0;  // Body bytes received since the deadline was last extended.
   };
 
   static constexpr std::chrono::milliseconds kBetweenLooks{20};
@@ -244,7 +244,8 @@ class MicroHttpServer final : public HttpServer {
     }
     ++turns_;
     ConnectionOf(handle).overdue = Clock::time_point::max();
-    // The worker cannot resume the connection before it is suspended, since it waits for this.
+    // The worker waits for this latch, so that it cannot resume the connection before it is
+    // suspended.
     const auto suspended = std::make_shared<std::latch>(1);
     const absl::Status started = workers_.Start([handle, &pending, suspended] {
       HttpResponse response = pending.exchange->Answer();

@@ -27,12 +27,12 @@ class HttpServer {
   // It cancels the requests that are still under way.
   virtual ~HttpServer() = default;
 
-  // It closes the socket in the end.
+  // Takes ownership of a connected socket.
   virtual void Adopt(int socket) = 0;
   // From now on each connection is closed after its answer.
   virtual void BeginDrain() = 0;
   virtual void AwaitRequests(absl::Time deadline) = 0;
-  // How many handlers have run, but for health checks.
+  // How many handlers have run, not counting health checks.
   virtual int64_t turns() const = 0;
 };
 

@@ -1,5 +1,5 @@
-// The bodies of an inference in the Open Inference Protocol over REST: JSON, which the data of some
-// tensors may follow as raw bytes.
+// The bodies of REST inference calls in the Open Inference Protocol. A body is JSON, optionally
+// followed by the raw bytes of some tensors.
 #pragma once
 
 #include "inference/grpc_service.pb.h"
@@ -9,14 +9,14 @@
 namespace tensord::server {
 
 struct InferBody {
-  // All its inputs' data is raw, and is left in `data`, which is to be the caller's message.
+  // All the inputs' data is in raw form and stays in `data`, which must become Caller::message.
   inference::ModelInferRequest request;
   engine::ExternalRef data;
   bool binary_by_default = false;
-  std::map<std::string, bool> binary_outputs;  // Those that choose for themselves.
+  std::map<std::string, bool> binary_outputs;  // Overrides the default, by output name.
 };
 
-// It takes the request's body.
+// Moves the body out of `request`.
 absl::StatusOr<InferBody> ReadInferBody(const Caller& caller, HttpRequest& request);
 
 absl::StatusOr<HttpResponse> WriteInferBody(const Caller& caller, const InferBody& asked,

@@ -94,8 +94,8 @@ class InferenceRoutes {
   InferenceRoutes(const Handlers& handlers, Routes& routes)
       : handlers_(handlers), routes_(routes) {}
 
-  // The answer is the response as JSON, or its `member`. If that is false, the status is
-  // `if_false`.
+  // Adds a route that answers with the response as JSON, or with only its `member`. If `if_false`
+  // is given, the answer is the whole response, with that HTTP status if `member` is false.
   template <typename Request, typename Response>
   void Add(const char* verb, const std::string& pattern, Method::Access access = Method::kUses,
            const char* member = nullptr, int if_false = 0) {

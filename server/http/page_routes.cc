@@ -32,7 +32,7 @@ Json SchemaOfOption(const FieldDescriptor& field) {
   return {{"type", types.contains(syntax) ? types.at(syntax) : "string"}};
 }
 
-// The file has all but the options of detect and of tracking, which come from their messages.
+// openapi.json lacks the options of detect and of tracking, which are added from their messages.
 std::string OpenApiText() {
   Json api = Json::parse(tensord_openapi_begin, tensord_openapi_end);
   api["info"]["version"] = kVersion;

@@ -63,7 +63,8 @@ absl::StatusOr<ExactJson> ParseCounted(const Caller& caller, std::string_view te
     return Invalid("expected at most ", BytesText(kLongestJson),
                    " of JSON; send large tensors as binary data");
   }
-  // Each value follows a comma, or else one of the marks that also stand for an allocation.
+  // Estimates the parsed size. Each value follows a comma, or one of '[', '{' and ':', which also
+  // imply an allocation.
   int64_t bytes = 2 * std::ssize(text);
   for (const char mark : text)
     bytes += mark == ',' ? 64 : (mark == '[' || mark == '{' || mark == ':' ? 256 : 0);
@@ -131,7 +132,7 @@ absl::Status PackNumber(const ExactJson& value, DType dtype, std::string& packed
   return absl::OkStatus();
 }
 
-// The data is one flat list, or else nested exactly as the shape is. No type stands for BYTES.
+// The data is one flat list, or else nested exactly as the shape is. `dtype` is nullopt for BYTES.
 absl::Status PackData(const ExactJson& data, std::span<const int64_t> shape, bool is_nested,
                       std::optional<DType> dtype, std::string& packed) {
   if (!data.is_array()) return WrongJson("data", "a list", data);
@@ -231,7 +232,7 @@ class InferReader {
     return absl::OkStatus();
   }
 
-  // As the gRPC transport leaves it in place of raw data.
+  // Makes the note that the gRPC transport leaves in place of raw data. See ParseLeavingData().
   static std::string NoteOf(int64_t offset, int64_t length) {
     v1::Tensor note;
     v1::Tensor::GetReflection()->MutableUnknownFields(&note)->AddFixed64(

@@ -22,7 +22,7 @@ class Handlers {
     return response;
   }
 
-  // It takes the contents of `request`.
+  // Moves the contents out of `request`.
   absl::Status Exchange(const Caller& caller, Turn::Message& request,
                         Turn::Message& response) const;
 
@@ -41,13 +41,13 @@ struct Route {
   bool takes_key_in_form = false;  // The token may be the form's api_key.
 };
 
-// The first pattern that fits a path has it.
+// The first route whose pattern matches a path handles it.
 using Routes = std::list<Route>;
 
 // `deepstack_model` may be empty. `handlers` must outlive the result.
 Routes MakeRoutes(const Handlers& handlers, const std::string& deepstack_model);
 
-// Sets the request's name. Without a route, the result is the response.
+// Also sets `request.name`. If no route matches, it returns the error response.
 std::variant<const Route*, HttpResponse> FindRoute(const Routes& routes, HttpRequest& request);
 
 // The parts of MakeRoutes().

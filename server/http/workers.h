@@ -10,8 +10,8 @@
 
 namespace tensord::server {
 
-// Threads for handlers, which may block. Work never waits for one: a thread is started if none is
-// idle, and ends once it has been idle for a while. Thread-safe.
+// Threads for handlers, which may block. Work is never queued: a new thread starts if none is idle.
+// A thread ends once it has been idle for a while. Thread-safe.
 class Workers {
  public:
   explicit Workers(size_t most) : most_(most) {}

@@ -53,7 +53,7 @@ absl::Status AppendData(const Caller& caller, const std::string& datatype, const
   return absl::OkStatus();
 }
 
-// The text of an object, which further members may follow.
+// The object's JSON without its closing brace, so that more members can be appended.
 std::string OpenObject(const formats::Json& object) {
   std::string text = formats::JsonText(object);
   text.pop_back();
@@ -80,7 +80,8 @@ absl::StatusOr<HttpResponse> WriteInferBody(const Caller& caller, const InferBod
         (chosen != asked.binary_outputs.end() ? chosen->second : asked.binary_by_default);
     formats::Json entry = {
         {"name", output.name()}, {"datatype", output.datatype()}, {"shape", output.shape()}};
-    // Triton's C++ client takes any parameters for a sign of binary data, so others get none.
+    // Triton's C++ client takes any parameters as a sign of binary data, so only binary outputs get
+    // parameters.
     if (is_binary) {
       TD_RETURN_IF_ERROR(caller.origin.Hold(2 * std::ssize(raw), "the answer"));
       entry["parameters"] = {{"binary_data_size", raw.size()}};

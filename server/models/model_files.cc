@@ -54,13 +54,13 @@ absl::StatusOr<std::map<std::string, ModelFile>> FilesInRepository(const std::st
     if (inside) {
       files.emplace(name, ModelFile{*inside, true});
     } else if (formats::HasExtension(entry->path(), ".onnx")) {
-      files[name] = {entry->path(), true};  // A file goes before a folder of its name.
+      files[name] = {entry->path(), true};  // A file overrides a folder of the same name.
     } else if (IsCompiledModel(entry->path())) {
       compiled[name] = {entry->path(), true};
     }
   }
   if (error) return absl::ErrnoToStatus(error.value(), Quoted(folder));
-  compiled.merge(files);  // A compiled model goes before the ONNX file of its name.
+  compiled.merge(files);  // A compiled model overrides an ONNX file of the same name.
   return compiled;
 }
 

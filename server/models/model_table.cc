@@ -20,12 +20,12 @@ absl::Status ModelTable::Open(ModelOptions options) {
 }
 
 absl::Status ModelTable::Reload(const engine::Interrupt& interrupt) {
-  // Reloads that waited in line would each hold a thread, and no queue counts them.
+  // Refuse instead of waiting: each waiting reload would hold a thread, and nothing limits them.
   if (!loading_.try_lock()) return absl::AbortedError("a reload is under way; try again after it");
   const std::lock_guard<std::mutex> lock(loading_, std::adopt_lock);
   loading_.AssumeHeld();
   TD_ASSIGN_OR_RETURN(const auto files, FindModelFiles(options_));
-  std::map<std::string, Entry> before;  // A model that has gone is destroyed after the lock.
+  std::map<std::string, Entry> before;  // So removed models are destroyed outside the lock.
   {
     const WriterLock changing(mutex_);
     before = entries_;

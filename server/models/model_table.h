@@ -11,8 +11,8 @@ class ModelTable final : public engine::NetworkNames {
  public:
   explicit ModelTable(engine::Device& device) : device_(device) {}
 
-  // Loads the models for the first time. It fails if one that a flag names does. A fault in one of
-  // the repository's is only noted in List().
+  // Loads the models for the first time. It fails if a model named by --model cannot be loaded. If
+  // a model in the repository cannot be loaded, the error is only reported by List().
   absl::Status Open(ModelOptions options);
   // Each model is replaced once its new version is warm. If that cannot be loaded, the old one
   // stays.
@@ -30,7 +30,7 @@ class ModelTable final : public engine::NetworkNames {
     absl::Status last_load;
   };
 
-  // Each is loaded when a model first needs it.
+  // Each runtime is loaded when a model first needs it.
   absl::StatusOr<engine::ModelRuntime*> RuntimeFor(const std::string& path)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(loading_);
   absl::Status Load(const std::string& name, const ModelFile& file)

@@ -37,7 +37,8 @@ struct Nvjpeg::Functions {
 #undef TD_FIND
 };
 
-// What one call needs to itself. It keeps its buffers between calls.
+// The stream and decoder state that one call of Decode() uses alone. It keeps its buffers between
+// calls.
 class Nvjpeg::Worker {
  public:
   Worker(Nvjpeg& owner, kernels::CudaStream stream, nvjpegJpegState_t state)
@@ -107,7 +108,8 @@ absl::StatusOr<std::unique_ptr<Nvjpeg>> Nvjpeg::Open(engine::Device& device, boo
   std::unique_ptr<Nvjpeg> nvjpeg(new Nvjpeg(device, library));
   nvjpegHandle_t handle = nullptr;
   const auto create = [&](nvjpegBackend_t backend) {
-    // By default it repeats the colour samples, which is further from libjpeg's pixels.
+    // By default nvJPEG upsamples chroma by repeating samples, which is further from libjpeg's
+    // pixels.
     return NvjpegStatus(nvjpeg->functions_->create(
         backend, nullptr, nullptr, NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle));
   };
@@ -162,7 +164,8 @@ absl::StatusOr<std::unique_ptr<Nvjpeg::Worker>> Nvjpeg::TakeWorker() {
     idle_.pop_back();
     return worker;
   }
-  // Its short kernels go before those of a model, which would otherwise keep the decoder idle.
+  // Use a high priority. Otherwise the decoder's short kernels would wait behind a model's, and
+  // leave the decoder idle.
   TD_ASSIGN_OR_RETURN(kernels::CudaStream stream, kernels::MakeStream(-1));
   nvjpegJpegState_t state = nullptr;
   TD_RETURN_IF_ERROR(NvjpegStatus(functions_->create_state(handle_.get(), &state)));

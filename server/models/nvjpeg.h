@@ -20,11 +20,11 @@ class Nvjpeg {
   ~Nvjpeg();
 
   bool in_hardware() const { return in_hardware_; }
-  // Of a baseline JPEG.
+  // Whether nvJPEG can decode this photo, which must be a baseline JPEG.
   bool Takes(const engine::PhotoFile& photo) const;
   // How many of the first tasks one call of Decode() should be given.
   static size_t BatchLength(std::span<const Task> tasks);
-  // No queued work may be using the pixels' memory. They are complete when it returns.
+  // No queued GPU work may be using the output memory. The pixels are complete when this returns.
   absl::Status Decode(std::span<const Task> tasks);
 
  private:

@@ -26,14 +26,15 @@ class NvjpegDecoder final : public engine::PhotoDecoder {
     return photo;
   }
 
-  // libjpeg has the last word on a photo that nvJPEG refuses, or whose data seems not to be whole.
+  // A photo that nvJPEG refuses, or whose data seems incomplete, goes to libjpeg, which decodes or
+  // refuses it.
   absl::Status Decode(kernels::Context& context, std::span<const Task> tasks) const override {
     std::vector<Task> ours;
     std::vector<Task> others;
     for (const Task& task : tasks)
       (task.photo->jpeg_scan != nullptr ? ours : others).push_back(task);
     if (ours.empty()) return host_.Decode(context, others);
-    // nvJPEG writes the pixels on other streams, so whatever had their memory before must be done.
+    // nvJPEG writes the pixels on other streams, so earlier work on that memory must finish first.
     TD_RETURN_IF_ERROR(context.FinishPhase());
 
     uint32_t* const whole = context.report().candidates;
@@ -56,7 +57,8 @@ class NvjpegDecoder final : public engine::PhotoDecoder {
 
   enum class Verdict { kDecoded, kRefused };
 
-  // What fits goes through pinned memory, since the driver is slow to copy for several threads.
+  // Scans that fit in the staging buffer are uploaded from that pinned memory, since the driver is
+  // slow to copy pageable memory for several threads at once.
   absl::Status CheckScans(kernels::Context& context, std::span<const Task> tasks,
                           uint32_t* whole) const {
     TD_RETURN_IF_ERROR(kernels::CudaStatus(cudaSetDevice(ordinal_)));
@@ -104,7 +106,8 @@ class NvjpegDecoder final : public engine::PhotoDecoder {
     return absl::OkStatus();
   }
 
-  // If a batch fails, each photo is decoded again, so that its pixels never depend on the others.
+  // If a batch fails, each of its photos is retried alone, so that a photo's pixels never depend on
+  // the other photos.
   absl::Status DecodeOrRefuse(std::span<const Task> tasks, Verdict* verdicts) const {
     absl::Status status = DecodeWithinBudget(tasks);
     if (status.ok() || (tasks.size() == 1 && absl::IsResourceExhausted(status))) return status;

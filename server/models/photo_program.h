@@ -7,7 +7,7 @@ namespace tensord::server {
 
 // What a request asks of each of its photos.
 struct PhotoOptions {
-  // The model's own options, with those of the request in their place.
+  // The model's own options, overridden by those that the request sets.
   static absl::StatusOr<PhotoOptions> Of(const ServedModel& model,
                                          const v1::DetectPhotosRequest& request);
 

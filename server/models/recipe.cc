@@ -14,7 +14,8 @@ namespace {
 using engine::Port;
 using google::protobuf::FieldDescriptor;
 
-// Of resize-images. Its other options follow from the model's input.
+// The options of resize-images that a settings file may set. The others follow from the model's
+// input.
 constexpr const char* kResizeSettings[] = {"size", "filter", "fill", "bgr", "mean", "deviation"};
 
 constexpr char kExampleSettings[] = R"(
@@ -107,7 +108,8 @@ absl::Status FitToImageInput(Recipe& recipe) {
   return absl::OkStatus();
 }
 
-// None of these can be told from a graph, and a wrong guess would give wrong boxes with no error.
+// These settings cannot be inferred from a graph, and a wrong guess would give wrong boxes with no
+// error.
 std::vector<std::string> MissingSettings(const Recipe& recipe) {
   std::vector<std::string> missing;
   if (!recipe.resize.has_size() && recipe.short_side == 0) missing.emplace_back("size");
@@ -133,7 +135,7 @@ absl::StatusOr<engine::ModelRuntime::Trial> DeclaredInputs(const std::vector<Por
 
 }  // namespace
 
-// The arithmetic is that of transformers, down to where it rounds.
+// This repeats the arithmetic of the transformers library, including where it rounds.
 kernels::Size Recipe::InputSizeFor(kernels::Size photo) const {
   if (short_side == 0) return engine::FromProto(resize.size());
   const double shorter = std::min(photo.width, photo.height);

@@ -22,13 +22,13 @@ struct Recipe {
   std::vector<engine::Port> inputs;
   std::vector<InputRole> roles;  // One for each input.
   v1::ResizeImagesOp resize;
-  // If these are set, the input takes the photo's proportions, within both limits.
+  // If these are set, the input keeps the photo's aspect ratio, within both limits.
   int32_t short_side = 0;
   int32_t long_side = 0;
   v1::DetectOp detect;  // Its operands name the model's outputs.
 };
 
-// The result is empty for a model that the settings declare to be no detector.
+// Returns nullopt if the settings say that the model is not a detector.
 absl::StatusOr<std::optional<Recipe>> MakeRecipe(const std::string& model_path,
                                                  const engine::NetworkDescription& network,
                                                  const Settings& settings);

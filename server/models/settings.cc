@@ -15,7 +15,7 @@ namespace {
 using formats::Json;
 using formats::Labels;
 
-// A list or map of names, or else what --labels takes, with a path from the file's folder.
+// `value` is a list or map of names, or what --labels takes. A path is relative to `folder`.
 absl::StatusOr<Labels> LabelsOfSetting(const Json& value, const std::filesystem::path& folder) {
   if (!value.is_string()) return Labels::FromStructure(value);
   const std::string name = value.get<std::string>();

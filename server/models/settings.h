@@ -8,12 +8,12 @@
 namespace tensord::server {
 
 struct Settings {
-  // By the names and in the spelling of the operator's file. A list has commas.
+  // Names and values as they are written in the operator's file. Lists are separated by commas.
   std::map<std::string, std::string> values;
   formats::Labels labels;
 };
 
-// These give empty settings for a model that is not theirs.
+// Each of these returns empty settings for a model that did not come from its library.
 absl::StatusOr<Settings> UltralyticsSettings(const engine::NetworkDescription& network);
 absl::StatusOr<Settings> TransformersSettings(const std::string& model_path,
                                               const engine::NetworkDescription& network);

@@ -26,7 +26,8 @@ void LogForGrpc(gpr_log_func_args* entry) {
   Log(Severity::kWarning, "gRPC: " + absl::Utf8SafeCEscape(entry->message));
 }
 
-// It reports each request that has a string that is not UTF-8.
+// Protobuf reports every request with a string that is not UTF-8, so most of its messages are
+// logged only at the debug level.
 void LogForProtobuf(google::protobuf::LogLevel level, const char* /*file*/, int /*line*/,
                     const std::string& message) {
   Log(level == google::protobuf::LOGLEVEL_FATAL ? Severity::kError : Severity::kDebug,

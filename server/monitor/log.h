@@ -22,7 +22,7 @@ struct LogField {
 // Until this is called, nothing is logged. It also takes over the logs of gRPC and protobuf.
 void StartLog(const LogOptions& options);
 bool Logs(Severity severity);
-// `message` must stand alone: only JSON has the fields, for programs to filter by.
+// `message` must make sense without `fields`, which appear only in JSON logs, for filtering.
 void Log(Severity severity, const std::string& message, const std::vector<LogField>& fields = {});
 
 }  // namespace tensord::server

@@ -13,13 +13,13 @@ class Metrics {
   explicit Metrics(Runtime& runtime);
   ~Metrics();
 
-  // For the requests of one method. It must not outlive this.
+  // Returns the function that records one method's requests. It must not outlive this object.
   Recorder RecorderFor(const std::string& method);
   void RecordRun(const engine::Outcome& outcome);
   void RecordPhoto(const std::string& model, const absl::StatusOr<engine::Outcome>& outcome);
   void RecordFrame(const v1::TrackedFrame& frame);
 
-  // Serves /metrics over HTTP, and returns the port, which 0 leaves to the system.
+  // Serves /metrics over HTTP, and returns the port. Port 0 picks a free one.
   absl::StatusOr<int> Expose(const std::string& host, int port);
 
  private:

@@ -17,7 +17,7 @@
 namespace tensord::server {
 namespace {
 
-// Connections leave these descriptors for state files, shared memory and the metrics.
+// This many descriptors are kept free of connections, for state files, shared memory and metrics.
 constexpr rlim_t kSpareDescriptors = 32;
 // A peer that acknowledges nothing for this long is gone.
 constexpr int kUserTimeoutMs = 20'000;

@@ -16,7 +16,7 @@ size_t DescriptorLimit();
 // for good once the process has run out of file descriptors.
 class Listener {
  public:
-  // It takes over the second descriptor, which the first has accepted.
+  // Takes ownership of `connection`, which was accepted on the socket `listening`.
   using Adopter = std::function<void(int listening, int connection)>;
 
   // For HOST:PORT, where port 0 picks a free one, or unix:PATH. Clients can connect from now on,
@@ -26,7 +26,7 @@ class Listener {
   // Refuses new connections. Those that were handed over go on.
   ~Listener();
 
-  // Once the transport is ready. That must outlive this.
+  // Call this once the transport is ready. The transport must outlive the listener.
   void Start();
 
   // With the port that was bound.
@@ -38,7 +38,7 @@ class Listener {
   absl::Status BindUnix(const std::string& path);
   absl::Status BindTcp(const std::string& address);
   void Serve(const std::stop_token& stop);
-  // False if the process has no descriptor or memory for it.
+  // Returns false if the process has no descriptor or memory for another connection.
   bool AcceptOne(int listening);
 
   std::string address_;

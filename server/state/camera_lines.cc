@@ -5,7 +5,8 @@
 namespace tensord::server {
 namespace {
 
-// A frame that is sent again goes before its first copy, if that may be waiting in vain.
+// A frame that is sent again goes ahead of its first copy if that copy names a previous frame,
+// which may never arrive.
 bool ComesBefore(const v1::CameraFrame& frame, const v1::CameraFrame& other) {
   return frame.has_frame() && other.has_frame() &&
          (frame.frame() < other.frame() ||

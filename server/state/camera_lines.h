@@ -32,12 +32,13 @@ class CameraLines {
   // How long a frame waits for a previous one that has not come.
   static constexpr std::chrono::seconds kPatience{2};
 
-  // Is called for a camera without a line. Its argument calls a function on each camera with one.
+  // Join() calls the Gate before it starts a new line, and fails if the Gate does. The Gate gets an
+  // EachCamera, with which it can visit the cameras that already have a line.
   using EachCamera = absl::FunctionRef<void(absl::FunctionRef<void(const std::string&)>)>;
   using Gate = absl::FunctionRef<absl::Status(EachCamera)>;
 
-  // The frames of one request, which count from 0 in the order in which they join. Those that are
-  // still in line when it is destroyed have failed. One thread at a time.
+  // The frames of one request, indexed from 0 in the order in which they join. Frames that are
+  // still in line when the Party is destroyed count as failed. Not thread-safe.
   class Party {
    public:
     struct Turn {
@@ -55,8 +56,8 @@ class CameraLines {
     absl::Status Join(const v1::CameraFrame& frame, Gate gate);
     bool is_waiting() const { return waiting_ > 0; }
 
-    // Gives any frame whose turn has come, so two requests can never wait for each other. The turn
-    // lasts until the frame leaves or stands aside.
+    // Waits until it is the turn of any of this party's frames. Taking them in any order means that
+    // two requests can never wait for each other. The turn lasts until Leave() or StandAside().
     absl::StatusOr<Turn> Await(const engine::Interrupt& interrupt);
     // For a frame whose previous one has not been tracked: lets earlier frames pass.
     void StandAside(size_t frame);

@@ -115,7 +115,7 @@ absl::StatusOr<std::vector<std::string>> Cameras::Track(const v1::CameraFrame& f
                               {},
                               fetch("frame"),
                               fetch("elapsed")}};
-  // It starts again if someone resets or replaces the state meanwhile.
+  // Retry if another request resets or replaces the state meanwhile.
   while (true) {
     const Binding old = Store::Snapshot(store_).Stat(name).value_or(Binding());
     engine::Scope scope;

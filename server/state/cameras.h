@@ -1,4 +1,4 @@
-// Cameras. Each is nothing but its tracker's state, which is a stored tensor.
+// The server's cameras. A camera is only its tracker's state, which is a stored tensor.
 #pragma once
 
 #include "tensord/engine/device/device.h"
@@ -19,7 +19,7 @@ class Cameras {
   void Limit(const CameraLimits& limits) { limits_ = limits; }
   CameraLines& lines() { return lines_; }
 
-  // Fails if the frame is malformed, or if its camera would be one too many.
+  // Fails if the frame is malformed, or if a new camera would exceed the limit on cameras.
   absl::Status Join(const v1::CameraFrame& frame, CameraLines::Party& party);
   // These two are for a frame whose turn it is.
   absl::StatusOr<bool> HasTrackedPrevious(const v1::CameraFrame& frame,

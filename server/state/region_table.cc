@@ -82,7 +82,7 @@ absl::Status RegionTable::Register(const v1::RegisterRegionRequest& request) {
 }
 
 absl::Status RegionTable::Unregister(const std::string& name) {
-  decltype(entries_)::node_type removed;  // It is unmapped only after the lock.
+  decltype(entries_)::node_type removed;  // Unmapped after the lock is released.
   const MutexLock lock(mutex_);
   removed = entries_.extract(name);
   return CheckAllowed();

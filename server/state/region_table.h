@@ -21,7 +21,8 @@ class RegionTable final : public engine::RegionNames {
 
   absl::Status CheckAllowed() const;
   absl::Status Register(const v1::RegisterRegionRequest& request);
-  // An unknown name is no error, since its owner's lock may have gone first.
+  // An unknown name is not an error, since the region may have been unregistered already when its
+  // owner released the lock.
   absl::Status Unregister(const std::string& name);
   absl::StatusOr<std::vector<v1::RegionInfo>> List() const;
   absl::StatusOr<engine::ExternalRef> Find(const std::string& name) const override;

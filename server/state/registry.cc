@@ -87,7 +87,7 @@ absl::Status Registry::Register(const std::string& name, const v1::Program& prog
                         MakeResident(device_, tensor, interrupt, connection));
     entry->constants[constant] = {std::move(resident), true};
   }
-  std::shared_ptr<const Entry> replaced;  // It is let go only after the lock.
+  std::shared_ptr<const Entry> replaced;  // Destroyed after the lock is released.
   const WriterLock lock(mutex_);
   TD_RETURN_IF_ERROR(engine::Check(interrupt));
   if (programs_.size() >= kMaxPrograms && !programs_.contains(name)) {
@@ -138,7 +138,8 @@ absl::StatusOr<engine::Invocation> Registry::Prepare(const v1::RunRequest& reque
   const v1::Program* program = &request.program();
   if (request.has_program_name()) {
     TD_ASSIGN_OR_RETURN(const auto entry, Find(request.program_name()));
-    // A plan copies names and attributes, which this request has not brought.
+    // Charge for the names and attributes that the plan copies from the registered program, since
+    // they were not charged as part of this request.
     TD_RETURN_IF_ERROR(origin.Hold(2 * entry->charge.bytes(), "the plan"));
     program = &entry->program;
     invocation.scope = entry->constants;

@@ -12,7 +12,7 @@
 namespace tensord::server {
 namespace {
 
-// CUDA's driver may copy less than this with the CPU.
+// For copies smaller than this, CUDA's driver may use the CPU, which must not touch the mapping.
 constexpr int64_t kLeastForTheGpuToCopy = 128 << 10;
 
 absl::Status Shrunk() {

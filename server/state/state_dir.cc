@@ -21,7 +21,7 @@ FileDescriptor OpenFolder(const fs::path& path) {
   return FileDescriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
-// Whether the server made it. It leaves other files alone.
+// Whether the server created this file. The server leaves other files alone.
 bool IsOurs(const fs::path& path, const std::string& ending) {
   const std::string name = path.filename();
   return name.find_first_not_of("0123456789abcdef") == formats::Sha256::kDigits &&
@@ -90,7 +90,7 @@ absl::Status StateDir::LoadFile(const std::string& path, Bindings& bindings) {
   return absl::OkStatus();
 }
 
-// All are written before any takes its place, so a full disk or an interrupt changes nothing.
+// Writes all the files before it renames any, so that a full disk or an interrupt changes nothing.
 absl::Status StateDir::Save(const Bindings& bindings, const engine::Interrupt& interrupt) {
   const absl::Cleanup remove_partial = [&] {
     for (const auto& [name, binding] : bindings) unlink((PathFor(name) + kPartial).c_str());

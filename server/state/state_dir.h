@@ -21,7 +21,7 @@ class StateDir final : public PersistentStorage {
   static absl::StatusOr<std::unique_ptr<StateDir>> Open(engine::Device& device,
                                                         const std::string& path);
 
-  // Fails rather than leave out a file that is whole.
+  // Sets damaged files aside. It fails if an undamaged file cannot be loaded.
   absl::StatusOr<Loaded> Load();
   absl::Status Save(const Bindings& bindings, const engine::Interrupt& interrupt) override;
   absl::Status Erase(const std::string& name) override;

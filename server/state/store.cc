@@ -54,7 +54,8 @@ void Store::Attach(std::unique_ptr<PersistentStorage> storage, Bindings saved) {
   const WriterLock lock(mutex_);
   storage_ = std::move(storage);
   for (auto& [name, binding] : saved) {
-    // A file of the first release has none, and keeps this one until it is replaced.
+    // Files written by the first release have no version. Such a tensor has version 1 until it is
+    // replaced.
     if (binding.version == 0) binding.version = 1;
     last_version_ = std::max(last_version_, binding.version);
   }
@@ -203,7 +204,7 @@ void Store::RemoveIfExpired(const std::string& name) {
   if (found == bindings_.end() || !found->second.expired()) return;
   const Node removed = Unbind(found);
   lock.unlock();
-  // The storage knows the expiry too, so what it fails to erase does not come back.
+  // The storage records the expiry too, so a tensor that it fails to erase is not loaded again.
   if (removed.mapped().persistent) storage_->Erase(name).IgnoreError();
 }
 
@@ -252,8 +253,8 @@ absl::Status Store::CheckRoom(const Bindings& bindings) const {
 absl::Status Store::Approve(Bindings& bindings, const Conditions& conditions) {
   TD_RETURN_IF_ERROR(CheckConditions(conditions));
   TD_RETURN_IF_ERROR(CheckRoom(bindings));
-  // With the clock in it, a version is not used again after a restart. In microseconds it stays
-  // exact as a double, which is how JSON is often read.
+  // Versions follow the clock, so that none is reused after a restart. A count of microseconds is
+  // still exact as a double, which is how JSON numbers are often read.
   last_version_ = std::max(last_version_ + 1, absl::ToUnixMicros(absl::Now()));
   for (auto& [name, binding] : bindings) binding.version = last_version_;
   return absl::OkStatus();

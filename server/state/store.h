@@ -54,7 +54,7 @@ struct Conditions {
 class Store {
  public:
   static constexpr size_t kMaxTensors = 1'000'000;
-  // Changes that may wait for the disk, not counting those that were admitted.
+  // How many changes may wait for the disk, not counting those whose Demand is `admitted`.
   static constexpr int kMaxWaitingChanges = 1024;
 
   // Sees the store at one moment. It holds up writers, so keep it briefly.
@@ -85,7 +85,8 @@ class Store {
   absl::StatusOr<Bindings> List(const std::string& prefix, const engine::Origin& origin = {}) const;
   int64_t size() const;
 
-  // To refuse a change before its work is done. They are checked again when it is made.
+  // These let a caller refuse a change before doing its work. The checks are repeated when the
+  // change is made.
   absl::Status CheckVersions(const Versions& versions) const;
   absl::Status CheckRoomFor(const std::string& name) const;
 
@@ -103,10 +104,9 @@ class Store {
 
   absl::StatusOr<Bindings> PublishPersistently(Bindings bindings, const Lifetime& lifetime,
                                                const Conditions& conditions);
-  // Needs the disk's slot.
+  // The caller must hold the slot of `disk_`.
   void RemoveIfExpired(const std::string& name);
 
-  // The old tensors that these return are to be freed after the lock.
   const Binding* PersistentBinding(const std::string& name) const
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   bool NeedsDisk(const std::string& name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
@@ -117,23 +117,25 @@ class Store {
   // Checks that the change may be made, and gives it its version.
   absl::Status Approve(Bindings& bindings, const Conditions& conditions)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Bind() and Unbind() return the old tensors, for the caller to free after releasing the lock.
   std::vector<engine::TensorRef> Bind(const Bindings& bindings)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Node Unbind(Bindings::iterator entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration default_ttl_;
   std::unique_ptr<PersistentStorage> storage_;
-  // Its one slot is taken before mutex_, and held through any change to a persistent name. Readers
-  // and the writers of other names never wait for the disk.
+  // The queue for the disk. Its single slot is taken before mutex_, and held throughout any change
+  // to a persistent name. Readers, and writers of other names, never wait for the disk.
   engine::FairQueue disk_;
   mutable SharedMutex mutex_;
   Bindings bindings_ ABSL_GUARDED_BY(mutex_);
-  // What the change that is being saved will bind, or depends on. Other changes to these names wait
-  // for the disk too, and so come after it.
+  // The names that the change now being saved will bind, or whose versions it depends on. Other
+  // changes to these names also wait for the disk, and so come after that change.
   std::set<std::string> claimed_ ABSL_GUARDED_BY(mutex_);
   engine::Charge names_ ABSL_GUARDED_BY(mutex_);
   int64_t last_version_ ABSL_GUARDED_BY(mutex_) = 0;
-  absl::Time first_expiry_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();  // Or earlier.
+  // No tensor expires before this time.
+  absl::Time first_expiry_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
 };
 
 }  // namespace tensord::server

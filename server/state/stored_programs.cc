@@ -5,8 +5,8 @@ namespace tensord::server {
 absl::Status PlanOnStore(Store& store, const engine::Scope& scope,
                          const engine::RequestContext& context, std::span<const engine::Step> steps,
                          engine::Program& program, Versions if_versions) {
-  // Before the inputs are bound. A version never comes back, so if these still hold when the
-  // outputs are stored, they held throughout.
+  // Check the versions before the inputs are bound. Versions are never reused, so if they still
+  // match when the outputs are stored, they matched throughout.
   TD_RETURN_IF_ERROR(store.CheckVersions(if_versions));
   TD_RETURN_IF_ERROR(PlanProgram(Store::Snapshot(store), scope, context, steps, program));
   if (!program.stores()) {

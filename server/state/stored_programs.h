@@ -1,4 +1,4 @@
-// Runs programs against the store: they read its tensors by name, and it gets what they store.
+// Runs programs against the store: they read its tensors by name, and publish their outputs to it.
 #pragma once
 
 #include "tensord/engine/exec/planner.h"

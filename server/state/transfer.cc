@@ -44,7 +44,8 @@ absl::Status Upload::Append(int64_t bytes, Copier copy) {
                                  .connection = connection_};
   TD_RETURN_IF_ERROR(OnLane(*device_, interrupt_, demand, [&](engine::Lane& lane) -> absl::Status {
     if (tensor_.buffer == nullptr) {
-      // Small requests must be able to borrow as soon as the memory is taken.
+      // Mark the bytes as unfilled before allocating them, so that small requests can borrow from
+      // them at once.
       SetUnfilled(total - bytes);
       TD_ASSIGN_OR_RETURN(tensor_.buffer, lane.Allocate(total));
     }

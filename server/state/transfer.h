@@ -9,8 +9,8 @@
 
 namespace tensord::server {
 
-// A tensor on its way in. Its memory is taken when the first data comes, and returned if it is not
-// finished. Only that first part can be refused by a full queue.
+// A tensor that is being uploaded. Its memory is allocated when the first chunk arrives, and freed
+// if the upload is not finished. A full queue can refuse only the first chunk.
 class Upload {
  public:
   // Fails if the tensor does not fit now.
@@ -24,7 +24,7 @@ class Upload {
   absl::StatusOr<engine::TensorRef> Finish() &&;
 
  private:
-  // Takes the bytes that have yet to come off the budget's count of those.
+  // Subtracts this upload's missing bytes from the budget's count of unfilled bytes.
   struct Forget {
     void operator()(engine::Budget* budget) const { budget->AddUnfilled(-bytes); }
     int64_t bytes;

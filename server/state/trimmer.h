@@ -18,9 +18,9 @@ inline int64_t ResidentHeapBytes() {
   return (resident - files) * sysconf(_SC_PAGESIZE);
 }
 
-// The allocator keeps freed pages, which spares the next requests faults. This thread returns them
-// to the system once `requests` has stood still for three seconds, or as soon as the process has
-// grown by more than `most_bytes`.
+// The allocator keeps freed pages, which saves page faults in later requests. This thread returns
+// them to the system once the count of `requests` has not changed for three seconds, or as soon as
+// the process has grown by more than `most_bytes`.
 inline std::jthread StartTrimmer(std::function<int64_t()> requests, int64_t most_bytes) {
   constexpr int kIdlePeriods = 60;
   return Every(std::chrono::milliseconds(50),

@@ -17,7 +17,7 @@ using google::protobuf::Message;
 using Request = inference::ModelInferRequest;
 
 constexpr size_t kLongestParameter = 1 << 20;
-// Telling an option from an input reads the whole program.
+// Limits the work of telling options from inputs, which reads the whole program for each parameter.
 constexpr size_t kMostParametersWithOptions = 256;
 
 // A request in the executor's terms. Its parts point into each other.
@@ -130,7 +130,8 @@ class Translation {
     return absl::OkStatus();
   }
 
-  // Null if there is none. The model's name gives the kind of head, so "head" is its tensor.
+  // Null if the op has no such field. The model's name already gives the kind of head, so the name
+  // "head" means the head's tensor.
   const FieldDescriptor* FieldOf(const Message& op, const std::string& name) const {
     const bool is_head = model_.kind == Model::Kind::kHead && name == "head";
     return op.GetDescriptor()->FindFieldByName(is_head ? "predictions" : name);
@@ -207,7 +208,7 @@ class Translation {
     return absl::OkStatus();
   }
 
-  // Before the run, which may store tensors.
+  // Checks the requested outputs before the run, since the run may store tensors.
   absl::Status ChooseOutputs() {
     for (const engine::Output& output : program_.outputs) {
       if (model_.kind == Model::Kind::kHead && output.destination.fetch) {
@@ -233,7 +234,7 @@ class Translation {
   std::optional<v1::Tracking> tracking_;
   engine::Invocation invocation_;
   engine::Program program_;
-  std::vector<std::string> offered_;  // These two by the model's names.
+  std::vector<std::string> offered_;  // Both lists use the model's names for the outputs.
   std::vector<std::string> outputs_;
 };
 

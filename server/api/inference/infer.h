@@ -13,8 +13,8 @@ absl::Status CheckSizes(const inference::ModelInferRequest& request);
 // 0 for none.
 absl::StatusOr<std::chrono::nanoseconds> TimeoutOf(const Parameters& parameters);
 
-// Runs a request as a program, and adds its outputs to `response`. Of the outcome, only the times
-// are left.
+// Runs a request as a program, and adds its outputs to `response`. The outputs are moved out of the
+// returned outcome, so use only its times.
 absl::StatusOr<engine::Outcome> Infer(Runtime& runtime, Metrics& metrics, const Model& model,
                                       const Caller& caller,
                                       const inference::ModelInferRequest& request,

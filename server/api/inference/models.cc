@@ -66,7 +66,8 @@ void DescribeHead(const kernels::HeadTraits& traits, Metadata& metadata) {
 
 DType TypeOrF32(const v1::Input& input) { return KnownType(input.dtype()).value_or(DType::kF32); }
 
-// A program declares no types for its outputs, so it is planned, with `size` for each open axis.
+// A program does not declare the types of its outputs, so this plans it to learn them, with `size`
+// as the length of each free axis.
 absl::Status DescribeOutputsAt(const Runtime& runtime, const v1::ProgramInfo& info, int64_t size,
                                const engine::Origin& origin, Metadata& metadata) {
   v1::RunRequest request;

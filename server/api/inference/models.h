@@ -1,4 +1,5 @@
-// The models: every registered program, else every detector, and else every head and nms.
+// The models of the Open Inference Protocol. A name is looked up among the registered programs,
+// then the detectors, and then the heads and nms.
 #pragma once
 
 #include "inference/grpc_service.pb.h"
@@ -12,7 +13,8 @@ inline constexpr const char* kModelVersion = "1";
 struct Model {
   enum class Kind { kProgram, kHead, kNms, kDetector };
 
-  // A detector does not hide a head of its name from a request that brings the head's tensor.
+  // If a detector and a head have the same name, a request that brings a head's tensor gets the
+  // head.
   static absl::StatusOr<Model> Find(const Runtime& runtime, const std::string& name,
                                     const std::string& version, bool brings_head = false);
 

@@ -78,7 +78,7 @@ absl::Status ReadPhotos(const Caller& caller, const inference::ModelInferRequest
 struct PhotoOutput {
   const char* name;
   const char* datatype;
-  Shape shape;  // After the axis of the photos. A -1 first is the rows.
+  Shape shape;  // Without the batch axis. A leading -1 is the number of detections.
   std::string_view (*bytes_of)(const v1::Detections&) = nullptr;
 };
 
@@ -128,7 +128,7 @@ std::vector<PhotoOutput> OutputsOf(const ServedModel& model, bool is_tracked = f
   return outputs;
 }
 
-// Of an output that is not a copy of one of the photo's lists.
+// One photo's bytes for an output that is not a plain copy of a list in its detections.
 std::string SummaryOf(std::string_view name, const v1::PhotoResult& photo, int64_t rows) {
   const v1::Detections& found = photo.detections();
   const auto packed = []<typename T>(std::initializer_list<T> values) {

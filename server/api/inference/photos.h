@@ -9,8 +9,8 @@ namespace tensord::server {
 
 void DescribeDetector(const ServedModel& model, inference::ModelMetadataResponse& metadata);
 
-// The protocol has one status for a request, so a damaged photo fails it. The outcome has only
-// times.
+// The protocol has one status per request, so one damaged photo fails the whole request. The
+// outcome has times but no tensors.
 absl::StatusOr<engine::Outcome> InferOnPhotos(Runtime& runtime, Metrics& metrics,
                                               const Model& model, const Caller& caller,
                                               const inference::ModelInferRequest& request,

@@ -45,7 +45,7 @@ class Statistics {
  private:
   struct Counts {
     inference::InferStatistics times;
-    double runs = 0;  // A request that was merged has a share of one.
+    double runs = 0;  // A request in a batch of n counts as 1/n of a run.
     std::chrono::milliseconds last{};
   };
 

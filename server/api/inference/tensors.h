@@ -14,10 +14,10 @@ const char* DatatypeOf(DType dtype);
 absl::StatusOr<DType> ReadDatatype(const std::string& name);
 Shape WireShape(const TensorSpec& spec);
 
-// A number reads back exactly.
+// A number is written with enough digits to be parsed back exactly.
 std::string TextOf(const inference::InferParameter& parameter);
 
-// Where a tensor's parameters say that it is, if that is shared memory.
+// The place in shared memory that a tensor's parameters name, or nullopt if they name none.
 absl::StatusOr<std::optional<v1::Window>> WindowOf(const Parameters& parameters);
 
 // By name. Raw data stays where ParseLeavingData() left it.

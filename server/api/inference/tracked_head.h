@@ -8,7 +8,7 @@ namespace tensord::server {
 
 inline constexpr std::array kTrackOutputs = {"tracks", "track_boxes", "frames"};
 
-// Tracks the fetched outputs of detect, and adds those three to them.
+// Tracks the fetched outputs of detect, and adds kTrackOutputs to them.
 absl::Status AddTrackOutputs(RequestFrames& frames, engine::Outcome& outcome);
 
 }  // namespace tensord::server

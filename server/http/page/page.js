@@ -51,7 +51,7 @@ async function showStatus() {
   fillTable("tensors", (status.tensors ?? []).map(describe));
 }
 
-// The runs go down the columns, and start with one that is outside the mask.
+// The mask's runs go down the columns, and the first run is outside the mask.
 function drawMask(pen, { size: [height], counts }) {
   pen.beginPath();
   let position = 0;
