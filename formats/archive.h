@@ -14,9 +14,10 @@ class Archive {
   virtual ~Archive() = default;
 
   virtual const std::vector<std::string>& names() const = 0;
-  // Reads only the tensor with this place among the names.
+  // Reads only the tensor at this index of names().
   virtual absl::StatusOr<HostTensor> Read(size_t index) = 0;
-  // For one file of several that hold a model together, such as "shard 1 of 3 of a split GGUF".
+  // If the file is one of several that hold a model, describes it, such as "shard 1 of 3 of a split
+  // GGUF". Otherwise it is empty.
   virtual std::string shard() const { return ""; }
 };
 

@@ -2,7 +2,7 @@
 
 namespace tensord::formats {
 
-// By COCO's category ids, from 0. The data set has no objects of the ids that are empty.
+// The names by COCO category id, from 0. An id that the data set does not use has an empty name.
 inline constexpr const char* kCocoCategories =
     ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,"
     "stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,,"

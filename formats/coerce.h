@@ -1,4 +1,4 @@
-// Gives a file's values the type that their use wants.
+// Converts the values read from a file to the type that the caller needs.
 #pragma once
 
 #include "tensord/core/tensor.h"

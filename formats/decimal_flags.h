@@ -4,7 +4,7 @@
 
 namespace tensord::formats {
 
-// CLI11 reads 010 as octal. This has every integer flag of `app` and its subcommands read it as 10.
+// CLI11 reads 010 as octal. This makes every integer flag of `app` and its subcommands decimal.
 inline void ReadIntegersAsDecimal(CLI::App& app) {
   const CLI::Validator without_zeros(
       [](std::string& text) {

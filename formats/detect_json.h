@@ -6,8 +6,8 @@
 
 namespace tensord::formats {
 
-// Each image's detections, without tracks. Their labels are added to `labels`, and must agree with
-// those that it has.
+// Returns each image's detections, without tracks. The file's labels are added to `labels`, and
+// must agree with the names that are already there.
 absl::StatusOr<std::vector<v1::Detections>> ReadDetectJson(const std::string& path, Labels& labels);
 
 }  // namespace tensord::formats

@@ -8,7 +8,8 @@
 namespace tensord::formats {
 namespace {
 
-// A mask in COCO's uncompressed form: over the source image, or without one over the input.
+// A mask in COCO's uncompressed run-length form. It covers the source image, or the network's input
+// if the op has no image size.
 Json MaskJson(const v1::DetectOp& op, int image, const v1::Masks& masks, int detection) {
   const auto side = [](float end) {
     return static_cast<int>(std::clamp(std::ceil(end), 1.0F, 65536.0F));

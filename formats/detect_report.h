@@ -20,15 +20,15 @@ struct DetectReport {
   std::string Table() const;
   std::string AsJson() const;
   Json ImagesAsJson() const;  // The list that AsJson() has under "images".
-  // COCO's results format. Without ids, an image's is its place in the batch, and a class is its
-  // own.
+  // COCO's results format. Without `image_ids`, an image's id is its index in the batch. Without
+  // `category_ids`, the category id is the class id.
   absl::StatusOr<std::string> AsCoco(const std::vector<int64_t>& image_ids,
                                      const std::vector<int64_t>& category_ids) const;
 
   const v1::DetectOp& op;
   const v1::DetectResponse& response;
   const Labels& labels;
-  // None, or one for each image. `op` then has the size of each.
+  // Empty, or one for each image. If it is not empty, `op` must have each image's size.
   std::span<const SourcePhoto> photos;
 };
 

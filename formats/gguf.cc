@@ -37,7 +37,7 @@ class Reader {
 
   absl::Status Skip(uint64_t count, uint64_t each = 1) {
     TD_RETURN_IF_ERROR(Advance(count, each));
-    // Seeking drops the buffer, and a vocabulary is many short strings.
+    // Seeking drops the stream's buffer, which is slow for a vocabulary of many short strings.
     if (count * each < 4096) {
       file_.ignore(static_cast<std::streamsize>(count * each));
     } else {

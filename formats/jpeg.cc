@@ -88,7 +88,8 @@ class JpegReader {
            std::all_of(info_.comp_info, info_.comp_info + info_.num_components, has_tables);
   }
 
-  // With its end marker. It is empty if it has other markers than restarts in their order.
+  // The scan's entropy-coded data, with its end marker. Empty unless the only other markers in it
+  // are the expected restart markers, in order.
   std::string_view CodedData() const {
     const std::string_view rest =
         file_.substr(file_.size() - info_.src->bytes_in_buffer, JpegScan::kMostBytes);
@@ -103,16 +104,17 @@ class JpegReader {
     return "";
   }
 
-  // A grey photo's unit is one block, whatever its header says of sampling.
+  // The number of minimum coded units. A grey photo's unit is one block, whatever sampling factors
+  // its header gives.
   int64_t Units() const {
     const bool is_grey = info_.num_components == 1;
     return PartsOf(info_.image_width, int64_t{8} * (is_grey ? 1 : info_.max_h_samp_factor)) *
            PartsOf(info_.image_height, int64_t{8} * (is_grey ? 1 : info_.max_v_samp_factor));
   }
 
-  // Each code must fit its length and not be all ones, and a first coefficient has at most 11 bits.
+  // Each code must fit its length and not be all ones, and a DC coefficient has at most 11 bits.
   static bool IsValid(const JHUFF_TBL& table, bool is_dc) {
-    int64_t patterns = 0;  // Of 16 bits, which start with one of the codes.
+    int64_t patterns = 0;  // How many 16-bit patterns start with one of the codes.
     size_t codes = 0;
     for (int length = 1; length <= 16; ++length) {
       patterns += int64_t{table.bits[length]} << (16 - length);
@@ -154,7 +156,7 @@ class JpegReader {
     }
   }
 
-  // `work` must make nothing that has a destructor.
+  // `work` must not create objects with destructors, since longjmp would skip them.
   template <typename Work>
   absl::Status Try(const Work& work) {
     if (setjmp(jump_) == 0) work();  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp)
@@ -171,8 +173,9 @@ class JpegReader {
     std::longjmp(Of(info).jump_, 1);  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp)
   }
 
-  // After most warnings libjpeg makes pixels up. The harmless ones are about quirks of cameras. One
-  // scan of Huffman codes may lack its end marker: if it lacks data too, another warning follows.
+  // After most warnings libjpeg invents pixels, so those are errors here. The harmless warnings are
+  // about quirks of cameras. A file with a single Huffman-coded scan may lack its end marker, since
+  // another warning follows if it lacks data too.
   static void Warn(j_common_ptr info, int level) {
     const int code = info->err->msg_code;
     const bool needs_end = Of(info).has_several_scans_ || Of(info).info_.arith_code != FALSE;

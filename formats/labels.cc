@@ -57,7 +57,8 @@ std::optional<std::pair<int32_t, std::string>> SplitNumbered(const std::string& 
   return std::pair(*id, quoted ? line.substr(name + 1, line.size() - name - 2) : line.substr(name));
 }
 
-// Names may start with numbers too, as "20 km/h" does. Ids start at 0, and leave few gaps.
+// Whether the lines start with class ids. Names may start with numbers too, as "20 km/h" does, so
+// the numbers count as ids only if they start at 0 and leave few gaps.
 absl::StatusOr<bool> IsNumbered(const std::vector<std::string>& lines) {
   std::vector<int32_t> ids;
   size_t others = 0;

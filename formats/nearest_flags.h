@@ -6,7 +6,8 @@
 
 namespace tensord::formats {
 
-// For the first flag that `app` does not know, the nearest that it and its chosen subcommands do.
+// Returns a "did you mean" hint for the first unknown flag, from the flags of `app` and of its
+// chosen subcommands.
 inline std::string NearestFlags(const CLI::App& app) {
   std::vector<std::string> known;
   for (const CLI::App* command = &app; command != nullptr;) {

@@ -29,7 +29,8 @@ struct Header {
   bool to_widen = false;  // It is u32 or u64, and the spec has the signed type of that width.
 };
 
-// An entry of the header's dictionary. The pattern of its value has one group, which is read.
+// An entry of the header's dictionary. `value` is a regular expression, and In() returns what its
+// one group matches.
 class Field {
  public:
   Field(const char* key, const char* value)

@@ -7,7 +7,7 @@ namespace tensord::formats {
 
 inline constexpr std::string_view kExifMark("Exif\0\0", 6);
 
-// From 1 to 8, where 1 is upright. The EXIF data may start with its mark.
+// Returns the EXIF orientation, from 1 to 8, where 1 is upright. `data` may start with kExifMark.
 int OrientationIn(std::string_view data);
 
 Picture Upright(const Picture& stored, int orientation);

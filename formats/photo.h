@@ -30,7 +30,7 @@ absl::Status CheckPhotoBytes(int64_t bytes);
 // It refuses a photo that is past the limits above.
 absl::StatusOr<PhotoHeader> ReadPhotoHeader(std::string_view file);
 
-// A decoder calls it now and then, and stops at an error.
+// A decoder calls this now and then, and stops if it returns an error.
 using KeepGoing = std::function<absl::Status()>;
 
 // Writes three bytes for each of the header's pixels. Transparency and colour profiles are ignored.

@@ -13,7 +13,7 @@ class PhotoReport {
 
   void Add(const std::string& source, v1::PhotoResult result);
 
-  // It points into this.
+  // The result points into this object.
   DetectReport Whole() const { return {sizes_, response_, labels_, photos_}; }
 
  private:

@@ -22,8 +22,8 @@ struct StoredPicture {
 
 // JPEG, PNG or WebP.
 absl::StatusOr<StoredPicture> ReadPicture(const std::string& path);
-// PNG or JPEG, as stored, as [H, W, C] with the file's own channels: u8, or u16 for a PNG of 16
-// bits.
+// Reads a PNG or JPEG file as [H, W, C], with the file's own channels and without applying its
+// orientation. The type is u8, or u16 for a 16-bit PNG.
 absl::StatusOr<HostTensor> ReadPixels(const std::string& path);
 
 absl::Status WritePng(const std::string& path, const Picture& picture);

@@ -9,7 +9,8 @@
 namespace tensord::formats {
 namespace {
 
-// libpng would find the chunk only after it has decoded the pixels, which may come before it.
+// Finds the eXIf chunk directly. It may follow the pixels, and libpng would then reach it only
+// after decoding them.
 std::string_view ExifOfPng(std::string_view file) {
   constexpr size_t kSignature = 8;
   constexpr size_t kLengthAndType = 8;

@@ -19,7 +19,7 @@ struct ReadOptions {
 
   // Whether a table's first row names its columns. By default it does if it has no numbers.
   std::optional<bool> header;
-  // It is told of what a file leaves in doubt, and of what is skipped.
+  // Called with a warning when a file is ambiguous, or when part of it is skipped.
   std::function<void(const std::string& message)> warn;
 };
 

@@ -20,8 +20,9 @@ constexpr const char* kPackedKey = "tensord.dtype:";
 constexpr std::array<const char*, 11> kSafeTypes = {"BOOL", "U8",  "I8",   "U16", "I16", "I32",
                                                     "I64",  "F16", "BF16", "F32", "F64"};
 
-// The tensors have no deeper parts, and the parser would take the last of two equal keys. This is a
-// pass of its own because a parser with a callback takes quadratic time.
+// Refuses a header that is nested too deeply, or that names a tensor twice, where the parser would
+// silently keep the last. This is a separate pass because a parser with a callback takes quadratic
+// time.
 class IndexChecker final : public nlohmann::json_sax<HeaderJson> {
  public:
   bool start_object(size_t /*size*/) override { return Descend(); }

@@ -22,8 +22,8 @@ using ChunkMover = absl::FunctionRef<absl::Status(int64_t offset, std::span<char
 // Creates the file. Its contents are on the disk when this returns.
 absl::Status WriteStateFile(const std::string& path, const StateHeader& header, ChunkMover source);
 
-// A damaged file is DATA_LOSS, and a whole one of another version is FAILED_PRECONDITION. `start`
-// and `sink` are called before the checksum is known.
+// Fails with DATA_LOSS for a damaged file, and with FAILED_PRECONDITION for an intact file of
+// another format version. `start` and `sink` are called before the checksum is verified.
 absl::StatusOr<StateHeader> ReadStateFile(const std::string& path,
                                           absl::FunctionRef<absl::Status(const TensorSpec&)> start,
                                           ChunkMover sink);

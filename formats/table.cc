@@ -28,7 +28,7 @@ absl::Status NotANumber(const TableRow& row, size_t column) {
 
 bool HasCells(const TableRow& row) { return !row.cells.empty(); }
 
-// A number, or what is likelier a damaged or missing one than a heading.
+// Whether the cell is a number, or is more likely a damaged or missing number than a heading.
 bool LooksLikeData(const std::string& cell) {
   const size_t first = cell.find_first_not_of("+-.,([$");
   constexpr std::array kMissing = {"NA", "N/A", "<NA>", "NaT", "null", "none", "-"};
@@ -38,7 +38,8 @@ bool LooksLikeData(const std::string& cell) {
                              [&](const char* word) { return absl::EqualsIgnoreCase(cell, word); });
 }
 
-// A header has no numbers. A title may have, after a word, if it is not as wide as the data.
+// Whether the row is a header or a title. A header has no numbers. A title may have numbers if it
+// starts with a word and its width differs from the data's.
 bool IsHeading(const TableRow& row, size_t width) {
   if (row.cells == Cells{""}) return width > 1;
   if (std::ranges::none_of(row.cells, LooksLikeData)) return true;
@@ -138,7 +139,8 @@ absl::Status Table::TakeNumberedHeadings(const ReadOptions& options) {
   return absl::OkStatus();
 }
 
-// Such a line among the data could stand for missing values, unless it has too few cells for that.
+// Drops the rows without values. It warns if such a row could stand for missing values, which it
+// cannot if it has too few cells.
 void Table::DropEmptyRows(const ReadOptions& options) {
   const bool one_column = !rows_.empty() && rows_.back().cells.size() == 1;
   std::vector<int64_t> doubtful;

@@ -27,7 +27,7 @@ class Table {
   absl::StatusOr<HostTensor> AllNumbers() const;
 
  private:
-  // These take the rows in turn to what the table holds.
+  // Parse() calls these steps in order, to reduce the rows to the table's data.
   absl::Status TakeHeadings(const ReadOptions& options);
   absl::Status TakeNumberedHeadings(const ReadOptions& options);
   void DropEmptyRows(const ReadOptions& options);
@@ -38,7 +38,7 @@ class Table {
   char separator_ = ' ';
   std::vector<TableRow> rows_;
   std::vector<std::string> headings_;
-  size_t begin_ = 0;  // Of the columns that hold data.
+  size_t begin_ = 0;  // The range of columns that hold data.
   size_t end_ = 0;
 };
 

@@ -62,7 +62,8 @@ absl::string_view WithoutComment(absl::string_view line) {
   return line;
 }
 
-// The one that finds the most numbers in the last lines. A file's first lines may be titles.
+// Picks the separator that yields the most numbers in the last lines. The first lines of a file may
+// be titles.
 char SeparatorOf(const std::vector<absl::string_view>& lines) {
   constexpr size_t kLinesRead = 32;
   std::vector<std::string> last;
@@ -121,7 +122,7 @@ std::optional<double> NumberIn(const std::string& cell) {
   std::ranges::replace(text, ',', '.');
   double number = 0;
   if (cell.ends_with(',') || !absl::SimpleAtod(text, &number)) return std::nullopt;
-  // An infinity must be spelt as one.
+  // Refuse a number that overflows. An infinity must be written as a word, such as "inf".
   return std::isinf(number) && std::ranges::any_of(text, absl::ascii_isdigit)
              ? std::nullopt
              : std::optional(number);

@@ -10,7 +10,8 @@ namespace tensord::formats {
 
 struct TableRow {
   int64_t line = 0;  // From 1.
-  // Without the empty ones at the end, so a row of only separators has none. A lone "" is a cell.
+  // Trailing empty cells are dropped, so a row of only separators has no cells. A lone "" is a
+  // cell.
   std::vector<std::string> cells;
   enum Kind { kCells, kBlank, kComment } kind = kCells;
   bool starts_quoted = false;
@@ -25,7 +26,8 @@ absl::StatusOr<TableRows> SplitTable(const std::string& file);
 
 // With a decimal point or a decimal comma. True and False are 1 and 0.
 std::optional<double> NumberIn(const std::string& cell);
-// What a spreadsheet writes for a formula that failed, such as #N/A or #SPILL!. It is no comment.
+// Whether the text starts with a spreadsheet's error value, such as #N/A or #SPILL!, which must not
+// be taken for a comment.
 bool StartsWithFailure(std::string_view text);
 
 }  // namespace tensord::formats

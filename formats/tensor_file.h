@@ -1,4 +1,5 @@
-// The files that tensors are read from, by extension. PATH:NAME picks one of a file's several.
+// The files that tensors are read from, by extension. PATH:NAME picks one tensor from a file that
+// has several.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 namespace tensord::formats {
 
-// What the tensor is for. Text has no type of its own, and by default gives f32.
+// The type and shape that the caller needs. A text file has no type, and gives f32 by default.
 struct Wanted {
   enum Kind {
     kAny,
@@ -17,9 +18,9 @@ struct Wanted {
   };
 
   Kind kind = kAny;
-  std::optional<DType> dtype;  // In place of the kind: exactly this.
+  std::optional<DType> dtype;  // If set, exactly this type. It overrides `kind`.
   bool vector = false;         // One line of text is a vector, not a matrix of one row.
-  bool keeps_codes = false;    // Integers of 8 or 16 bits stay so, even where floats are wanted.
+  bool keeps_codes = false;    // With kFloats, 8-bit and 16-bit integers are not converted.
   ReadOptions reading;
 };
 
@@ -33,10 +34,10 @@ absl::StatusOr<Table> ReadTable(const std::string& path, const ReadOptions& opti
 // What ReadTensorFile makes of a table's numbers.
 absl::StatusOr<HostTensor> TableAsWanted(HostTensor numbers, const Wanted& wanted);
 
-// Text with no known extension is read as a .npy file.
+// A path with no known extension is read as a .npy file.
 absl::StatusOr<HostTensor> ReadTensorFile(const std::string& text, const Wanted& wanted = {});
 
-// A .safetensors, .npz or .gguf file. Its names differ.
+// Opens a .safetensors, .npz or .gguf file. It fails if two tensors have the same name.
 absl::StatusOr<std::unique_ptr<Archive>> OpenArchive(const std::string& path);
 
 }  // namespace tensord::formats

@@ -5,7 +5,8 @@
 
 namespace tensord::formats {
 
-// The server and its clients must read one file alike. An error does not show its contents.
+// Shared by the server and its clients, which must read a token file in the same way. An error
+// never shows the file's contents.
 inline absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
   TD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
   return InContext(Quoted(path), CheckedToken(PlainText(file)));

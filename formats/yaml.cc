@@ -36,7 +36,7 @@ absl::StatusOr<Json> ParseYaml(const std::string& text) {
   }
 }
 
-// It is YAML once its strings are in double quotes and its tuples are in brackets.
+// The literal is valid YAML once its strings are in double quotes and its tuples are in brackets.
 absl::StatusOr<Json> ParsePythonLiteral(const std::string& text) {
   std::string yaml;
   char quote = 0;
