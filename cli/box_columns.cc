@@ -24,7 +24,7 @@ class Headings {
     }
   }
 
-  // The column of the first spelling that any has.
+  // Returns the column of the first of `spellings` that is among the headings.
   std::optional<size_t> Find(Spellings spellings) {
     for (const char* spelling : spellings) {
       const auto found = std::ranges::find(names_, spelling);

@@ -11,7 +11,7 @@
 namespace tensord::cli {
 
 // A program from the PATH, started without a shell. Its standard input and output are connected to
-// this object, and its standard error is ours. Destroying this ends it.
+// this object, and it shares our standard error. Destroying this object kills the program.
 class ChildProcess {
  public:
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(std::vector<std::string> arguments);
@@ -20,11 +20,11 @@ class ChildProcess {
   ~ChildProcess();
 
   std::FILE* output() const { return socket_; }
-  // False if it no longer reads.
+  // Returns false if the program no longer reads its input.
   bool Write(std::string_view bytes) const;
-  // Ends its input, waits for it, and tells whether it succeeded.
+  // Closes the program's input, waits for it to exit, and returns whether it succeeded.
   bool Finish();
-  // Makes a read of its output return, from any thread.
+  // Makes a blocked read of output() return. Any thread may call this.
   void StopReading() const;
 
  private:

@@ -17,8 +17,8 @@
 namespace tensord::cli {
 namespace {
 
-// The photo is turned upright, and gives the image size. If the flags give that, it must be the
-// photo's.
+// Reads the photo to draw on, and turns it upright. It sets the op's image size, or if the flags
+// gave a size, checks that it is the photo's.
 absl::StatusOr<formats::Picture> ReadSourcePhoto(const std::string& path, v1::DetectOp& op) {
   TD_ASSIGN_OR_RETURN(const formats::StoredPicture file, formats::ReadPicture(path));
   const formats::Picture& stored = file.picture;
@@ -212,7 +212,7 @@ class Detect final : public Command {
     for (int i = 0; i < report.response.images_size(); ++i) {
       const v1::Detections& found = report.response.images(i);
       if (mot_) std::cout << MotRows(found.has_frame() ? found.frame().number() : i + 1, found);
-      // Neither format has a place for this.
+      // Neither COCO's nor MOT's format can report truncation.
       if (found.truncated()) std::cerr << "image " << i << " was cut by a cap\n";
     }
     return absl::OkStatus();

@@ -12,7 +12,7 @@
 namespace tensord::cli {
 namespace {
 
-// Collects rows by image, and numbers the classes, of which only equality matters.
+// Collects rows by image. It renumbers the classes, since NMS only compares them for equality.
 class FileBuilder {
  public:
   void Add(const formats::Json& image_id, int32_t row, std::span<const float> box, float score,

@@ -13,7 +13,7 @@ struct DetectionFile {
   struct Image {
     formats::Json id;  // Null if the file names none.
     std::vector<int32_t>
-        rows;  // Of the file, from 0. In the JSON of `detect`, they count within the image.
+        rows;  // Each box's row in the file from 0, or within the image for `detect` JSON.
     std::vector<float> boxes;
     std::vector<float> scores;
     std::vector<int32_t> classes;

@@ -42,7 +42,8 @@ absl::Status RunChosen(const Commands& commands, const ConnectionFlags& connecti
   return std::cout.flush() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "standard output");
 }
 
-// In the reverse order that CLI11 takes. It sees a flag in a negative number with no digit first.
+// Returns the arguments in reverse order, as CLI11 takes them. CLI11 would mistake -.5 or -inf for
+// a flag, so such numbers are rewritten to have a digit after the sign.
 std::vector<std::string> Arguments(int argc, char** argv) {
   std::vector<std::string> arguments(argv + 1, argv + argc);
   for (std::string& argument : arguments) {

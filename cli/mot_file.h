@@ -25,7 +25,7 @@ absl::StatusOr<std::map<int64_t, MotFrame>> ReadMotFile(const std::string& path,
 // `box` is x, y, width, height. The class goes in the eighth column.
 std::string MotRow(int64_t frame, int64_t id, std::span<const float> box, float score,
                    int32_t class_id);
-// Of a camera's frame, the tracks. Otherwise all the detections, with the id -1.
+// The rows of the tracks, for a tracked frame. Otherwise those of all the detections, with id -1.
 std::string MotRows(int64_t frame, const v1::Detections& detections);
 
 }  // namespace tensord::cli

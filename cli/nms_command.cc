@@ -64,8 +64,7 @@ v1::Operand PaddedOperand(DType dtype, Shape shape, std::span<const DetectionFil
   return Inline(std::move(tensor));
 }
 
-// Puts as many of the first images in the op as make a batch of a modest size, and returns their
-// number.
+// Puts the first images in the op, as many as fit in a batch of modest size, and returns how many.
 size_t FillBatch(std::span<const DetectionFile::Image> images, v1::NmsOp& op) {
   constexpr size_t kMostRows = 1 << 20;
   constexpr size_t kMostImages = 4096;

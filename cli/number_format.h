@@ -4,7 +4,8 @@
 
 namespace tensord::cli {
 
-// Any element as a double. That of a packed type is the value it stands for, less i4's scale.
+// Returns any element as a double. A packed element is dequantised, except that i4's scale is not
+// applied.
 double ValueAt(const std::string& bytes, DType dtype, int64_t index);
 
 // Writes the elements of one type as text.

@@ -31,7 +31,7 @@ formats::Wanted WantedFor(const FieldDescriptor& operand) {
           .vector = name == "scores" || name == "offset"};
 }
 
-// The codes of a quantised head are sent as they are.
+// The integers of a quantised head are sent without conversion to floats.
 formats::Wanted WantedFor(const FieldDescriptor& operand, const Message& op) {
   const auto* detect = dynamic_cast<const v1::DetectOp*>(&op);
   const bool quantizable = FurtherLevelsOf(operand) != nullptr || operand.name() == "protos";
@@ -80,7 +80,8 @@ absl::Status FillOperand(const Remote& remote, const std::vector<std::string>& t
   return absl::OkStatus();
 }
 
-// A stored tensor may have the name of a file or a folder, so this asks the server.
+// Refuses a word that names a folder or a file of an unknown type. A stored tensor may have the
+// same name, so it asks the server first.
 absl::Status CheckIsNoOtherPath(const Remote& remote, const std::string& text) {
   std::error_code error;
   const std::filesystem::file_status path = std::filesystem::status(text, error);

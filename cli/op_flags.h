@@ -35,7 +35,8 @@ class OpFlags {
  private:
   using Texts = std::map<int, std::vector<std::string>>;
 
-  // A list of operands takes all the words that are left, so those after it get its last.
+  // A repeated operand takes all the remaining positional words. This hands its last words to the
+  // positional operands that follow it.
   absl::StatusOr<Texts> SharedOut() const;
 
   const google::protobuf::Descriptor& op_;

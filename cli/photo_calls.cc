@@ -5,7 +5,8 @@ namespace tensord::cli {
 absl::StatusOr<size_t> CallsToKeepBusy(const Remote& remote) {
   TD_ASSIGN_OR_RETURN(const v1::ServerInfoResponse server,
                       remote.client.ServerInfo(remote.options));
-  // A GPU needs two full batches. On the CPU, more would only wait against their deadlines.
+  // A GPU needs two full batches to stay busy. On the CPU, more calls would only use up their
+  // deadlines in the queue.
   return server.backend() == "cuda" ? 64 : 4;
 }
 
@@ -67,7 +68,7 @@ absl::StatusOr<v1::PhotoResult> PhotoCalls::FinishOldest() {
 absl::StatusOr<v1::DetectPhotosResponse> PhotoCalls::AnswerOf(Call& call) {
   absl::StatusOr<v1::DetectPhotosResponse> answer = call.answer.get();
   if (absl::IsResourceExhausted(answer.status())) {
-    // It may be our other calls that left no room.
+    // Our other calls may have used up the server's room, so let them finish and send fewer.
     most_ = std::max<size_t>(most_ / 2, 1);
     for (const Call& other : calls_) {
       if (other.answer.valid()) other.answer.wait();
@@ -75,7 +76,7 @@ absl::StatusOr<v1::DetectPhotosResponse> PhotoCalls::AnswerOf(Call& call) {
   } else if (!answer.ok() || !absl::IsAborted(StatusOf(answer->photos(0)))) {
     return answer;
   }
-  // All the earlier frames have been answered, so it need not wait for any.
+  // All the earlier frames have been answered, so the retry need not wait for any.
   if (call.request.has_tracking()) {
     call.request.mutable_tracking()->mutable_frames(0)->clear_previous_frame();
   }

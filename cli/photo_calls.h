@@ -24,7 +24,8 @@ class PhotoCalls {
   // `position` counts the camera's frames from 0, and may skip some. The message of a photo that
   // fails starts with its `name`.
   void Start(std::string name, int64_t position, absl::StatusOr<v1::Photo> photo);
-  // It fails if the call failed for a reason that is not the photo's own.
+  // Returns the oldest call's result. A photo's own error is in the result, and any other error
+  // fails this method.
   absl::StatusOr<v1::PhotoResult> FinishOldest();
 
  private:
@@ -44,7 +45,7 @@ class PhotoCalls {
   size_t most_;
   int64_t bytes_ = 0;
   std::deque<Call> calls_;
-  // The camera's number for position 0. If the request has none, the first answer tells it.
+  // The camera's frame number for position 0. If the request has none, the first answer gives it.
   std::optional<int64_t> first_frame_;
   std::optional<int64_t> last_sent_frame_;
 };

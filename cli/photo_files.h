@@ -13,15 +13,16 @@ bool NamesPhotos(const std::string& word);
 // A folder stands for the photos directly in it, in order of name.
 absl::StatusOr<std::vector<std::string>> ListPhotos(const std::vector<std::string>& words);
 
-// It refuses a file that is too long to be sent without reading it.
+// Refuses a file that is too large to send, without reading it.
 absl::StatusOr<std::string> ReadPhotoFile(const std::string& file);
 
-// A PNG file for each photo. `output` is that file if there is one photo, or else a folder, which
-// this makes. No photo is overwritten.
+// Returns the path of a PNG file for each photo. `output` is a folder, which is created, or for a
+// single photo may be the PNG file itself. It fails if a photo would be overwritten.
 absl::StatusOr<std::vector<std::string>> DrawingPaths(const std::vector<std::string>& photos,
                                                       const std::string& output);
 
-// COCO names its photos after their ids. Empty unless each name is a different number.
+// The image ids in the file names, which is how COCO names its photos. Empty unless every name is a
+// different number.
 std::vector<int64_t> IdsInNames(const std::vector<std::string>& photos);
 
 }  // namespace tensord::cli

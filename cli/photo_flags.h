@@ -4,12 +4,12 @@
 
 namespace tensord::cli {
 
-// What the commands that take the options of detect need in order to take photos instead of a head.
+// The flags that let a command with the options of detect take photos instead of a head.
 class PhotoFlags {
  public:
   explicit PhotoFlags(CLI::App& app);
 
-  // Whether the command line is about photos. If so, its positional words are those.
+  // Whether the command line asks for photos. If so, its positional arguments name them.
   bool chosen(const OpFlags& detect) const;
   // Takes the positional words out of `detect`, and makes a request that lacks only its photos.
   absl::StatusOr<v1::DetectPhotosRequest> Request(const Remote& remote, OpFlags& detect,

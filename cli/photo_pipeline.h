@@ -4,10 +4,10 @@
 
 namespace tensord::cli {
 
-// Sends each photo in a call of its own, with enough under way to keep the server busy, and shows
-// the progress. `each` gets the results in order. The message of a photo that failed names its
-// file. If a call fails as a whole, this does, or if others came before it, the rest of the photos
-// do.
+// Sends each photo in a call of its own, with enough in flight to keep the server busy, and shows
+// the progress. `each` gets the results in order. A failed photo's message names its file. If a
+// whole call fails before any photo has succeeded, this function returns the error. If one fails
+// later, each remaining photo gets the error as its result.
 absl::Status DetectInFiles(const Remote& remote, const v1::DetectPhotosRequest& request,
                            const std::vector<std::string>& photos,
                            const std::function<void(size_t index, v1::PhotoResult result)>& each);

@@ -72,7 +72,7 @@ absl::StatusOr<std::string> StoredTensorText(const Remote& remote, const std::st
   const int64_t per_block = BlockElements(spec.dtype());
   v1::GetRequest request;
   request.set_name(name);
-  std::vector<int64_t> places;  // Of the shown elements, among those of the downloaded blocks.
+  std::vector<int64_t> places;  // Each shown element's index in the downloaded data.
   int64_t blocks = 0;
   v1::ByteRange* last = nullptr;
   Layout(spec, false, [&](int64_t index) {

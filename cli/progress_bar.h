@@ -30,7 +30,7 @@ class ProgressBar {
     return options;
   }
 
-  // For work that is not a transfer. `things` is a plural. A total of 0 is not known.
+  // For work that is not a transfer. `things` is a plural noun. A total of 0 means unknown.
   void ShowCount(int64_t done, int64_t total, const char* things) {
     if (total == 1 || !IsShown()) return;
     if (total > 1)

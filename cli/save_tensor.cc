@@ -52,7 +52,8 @@ struct Range {
   double high = 1;
 };
 
-// For the colours, and for the alpha channel that a picture of 2 or 4 channels has last.
+// Returns the value range of the colours, and that of the alpha channel, which is the last channel
+// if there are 2 or 4.
 absl::StatusOr<std::array<Range, 2>> PictureRanges(const HostTensor& tensor, int64_t channels,
                                                    const std::vector<double>& given) {
   const DType dtype = tensor.spec.dtype();

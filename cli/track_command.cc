@@ -13,8 +13,9 @@ namespace {
 
 using MotFrames = std::map<int64_t, MotFrame>;
 
-// The video starts at frame 1, even if nothing was detected there. After the first empty frame of a
-// gap every track is lost, so skipping the others has the same effect as sending them.
+// Adds frame 1, where the video starts even if nothing was detected there, and the first empty
+// frame of each gap. That frame makes every track lost, so skipping the rest of the gap has the
+// same effect as sending it.
 void AddEmptyFrames(MotFrames& frames) {
   frames.try_emplace(1);
   std::vector<int64_t> numbers;
@@ -23,7 +24,7 @@ void AddEmptyFrames(MotFrames& frames) {
   for (const int64_t number : numbers) frames.try_emplace(number + 1);
 }
 
-// Puts as many consecutive frames from `next` on in the op as make a call of a modest size.
+// Puts consecutive frames in the op, as many as fit in a call of modest size, and advances `next`.
 void FillFrames(const MotFrames& all, MotFrames::const_iterator& next, v1::TrackOp& op) {
   constexpr int64_t kMostFrames = 256;
   constexpr int64_t kMostPairs = 1 << 22;

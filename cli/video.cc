@@ -20,7 +20,7 @@ bool IsUrl(const std::string& word) {
          std::all_of(word.data(), word.data() + end, absl::ascii_isalnum);
 }
 
-// With "file:" before it, nothing in a path has a meaning to FFmpeg.
+// The prefix "file:" stops FFmpeg from reading part of a path as a protocol or an option.
 FfmpegWords InputArguments(const std::string& source) {
   if (!IsUrl(source)) return {"-i", "file:" + source};
   constexpr const char* kLongestSilenceInMicroseconds = "30000000";

@@ -28,7 +28,7 @@ class VideoReader {
   static absl::StatusOr<std::unique_ptr<VideoReader>> Open(const std::string& source, bool live);
   ~VideoReader();
 
-  // There is none after the last.
+  // Returns nullopt after the last frame.
   absl::StatusOr<std::optional<VideoFrame>> Next();
 
  private:
@@ -51,7 +51,7 @@ class VideoReader {
 };
 
 struct VideoFacts {
-  // What a source does not tell keeps its default.
+  // A value that the source does not report keeps its default.
   static absl::StatusOr<VideoFacts> Of(const std::string& source);
 
   double frames_per_second = 25;

@@ -27,7 +27,8 @@ class VideoOutput {
  public:
   explicit VideoOutput(const VideoTask& task) : task_(task), name_(ShownName(task.source)) {}
 
-  // Only a progress bar or a drawn video is worth a second connection to a camera.
+  // Probes the source only for a progress bar or a drawn video, since probing a camera takes a
+  // second connection.
   absl::Status Open() {
     std::error_code error;
     const bool is_file = std::filesystem::is_regular_file(task_.source, error);
@@ -58,7 +59,7 @@ class VideoOutput {
       bar_.ShowCount(frame.number, facts_.frames, "frames");
     if (!writer_) return absl::OkStatus();
     DrawDetections(whole.response.images(0), whole.labels, frame.picture);
-    // It stands in for the dropped frames too, so that the video keeps its length.
+    // Repeat the frame for each dropped one, so that the video keeps its length.
     for (int64_t i = 0; i <= dropped; ++i) TD_RETURN_IF_ERROR(writer_->Add(frame.picture));
     return absl::OkStatus();
   }
@@ -85,7 +86,7 @@ class VideoOutput {
                                       "; `tensorctl cameras --reset` lets it start again"));
     }
     for (const std::string& warning : warnings) {
-      // A warning may quote the frame's own values, and a stream has no end.
+      // Limit the warnings: each may differ by quoting the frame's values, and a stream has no end.
       constexpr size_t kMostWarnings = 20;
       if (warned_.size() < kMostWarnings && warned_.insert(warning).second) Warn(warning);
     }
@@ -140,7 +141,7 @@ absl::Status SendFrames(VideoReader& reader, PhotoCalls& calls, VideoOutput& out
 absl::Status DetectInVideo(const Remote& remote, const v1::DetectPhotosRequest& request,
                            const VideoTask& task) {
   TD_ASSIGN_OR_RETURN(const size_t most, CallsToKeepBusy(remote));
-  // Any frame that waited in a call would be older than it need be.
+  // When live, send one frame at a time, since a queued frame would only get stale.
   PhotoCalls calls(remote, request, task.live ? 1 : most);
   VideoOutput output(task);
   TD_RETURN_IF_ERROR(output.Open());
