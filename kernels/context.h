@@ -26,7 +26,7 @@ inline constexpr bool kCudaBuilt = TENSORD_WITH_CUDA;
 
 inline constexpr int kMaxImages = 65535;
 
-// A bad value that a kernel met in its data. The host looks once all the work is done.
+// A bad value that a kernel found in its data. The host checks it after all the work is done.
 struct DataFault {
   TD_PORTABLE void Raise(int64_t culprit) {
     value = culprit;
@@ -37,15 +37,16 @@ struct DataFault {
   bool raised;
 };
 
-// Of a program.
+// The most steps that a program may have.
 inline constexpr int kMaxSteps = 1024;
 
-// What suppression tells the host of one image, if it is asked to.
+// What suppression reports to the host about one image, on request.
 struct ImageNote {
   static constexpr uint32_t kOddityBits = 0x3FF;
 
-  uint32_t findings;  // A tally's oddities, below the leading bits of its highest score.
-  int32_t survivors;  // It exceeds the rows of the result if those were too few.
+  // A tally's Oddity flags in kOddityBits, and the leading bits of its highest score above them.
+  uint32_t findings;
+  int32_t survivors;  // Exceeds the result's rows if they were too few.
 };
 
 // What a phase tells the host. The device writes it; read it after Context::FinishPhase.
@@ -82,7 +83,7 @@ struct KernelLaunch {
   std::array<uint32_t, 3> blocks = {};
   std::array<uint32_t, 3> threads = {};
   uint32_t shared_bytes = 0;
-  bool early = false;  // It may start while the one before it runs.
+  bool early = false;  // The kernel may start while the previous kernel still runs.
   std::string arguments;
   absl::InlinedVector<int, 8> offsets;  // Of each argument.
 };
@@ -96,14 +97,15 @@ class Context {
   virtual ~Context() = default;
 
   virtual Backend backend() const = 0;
-  // Null on the CPU. Ask again for each call, which puts that call in order with the other work.
+  // Null on the CPU. Do not cache the result: each call first launches any kernels that are held
+  // back, which keeps the caller's next operation in order with them.
   virtual CUstream_st* stream() = 0;
   // Queues a kernel on that stream. A failure to launch it may be reported by a later call.
   virtual absl::Status Enqueue(const KernelLaunch& /*launch*/) {
     return absl::InternalError("a CUDA kernel needs a GPU");
   }
 
-  // A cuBLAS handle on that stream. Ask again for each call.
+  // A cuBLAS handle on the context's stream. Do not cache it, for the same reason as stream().
   virtual absl::StatusOr<cublasContext*> Blas() { return nullptr; }
 
   // Aligned to kAlignment, with arbitrary contents. Thread-safe.
@@ -111,8 +113,8 @@ class Context {
   // Queues a copy from host memory, which the caller may reuse as soon as this returns.
   virtual absl::Status Upload(void* destination, const void* source, int64_t bytes) = 0;
 
-  // kZeroedBytes of device memory that hold zeros, and that a kernel must leave so. They save
-  // short kernels a launch to clear their counters. Null on the CPU.
+  // kZeroedBytes of zeroed device memory, which a kernel must leave zeroed. It saves short kernels
+  // a launch to clear their counters. Null on the CPU.
   virtual void* zeroed() = 0;
   virtual PhaseReport& report() = 0;
 
@@ -120,10 +122,11 @@ class Context {
   virtual absl::Status CheckInterrupt() const = 0;
   // Waits for the queued work, then checks for an interrupt.
   absl::Status FinishPhase() { return FinishStep(); }
-  // What a context implements for that. It keeps the name that it has in the first release.
+  // The implementation of FinishPhase(). It keeps its name from the first release.
   virtual absl::Status FinishStep() = 0;
-  // The same, for a phase whose last kernel replaces each of `marks` in the report once all else is
-  // written. The host sees those a few microseconds before the stream says that it is done.
+  // Like FinishPhase(), for a phase whose last kernel overwrites each of `marks`, which are in the
+  // report and hold kUnmarked, after all its other writes. Polling the marks is a few microseconds
+  // faster than waiting for the stream.
   virtual absl::Status FinishMarkedPhase(std::span<const uint32_t> /*marks*/) {
     return FinishPhase();
   }

@@ -42,7 +42,7 @@ class CudaContext final : public Context, private Allocator {
   absl::Status LaunchTogether(absl::FunctionRef<absl::Status()> work);
   // Waits for the work that this context has queued.
   absl::Status Wait();
-  // Whether it has queued any since the last wait.
+  // Whether the context may have queued work since the last wait.
   bool has_work() const;
   // Call this after a kernel has failed, before the next one.
   void Recover();
@@ -63,7 +63,7 @@ class CudaContext final : public Context, private Allocator {
   absl::Status FinishStep() override { return Wait(); }
   absl::Status FinishMarkedPhase(std::span<const uint32_t> marks) override;
 
-  // What a buffer's deleter calls. Any thread may.
+  // Called by a Buffer's deleter, from any thread.
   void Free(void* data, int64_t bytes) override;
 
  private:

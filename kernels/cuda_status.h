@@ -36,7 +36,7 @@ inline absl::Status CudaStatus(cudaError_t error) {
     device_loss.compare_exchange_strong(none, cudaGetErrorString(error));
     return DeviceHealth();
   }
-  cudaGetLastError();  // A recoverable error must not be charged to this thread's next launch.
+  cudaGetLastError();  // Clear the error, or this thread's next launch would report it.
   return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
                                              : absl::StatusCode::kInternal,
           absl::StrCat("CUDA: ", cudaGetErrorString(error))};

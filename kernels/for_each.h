@@ -46,7 +46,7 @@ absl::Status ForEachCpu(Context& context, int64_t count, int64_t cost, const Bod
     for (int64_t index = begin; index < end; ++index) body(index);
     return absl::OkStatus();
   };
-  // Callers in tight loops, such as a sort of many short rows, are spared the sharing out.
+  // Run small jobs directly, which spares callers in tight loops the scheduling overhead.
   constexpr int64_t kFew = 256;
   return count <= kFew && cost <= kFew ? run(0, count) : ParallelPieces(context, count, cost, run);
 }

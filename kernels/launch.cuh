@@ -24,7 +24,8 @@ __device__ inline void AwaitPreviousKernel() {
 #endif
 }
 
-// The start of a kernel in a chain. At most the one after it is resident meanwhile.
+// Call at the start of a chained kernel. It waits before it lets the next kernel start, so at most
+// one later kernel is resident while this one runs.
 __device__ inline void TakeTurn() {
   AwaitPreviousKernel();
   LetNextKernelStart();
@@ -46,7 +47,7 @@ absl::Status Launch(Context& context, void (*kernel)(Parameters...), const Launc
                          static_cast<uint32_t>(shape.shared_bytes),
                          shape.early};
   launch.arguments.reserve((sizeof(Parameters) + ...));
-  // With their padding, which can only cost a graph a needless update. GCC 12's
+  // Padding bytes are copied too, which at worst causes a needless graph update. GCC 12's
   // __builtin_clear_padding would erase fields that follow a large array.
   const auto append = [&](const auto& argument) {
     launch.offsets.push_back(launch.arguments.size());
@@ -56,7 +57,8 @@ absl::Status Launch(Context& context, void (*kernel)(Parameters...), const Launc
   return context.Enqueue(launch);
 }
 
-// For a kernel whose threads all await the previous one before they touch what that does.
+// Launches a kernel that may start before the previous one ends. Every thread must call
+// AwaitPreviousKernel() before it touches memory that the previous kernel uses.
 template <auto Kernel, typename... Arguments>
 absl::Status LaunchEarly(Context& context, dim3 blocks, dim3 threads,
                          const Arguments&... arguments) {

@@ -13,7 +13,7 @@ __device__ inline int Lane() { return threadIdx.x % kWarp; }
 __device__ inline int WarpIndex() { return threadIdx.x / kWarp; }
 __device__ inline unsigned LanesBelow() { return (1U << Lane()) - 1; }
 
-// The bits below `count`, which may be outside 0 to 32.
+// A mask of the lowest `count` bits. `count` is clamped to the range 0 to 32.
 __device__ inline uint32_t LowBits(int count) { return __funnelshift_lc(~0U, 0, max(count, 0)); }
 
 #if __CUDA_ARCH__ >= 800
@@ -33,10 +33,10 @@ __device__ T WarpReduce(T value, Combine combine) {
   return value;
 }
 
-// Between a float's bits and an integer that sorts as the float does, either way.
+// Converts a float's bits to an integer that sorts as the float does. It is its own inverse.
 __device__ inline int FlipIfNegative(int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
 
-// These two take no NaN.
+// WarpMin and WarpMax must not be given a NaN.
 template <typename T>
 __device__ T WarpMin(T value) {
   if constexpr (std::is_same_v<T, float>) {
@@ -88,7 +88,7 @@ __device__ inline uint32_t WarpTranspose(uint32_t bits) {
   return bits;
 }
 
-// The routines below are for blocks of this size. They use `shared` after a barrier of their own.
+// The routines below need blocks of this size. Each has a barrier before it uses `shared`.
 inline constexpr int kFullBlock = 1024;
 
 __device__ inline uint64_t BlockMax(uint64_t value, uint64_t (&shared)[kWarp]) {

@@ -16,7 +16,7 @@ struct DecodeBoxes {
   Lookup<ImageMap> maps;
   int64_t boxes_per_image;
   int64_t boxes_per_anchor;
-  int64_t anchor_count;  // Of one image if all share them, and otherwise of all.
+  int64_t anchor_count;  // Per image if the images share anchors, and otherwise the total.
   Box* out;
 
   TD_PORTABLE void operator()(int64_t i) const {

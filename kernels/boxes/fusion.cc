@@ -31,7 +31,7 @@ class Fuser {
     std::vector<Box> places(ranked_.size());
     std::ranges::transform(ranked_, places.begin(), [&](auto& one) { return Input(one).box; });
     TD_RETURN_IF_ERROR(context.CheckInterrupt());
-    // Only the boxes of groups are in it.
+    // The tree holds only the groups' boxes, so it starts empty.
     OverlapTree tree(places);
     for (int32_t rank = 0; rank < std::ssize(ranked_); ++rank) tree.Remove(rank);
     SearchPacer pacer(context);

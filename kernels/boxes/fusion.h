@@ -19,11 +19,11 @@ struct FusionOptions {
 };
 
 struct Fusion {
-  // Of host memory, at most, while it is made.
+  // An upper bound on the host memory that fusion uses for each input box.
   static constexpr int64_t kBytesPerBox = 320;
 
   std::vector<ScoredBox> boxes;       // Best first.
-  std::vector<int32_t> best_members;  // Of each of those.
+  std::vector<int32_t> best_members;  // For each fused box, the index of its best input.
   std::vector<int32_t> groups;        // For each input, the box that it went into, or -1.
 };
 

@@ -75,8 +75,8 @@ std::pair<double, double> ScalesOf(Resize resize, Size input, Size image) {
   }
 }
 
-// Without a size, an input that is padded and has fractions is a square, and any other is the
-// image's.
+// The network's input size. If none is given, it is the image's size, with two exceptions:
+// short-side resizing implies a size, and a padded input with fractional boxes is square.
 Size InputOf(const Geometry& geometry, Size image) {
   if (geometry.input_size) return *geometry.input_size;
   if (geometry.resize == Resize::kShortSide) return ShortSideSize(image);

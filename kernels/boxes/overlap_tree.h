@@ -13,7 +13,7 @@ namespace tensord::kernels {
 // Unlike suppression's BoxIndex, it answers for any box, and its own boxes can move.
 class OverlapTree {
  public:
-  // Of host memory, at most, while it is built.
+  // An upper bound on the host memory for each box, including construction.
   static constexpr int64_t kBytesPerBox = 64;
 
   // The boxes must be finite. A box's index is its place in the list.

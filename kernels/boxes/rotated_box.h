@@ -12,7 +12,7 @@ struct RotatedBox {
 };
 
 TD_PORTABLE RotatedBox MakeRotated(const Quad& cxcywh, float angle) {
-  // Rounded from f64, where the back ends' libraries differ by far less than an f32 can show.
+  // Computed in f64, where the back ends' libraries differ by far less than f32 precision.
   const double wide = angle;
   return {cxcywh.a,
           cxcywh.b,
@@ -42,7 +42,8 @@ TD_PORTABLE Box SafelyEnclosing(const RotatedBox& box) {
 }
 
 // For probIoU, a box stands for the Gaussian with the variances of a uniform distribution over it.
-// This box reaches a number of deviations from its centre, whatever the rounding.
+// Returns an upright box that spans `deviations` standard deviations each way, allowing for
+// rounding.
 TD_PORTABLE Box AroundGaussian(const RotatedBox& box, float deviations) {
   const float across = box.width * box.width / 12;
   const float down = box.height * box.height / 12;
@@ -138,7 +139,8 @@ TD_PORTABLE float Intersection(const RotatedBox& a, const RotatedBox& b) {
     area += rotated_internal::EdgeIntegral(xs[i], ys[i], xs[(i + 1) % 4], ys[(i + 1) % 4],
                                            half_width, half_height);
   }
-  // The last bound keeps rounding from exceeding what a search by enclosing boxes allows for.
+  // Bound the area by the enclosing boxes' intersection, so that rounding cannot make it larger
+  // than a search by enclosing boxes assumes.
   const float most = Min(Area(frame), Intersection(SafelyEnclosing(a), SafelyEnclosing(b), 0));
   return area > 0 ? Min(area, most) : 0.0F;
 }

@@ -20,7 +20,7 @@ struct ScoredBox {
 
 // For one image, leave out the B axis of the first three. The last two may be null.
 struct ScoredBoxInputs {
-  // Of one image. The time between two checks of the deadline grows with it.
+  // The limit for one image, which bounds the time between two deadline checks.
   static constexpr int64_t kMostBoxes = 1'000'000;
 
   // Reads their types and shapes, not their data.

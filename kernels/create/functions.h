@@ -44,7 +44,7 @@ TD_PORTABLE Vec4<uint32_t> Philox(uint64_t seed, uint64_t counter, uint32_t stre
   return state;
 }
 
-// Vector r takes the counter r. A double takes its low bits from a second stream.
+// The r-th Vec4 of the output uses Philox counter r. A double takes its low bits from stream 1.
 template <typename C>
 struct RandomFunction {
   using Compute = C;

@@ -1,5 +1,5 @@
-// cuBLAS is loaded at the first matrix product. It is half a gigabyte, and a program that never
-// multiplies matrices on a GPU should not need to have it.
+// cuBLAS is loaded at run time. It is half a gigabyte, and a program that never multiplies matrices
+// on a GPU should not need to have it.
 #pragma once
 
 #include <cublas_v2.h>

@@ -28,7 +28,8 @@ class BlockCache {
     return data;
   }
 
-  // Calls `release` for a block that is too large, or else for the oldest that must make room.
+  // Caches a block, and calls `release` on the oldest blocks to make room. A block that is too
+  // large to cache is released at once.
   void Keep(void* data, int64_t bytes, absl::FunctionRef<void(void*)> release) {
     if (bytes > kMostBytes) return release(data);
     const MutexLock lock(mutex_);

@@ -87,14 +87,14 @@ absl::Status CudaContext::LaunchTogether(absl::FunctionRef<absl::Status()> work)
 absl::Status CudaContext::Wait() {
   absl::Status status = state_->launches.Finish();
   state_->idle = true;
-  // Even on an idle stream, synchronising takes a twentieth of a small request's time.
+  // Skip this if nothing was queued: even on an idle stream it is 5% of a small request's time.
   if (state_->busy.exchange(false)) {
     status.Update(CudaStatus(cudaStreamSynchronize(state_->stream)));
   }
   return status;
 }
 
-// A kernel that fails sets no mark, so a long wait is left to the stream.
+// A kernel that fails never sets its mark, so after a short poll this waits for the stream.
 absl::Status CudaContext::FinishMarkedPhase(std::span<const uint32_t> marks) {
   constexpr std::chrono::microseconds kLongestPoll(200);
   state_->launches.Flush();

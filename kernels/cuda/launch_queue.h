@@ -21,14 +21,15 @@ class LaunchQueue {
   void Flush();
   // Only while nothing is held back.
   void SetStream(cudaStream_t stream);
-  // Flushes, and returns the failure since the last call, if any. No kernel starts after one.
+  // Flushes, and returns the first failure since the last call. After a failure, no kernel starts
+  // until this is called.
   absl::Status Finish();
 
  private:
   // The kernels of a chain, and whether each starts early.
   using Key = absl::InlinedVector<std::pair<const void*, bool>, 8>;
 
-  // There is one for each key. Whatever else differs between two uses is updated in place.
+  // The graph for one Key. Sizes and arguments that change between uses are updated in place.
   struct Graph {
     absl::Status Build(std::span<const KernelLaunch> chain);
     absl::Status Update(std::span<const KernelLaunch> chain);
@@ -40,7 +41,7 @@ class LaunchQueue {
   };
 
   void StartPending() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Null if none can be had.
+  // Null if the graph cannot be built or updated.
   cudaGraphExec_t GraphOfPending() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;

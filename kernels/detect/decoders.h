@@ -191,7 +191,7 @@ struct RcnnDecoder : HeadData {
 
   TD_PORTABLE float Score(const Row& row, int32_t label) const { return Softmax(row, label); }
 
-  // As in torchvision, which so removes the boxes that clipping has flattened.
+  // As in torchvision, this removes the boxes that clipping has flattened.
   TD_PORTABLE static bool TooSmall(const Box& box) {
     return box.x2 - box.x1 < 0.01F || box.y2 - box.y1 < 0.01F;
   }

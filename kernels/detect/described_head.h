@@ -59,7 +59,7 @@ struct DescribedLevel {
   Point step;
 };
 
-// One anchor of one image.
+// Locates one anchor of one image in the head's tensors.
 struct Spot {
   // The place of a part's first value.
   TD_PORTABLE int64_t In(const Field& field) const {
@@ -92,7 +92,7 @@ struct DescribedHead {
     return field.At(spot.In(field) + int64_t{index} * field.value_stride);
   }
 
-  // From `first` on. Those past `last` repeat that one.
+  // Reads kCount of a part's values, starting at `first`. Indices past `last` read `last` again.
   template <int kCount>
   TD_PORTABLE void Values(const Spot& spot, Slot slot, int32_t first, int32_t last,
                           float (&values)[kCount]) const {
@@ -177,7 +177,7 @@ struct DescribedHead {
             anchor.b + q.d * unit.y};
   }
 
-  // Keypoints are coded as the centres of boxes are, but for DFL, where they are Ultralytics' own.
+  // Keypoints are coded like box centres, except with DFL, where they use Ultralytics' formula.
   TD_PORTABLE Point DecodeKeypoint(const Spot& spot, Point point) const {
     if (coding < BoxCoding::kLtrb) return point;
     const Quad anchor = AnchorBox(spot);
@@ -194,7 +194,7 @@ struct DescribedHead {
 
   int level_count = 0;
   int32_t anchor_count = 0;
-  int32_t scores = 0;  // An anchor's, with that of the background.
+  int32_t scores = 0;  // Per anchor, including the background's.
   Activation activation = Activation::kNone;
   ObjectnessRule objectness = ObjectnessRule::kProduct;
   BoxCoding coding = BoxCoding::kXyxy;

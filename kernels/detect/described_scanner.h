@@ -5,7 +5,7 @@
 #include "tensord/kernels/detect/described_head.h"
 #include "tensord/kernels/detect/mismatch.h"
 
-// The rare part of a scan is called from several places, and is too long to repeat in each.
+// Prevents inlining of a scan's rare path, which is long and has several callers.
 #ifdef __CUDACC__
 #define TD_PORTABLE_ONCE __host__ __device__ __noinline__
 #else
@@ -83,7 +83,8 @@ struct DescribedScanner {
   TD_PORTABLE void operator()(const Candidates& candidates, const Spot& spot, Sink& sink) const {
     if (!IsOpen(candidates, spot)) return;
     const SoftmaxSums sums = head.activation == Activation::kSoftmax ? SumsOf(spot) : SoftmaxSums{};
-    // Without a floor, this spares most classes of a softmax their exponential.
+    // A softmax has no fixed floor, so use one relative to its largest logit. That skips the
+    // exponential for most classes.
     const float least =
         head.activation == Activation::kSoftmax ? sums.largest + softmax_floor : floor;
     Key best = 0;
@@ -112,7 +113,7 @@ struct DescribedScanner {
   TD_PORTABLE double ClassOf(const Spot& spot) const {
     const Field& field = head.FieldOf(spot, kClassSlot);
     const double stored = NumberAt(field.data, field.dtype, spot.In(field));
-    // A quantised id is only near its number.
+    // A dequantised id is only approximately whole, so round it.
     return field.scale == 1 && field.zero_point == 0
                ? stored
                : rint((stored - field.zero_point) * field.scale);
@@ -121,7 +122,7 @@ struct DescribedScanner {
   // False for a box that is not finite.
   TD_PORTABLE bool StoreBox(const Candidates& candidates, const Spot& spot, int32_t slot,
                             int32_t label, bool confident) const {
-    // No box is this many cells from its own, or e to this power of cells long.
+    // A real box is never this many cells from its own cell, nor exp(kMostOffset) cells long.
     constexpr float kMostOffset = 12;
     Tally& tally = candidates.tallies[spot.image];
     const Quad values = head.BoxValues(spot, label);
@@ -130,7 +131,7 @@ struct DescribedScanner {
         IsFinite(largest))
       Expectations::Note(tally, kDecodedBox);
     const Box box = head.Decode(spot, values);
-    if (!IsFinite(box)) return false;  // Clipping would make it so.
+    if (!IsFinite(box)) return false;  // Check before clipping, which would make the box finite.
     if (confident) expected.CheckBox(tally, Ordered(box));
     if (candidates.rotated)
       return candidates.Store(slot, MakeRotated(values, head.Value(spot, kExtrasSlot, 0)));
@@ -151,8 +152,8 @@ struct DescribedScanner {
   }
 
   Lookup<float> min_score;  // As in Rule.
-  // No score can pass with a stored value below `floor`, or a logit further below its softmax's
-  // largest than `softmax_floor`, or with a lower objectness.
+  // Lower bounds for a passing score: on its stored value, on its logit minus the largest logit of
+  // its softmax, and on its objectness.
   float floor = -kInfinity;
   float softmax_floor = -kInfinity;
   float least_objectness = -kInfinity;

@@ -45,8 +45,8 @@ enum class BoxCoding {
   kYxyx,
   // The rest need anchors, from a tensor or from the grid.
   kLtrb,     // The distances of the four sides from the anchor's centre.
-  kDfl,      // For each of those, the logits of its being 0, 1, 2 and so on anchor sizes.
-  kCellExp,  // The centre's offset in anchor sizes, and the logarithm of the size in those.
+  kDfl,      // For each side, logits for a distance of 0, 1, 2... anchor sizes.
+  kCellExp,  // The centre's offset and the logarithm of the size, in anchor sizes.
   kSsd,
   kRcnn,
   kSqueezeDet,
@@ -61,7 +61,8 @@ struct AnchorGrid {
   int32_t per_cell = 1;
   // The width and height of each level's anchors. By default they are the level's stride.
   std::vector<Point> shapes;
-  // The centres are a whole number of pixels apart, the input's size over the cells, rounded down.
+  // If set, centres are spaced by the input's size divided by the number of cells, rounded down,
+  // instead of by the stride.
   bool fitted = false;
 };
 

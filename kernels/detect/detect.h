@@ -34,9 +34,9 @@ struct DetectOptions {
   // With tile offsets: how the tiles' detections are joined. Each tile is processed first.
   SuppressOptions across_tiles = {.method = Suppression::kMerge, .over_smaller = true};
   std::optional<HeadDescription> description;  // In place of that of `head`.
-  // One for all the tensors of integers, or for all tensors if there are none of those. Or else one
-  // for each tensor: the predictions of each level, likewise the boxes, objectness and keypoints,
-  // then the protos.
+  // Either one entry or one per tensor. A single entry applies to every integer tensor, or to all
+  // tensors if none is an integer. The order of tensors is: the predictions of each level, likewise
+  // the boxes, objectness and keypoints, then the protos.
   std::vector<Dequantization> dequantize;
   OnMismatch on_mismatch = OnMismatch::kWarn;
 };
@@ -65,13 +65,13 @@ struct DetectPlan {
   HeadDescription description;
   HeadLayout places;
   bool in_fractions = false;
-  // For classes that the data gives: the ids must be below this. `shape.classes` is then how many
-  // have thresholds.
+  // If class ids come from the data, they must be below this. `shape.classes` is then the length of
+  // the table of thresholds.
   int32_t class_limit = 0;
   std::vector<Dequantization> dequantize;  // Empty, or one for each tensor.
   OnMismatch on_mismatch = OnMismatch::kIgnore;
   Expectations expected;
-  std::vector<std::string> warnings;  // Of what the shapes contradict.
+  std::vector<std::string> warnings;  // Mismatches found from the shapes.
 };
 
 // The rectangle that an image's masks cover, in the coordinates of its boxes, and their size.
@@ -83,11 +83,12 @@ struct MaskGrid {
 // `selection.indices`, the anchors, must not be null. Each of the rest is needed where it applies.
 struct DetectOutputs {
   Selection selection;
-  int32_t* tiles = nullptr;                      // [1, rows]
-  float* keypoints = nullptr;                    // [images, rows, keypoints, 3]
-  uint8_t* masks = nullptr;                      // [images, rows, height, ceil(width / 8)]
-  MaskGrid* mask_grids = nullptr;                // [images]
-  std::vector<std::string>* warnings = nullptr;  // On the host. It gets what the data contradicts.
+  int32_t* tiles = nullptr;        // [1, rows]
+  float* keypoints = nullptr;      // [images, rows, keypoints, 3]
+  uint8_t* masks = nullptr;        // [images, rows, height, ceil(width / 8)]
+  MaskGrid* mask_grids = nullptr;  // [images]
+  // Host memory that receives the mismatches found in the data.
+  std::vector<std::string>* warnings = nullptr;
 };
 
 // Checks all arguments. Reads the inputs' types and shapes, not their data.
@@ -98,18 +99,18 @@ absl::Status Detect(Context& context, const DetectPlan& plan, const DetectInputs
 
 // For callers that make room for the outputs as they go, when few of the plan's rows may be used.
 
-// Scans the head, and returns a plan that has the same result but, if no image has enough
-// candidates to fill them, fewer rows.
+// Scans the head, and returns a plan with the same result. Its rows are reduced if no image has
+// enough candidates to fill them.
 absl::StatusOr<DetectPlan> FitToCandidates(Context& context, DetectPlan plan,
                                            const DetectInputs& inputs);
-// Detect is these three in turn. The first writes `selection` and `tiles`. The second writes the
-// keypoints or masks of each image's first `rows` detections, into outputs that have that many
-// rows.
+// Detect() calls the next three functions in order. SelectDetections() writes `selection` and
+// `tiles`. WriteExtras() writes the keypoints or masks of each image's first `rows` detections,
+// into outputs that have that many rows.
 absl::Status SelectDetections(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
                               const DetectOutputs& outputs);
 absl::Status WriteExtras(Context& context, const DetectPlan& plan, const DetectInputs& inputs,
                          const DetectOutputs& outputs, int32_t rows);
-// It waits for the other two, unless there is nobody to tell of a mismatch.
+// Waits for the queued work, unless mismatches are ignored or `outputs` takes no warnings.
 absl::Status ReportMismatches(Context& context, const DetectPlan& plan,
                               const DetectOutputs& outputs);
 

@@ -10,7 +10,8 @@ namespace tensord::kernels {
 // Turns the rows that were kept across tiles back into a tile and an anchor. One call per row.
 struct LocateInTiles {
   Selection per_tile;
-  Selection whole;  // Its indices count through the rows of all tiles, until this replaces them.
+  // Its indices refer to the rows of all tiles until they are replaced by anchors.
+  Selection whole;
   int32_t* tiles;
   int32_t tile_count;
   int32_t rows_per_tile;
@@ -83,7 +84,7 @@ struct GatherKeypoints {
 
   TD_PORTABLE static void NoteBadVisibility(ImageNote& note) {
 #ifdef __CUDA_ARCH__
-    // The host's memory takes no atomic operations, but all threads that race here write the same.
+    // Mapped host memory does not support GPU atomics, but all racing threads write the same value.
     note.findings |= kBadVisibility;
 #else
     std::atomic_ref(note.findings).fetch_or(kBadVisibility);

@@ -16,7 +16,7 @@ Size CellsAt(int32_t stride, Size input) {
 }
 
 int64_t AnchorsIn(Size cells, const AnchorGrid& grid) {
-  // More than any tensor has, and few enough to add up.
+  // The cap exceeds any real anchor count, and keeps sums from overflowing.
   return Min<int64_t>(int64_t{cells.width} * cells.height, int64_t{1} << 40) * grid.per_cell;
 }
 

@@ -13,8 +13,7 @@ int64_t AnchorsAt(const AnchorGrid& grid, Size input);
 // are nearest in shape to a square, or to the image, come first.
 std::string InputSizesWith(const AnchorGrid& grid, int64_t anchors, const Geometry& geometry);
 
-// Gives `layout` its input size, and a level for each stride. Before, it has a level for each
-// tensor.
+// Sets the input size of `layout`, and turns its one level per tensor into one level per stride.
 absl::Status FitGrid(const HeadDescription& head, const Geometry& geometry, HeadLayout& layout);
 
 }  // namespace tensord::kernels

@@ -314,7 +314,7 @@ class Resolver {
     return Invalid(WrongShape("predictions", expected, *inputs_.predictions).message(), hint);
   }
 
-  // `before` values of the anchor, or with grouped parts of each anchor, come before the part.
+  // `before` is the number of an anchor's values that precede the part, which has `width` values.
   PartPlace PlaceIn(Holder holder, const Form& form, int64_t before, int64_t width) const {
     const auto narrow = [](int64_t value) { return static_cast<int32_t>(value); };
     PartPlace place = {.holder = holder, .image_stride = narrow(form.anchors * form.values)};
@@ -332,7 +332,7 @@ class Resolver {
     return place;
   }
 
-  // A part's own tensor has a known number of anchors, so that tells its layout.
+  // Places a part that has its own tensor. The known anchor count decides that tensor's layout.
   absl::Status PlaceApart(const char* name, Slot slot, const TensorView* tensor,
                           const Form& predictions, LevelLayout& level) {
     const bool wanted = holders_[slot] != Holder::kNone && holders_[slot] != Holder::kPredictions;

@@ -13,7 +13,8 @@ inline constexpr int kMaxAnchorShapes = 64;  // Of all the levels.
 // Which of a level's tensors holds a part.
 enum class Holder { kNone, kPredictions, kBoxes, kObjectness, kKeypoints, kClasses };
 
-// In elements. An item is an anchor, or a cell if its anchors have channels of their own.
+// Offsets and strides are in elements. An item is an anchor, or a whole cell if each of the cell's
+// anchors has its own channels.
 struct PartPlace {
   Holder holder = Holder::kNone;
   int32_t item_stride = 0;
@@ -39,7 +40,7 @@ struct HeadLayout {
   bool Has(Slot slot) const { return levels[0].places[slot].holder != Holder::kNone; }
 
   HeadShape shape;
-  int32_t scores = 0;  // An anchor's, with that of the background.
+  int32_t scores = 0;  // Per anchor, including the background's.
   std::optional<Part> extras;
   bool batched = true;
   bool anchors_from_grid = false;

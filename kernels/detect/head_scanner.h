@@ -43,7 +43,7 @@ struct HeadScanner {
     Check(candidates.tallies[image], box, score);
   }
 
-  // Of a candidate. `box` is read only if the score is high.
+  // Looks for mismatches in a candidate. `box` is read only if the score is high.
   TD_PORTABLE void Check(Tally& tally, const Box& box, float score) const {
     if (!Expectations::IsConfident(score)) return;
     expected.CheckBox(tally, box);
@@ -100,8 +100,8 @@ template <typename Decoder>
 absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,
                              const HeadScanner<Decoder>& scanner);
 
-// For the best class only. The GPU's leaves out valid candidates that `max_candidates` would cut,
-// but never all of them.
+// Single-label scans. The GPU scan may skip valid candidates that `max_candidates` would cut, but
+// keeps at least one of them, so that the cut is still reported.
 absl::Status ScanSqueezeDetCpu(Context& context, const Candidates& candidates,
                                const HeadScanner<SqueezeDetDecoder>& scanner);
 absl::Status ScanSqueezeDetCuda(Context& context, const Candidates& candidates,

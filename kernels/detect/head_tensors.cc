@@ -30,11 +30,12 @@ bool HoldsCodes(const NamedTensor& tensor) {
   return IsInteger(tensor.view->spec.dtype()) && BlockBytes(tensor.view->spec.dtype()) <= 2;
 }
 
-// One tensor may be given in several places, so `place` tells which this is.
+// `place` is the tensor's index in `plan.dequantize`. It cannot be found from the tensor, since one
+// tensor may be given as several inputs.
 Field FieldIn(const DetectPlan& plan, const TensorView& tensor, std::optional<size_t> place,
               int64_t first) {
   const DType dtype = tensor.spec.dtype();
-  // Null would mean that there is no such part.
+  // An empty tensor needs an address too, since null means that the part is absent.
   static constexpr float kNothing = 0;
   Field field = {tensor.spec.bytes() > 0
                      ? static_cast<const void*>(tensor.as<char>() + BytesOf(dtype, first))

@@ -1,4 +1,4 @@
-// From a plan and the tensors of a call to what the kernels read them with.
+// Builds the structures through which kernels read a call's tensors.
 #pragma once
 
 #include "tensord/kernels/detect/described_head.h"

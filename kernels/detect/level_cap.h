@@ -14,7 +14,7 @@ struct LevelCap {
     return level;
   }
 
-  // An image whose candidates did not all fit is scanned again.
+  // False if the image's candidates overflowed the buffer, since it will be scanned again.
   TD_PORTABLE bool AppliesTo(const Candidates& candidates, int image) const {
     const uint32_t count = candidates.tallies[image].candidates;
     return count > most && count <= static_cast<uint32_t>(candidates.capacity);
@@ -25,7 +25,7 @@ struct LevelCap {
   uint32_t first_indices[kMaxHeadLevels] = {};  // Of each level's keys.
 };
 
-// Each moves what it removes from a tally's `candidates` to its `capped`.
+// Both move the count of removed keys from each tally's `candidates` to its `capped`.
 absl::Status CapLevelsCpu(Context& context, const Candidates& candidates, const LevelCap& cap);
 absl::Status CapLevelsCuda(Context& context, const Candidates& candidates, const LevelCap& cap);
 

@@ -1,5 +1,5 @@
-// One block for each image finds each level's worst key that stays, a byte at a time from the top,
-// and then moves the keys that stay to the front.
+// One block per image. A radix select, from the top byte down, finds each level's lowest surviving
+// key. The block then moves the surviving keys to the front.
 #include "tensord/kernels/detect/level_cap.h"
 #include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/warp.cuh"
@@ -10,12 +10,13 @@ namespace {
 constexpr int kKeyDigits = 256;
 
 struct LevelSearch {
-  uint32_t counts[kKeyDigits];  // Of the keys that start as `least` does, by their next byte.
+  // A histogram of the next byte, over keys with the same prefix as `least`.
+  uint32_t counts[kKeyDigits];
   Key least;
-  uint32_t wanted;  // Of those keys. It is 0 once `least` is known.
+  uint32_t wanted;  // How many of those keys survive. It is 0 once `least` is known.
 };
 
-// For one warp. It takes the byte at `shift` from the counts, and clears those.
+// Called by one warp. Chooses the byte of `least` at `shift` from the histogram, and clears it.
 __device__ void NarrowSearch(LevelSearch& search, int shift) {
   constexpr int kEach = kKeyDigits / kWarp;
   const int top = kKeyDigits - 1 - Lane() * kEach;

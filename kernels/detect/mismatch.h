@@ -29,7 +29,7 @@ inline constexpr Oddity kSampledOddities[] = {kNoProbabilities, kNoLogits, kNoBa
 struct Expectations {
   static constexpr int kSampledAnchors = 32;
   static constexpr int kSampledScores = 8;
-  // Of the sample, an oddity that this many anchors have is noted.
+  // An oddity is reported if at least this many sampled anchors have it.
   static constexpr int kMostOfSample = 24;
   // Quantised probabilities can lie a little outside 0 to 1.
   static constexpr float kSlack = 0.05F;
@@ -46,7 +46,7 @@ struct Expectations {
   }
 
   TD_PORTABLE void CheckScore(Tally& tally, float score) const {
-    // One infinity is damage rather than a sign of another kind of head.
+    // An infinite score suggests corrupt data, not a wrong head.
     if (!(score > highest_score && score < kInfinity)) return;
     Note(tally, kScoreAboveOne);
     const auto bits = std::bit_cast<uint32_t>(score);
@@ -59,7 +59,7 @@ struct Expectations {
 #endif
   }
 
-  // Of a confident candidate, with its corners in order and before it is mapped.
+  // Checks a confident candidate's box, which has ordered corners and is not yet mapped.
   TD_PORTABLE void CheckBox(Tally& tally, const Box& box) const {
     const float reach = Max(Max(fabsf(box.x1), fabsf(box.y1)), Max(fabsf(box.x2), fabsf(box.y2)));
     if (reach < tiny && reach > 0) Note(tally, kTinyBox);

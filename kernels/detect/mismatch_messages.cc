@@ -18,7 +18,8 @@ bool IsDecodedYolo(const DetectPlan& plan) {
   return !plan.description.needs_anchors() && !plan.description.grid.strides.empty();
 }
 
-// With a further level at either end, as the P2 and P6 models have, or with the first left out.
+// Whether the anchor count fits the input size. It allows for an extra level at either end, as the
+// P2 and P6 models have, or for a missing first level.
 bool FitsInput(AnchorGrid grid, int64_t anchors, Size input) {
   const int64_t usual = AnchorsAt(grid, input);
   if (anchors == usual) return true;
@@ -31,7 +32,7 @@ bool FitsInput(AnchorGrid grid, int64_t anchors, Size input) {
          anchors == usual - at(strides.front());
 }
 
-// Whether a head with three anchors a cell has as many as a grid of one would.
+// Whether a head that should have several anchors per cell has the count for only one.
 bool HasOneAnchorACell(const DetectPlan& plan) {
   AnchorGrid grid = plan.description.grid;
   return IsDecodedYolo(plan) && std::exchange(grid.per_cell, 1) > 1 && plan.input_size.width > 0 &&
@@ -108,7 +109,8 @@ Expectations ExpectationsOf(const DetectPlan& plan, const Geometry& geometry) {
   if (IsDecodedYolo(plan) && head.grid.per_cell > 1 &&
       (expected.tiny > 0 || HasOneAnchorACell(plan)))
     expected.tiny = 6;
-  // A head that is decoded here has had its anchors counted, and an offset may lead anywhere.
+  // Skip this for heads that tensord decodes: their anchor count has already been checked against
+  // the input size, and their offsets may point anywhere.
   if (MapsByInputSize(geometry) && !head.needs_anchors()) {
     expected.far = {1.1F * static_cast<float>(plan.input_size.width),
                     1.1F * static_cast<float>(plan.input_size.height)};
@@ -171,7 +173,7 @@ std::vector<std::string> DataMismatches(const DetectPlan& plan, uint32_t finding
       "expected the last logit to be the highest for most queries, as a softmax DETR's is; for "
       "RT-DETR, D-FINE, RF-DETR or OWL-ViT,",
       " try --head detr-sigmoid");
-  // With the wrong scores, the wrong anchors have been decoded.
+  // Wrong scores select the wrong anchors, so the box checks below would be misleading.
   if (!messages.empty()) return messages;
   add(kDecodedBox,
       "expected offsets from cells and logarithms of sizes, got boxes that look decoded; try "

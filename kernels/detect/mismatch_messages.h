@@ -1,4 +1,4 @@
-// What a plan leads one to expect of a head, and what to tell a caller whose head is otherwise.
+// What a plan expects of a head's data, and the messages for a head that does not match.
 #pragma once
 
 #include "tensord/kernels/detect/detect.h"

@@ -43,7 +43,7 @@ absl::Status PlanClassScores(const DetectOptions& options, DetectPlan& plan) {
   return absl::OkStatus();
 }
 
-// A head that gives each anchor's class has as many classes as the options speak of.
+// For a head whose data holds each anchor's class, the number of classes comes from the options.
 absl::Status PlanGivenClasses(const DetectOptions& options, DetectPlan& plan) {
   const auto thresholds = std::ssize(options.class_thresholds);
   const int64_t limit = options.num_classes.value_or(thresholds > 0 ? thresholds : kMaxClassIds);

@@ -29,8 +29,8 @@ void ForEachReaching(const DescribedScanner& scanner, const Field& field, int64_
   }
 }
 
-// Some anchors of one level. It reads their scores in the order in which they are stored, and then
-// decodes the anchors that have one worth it.
+// Scans a range of anchors within one level. It reads their scores in storage order, and then
+// decodes only the anchors that have a score that reaches the floor.
 void ScanAnchors(const DescribedScanner& scanner, const Candidates& candidates, int image,
                  int32_t begin, int32_t end, CpuSink& sink) {
   const DescribedHead& head = scanner.head;

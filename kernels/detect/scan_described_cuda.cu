@@ -66,7 +66,7 @@ struct ScoreTile {
   }
   __device__ int64_t PlaceOf(const Cell& cell) const { return first + OffsetOf(cell); }
 
-  // `cell_of` numbers the `count` cells to read, in the order in which they are stored.
+  // Queues the cells that reach the floor. `cell_of` numbers `count` cells in storage order.
   template <typename CellOf>
   __device__ void Skim(int32_t count, const CellOf& cell_of, CellQueue& queue) const {
     for (int32_t start = threadIdx.x; start < count; start += kItemLoads * kBlockItems) {
@@ -98,7 +98,7 @@ struct ScoreTile {
     constexpr int kWarps = kBlockItems / kWarp;
     constexpr uint32_t kEachByte = 0x01010101;
     const int32_t sign = field.dtype == DType::kI8 ? 0x80 : 0;
-    int32_t least = 0;  // Of the codes, with a signed one moved up by 128.
+    int32_t least = 0;  // The lowest code that reaches the floor, plus 128 if signed.
     for (int32_t step = 128; step > 0; step /= 2) {
       const auto code = static_cast<float>(least + step - 1 - sign);
       if ((code - field.zero_point) * field.scale < floor) least += step;
@@ -164,7 +164,8 @@ __global__ void __launch_bounds__(kBlockItems, 8)
       if (is_open) open_items[atomicAdd(&listed, 1)] = threadIdx.x;
       __syncthreads();
     }
-    // Of planes, a thread reads its own item. Of rows, the threads share those that are open.
+    // With a plane per class, each thread reads its own item. With a row per item, the threads
+    // share the rows of the open items.
     const auto cell_of = [&](int32_t index) -> Cell {
       if (planes) return {static_cast<int32_t>(threadIdx.x), index / kBlockItems};
       const int32_t row = classes.DivideNarrow(index);
@@ -182,7 +183,7 @@ __global__ void __launch_bounds__(kBlockItems, 8)
     return;
   }
 
-  // Making a candidate is a long chain of loads, so the threads make theirs side by side.
+  // Making a candidate is a long chain of dependent loads, so spread the cells over the threads.
   for (int32_t i = threadIdx.x; i < queue.count; i += kBlockItems) {
     const Cell cell = queue.cells[i];
     const float value = tile.field.At(tile.PlaceOf(cell));

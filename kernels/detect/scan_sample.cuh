@@ -12,7 +12,7 @@ inline dim3 BlocksWithSample(int64_t blocks, const Candidates& candidates) {
   return dim3(blocks + 1, candidates.images);
 }
 
-// Returns whether this is that block.
+// Returns true in the extra block, after taking the sample.
 template <typename Scanner>
 __device__ bool SampleInLastBlock(const Candidates& candidates, const Scanner& scanner) {
   if (blockIdx.x + 1 < gridDim.x) return false;

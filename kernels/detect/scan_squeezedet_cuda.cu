@@ -1,5 +1,5 @@
-// SqueezeDet has no score threshold, but takes only its best few candidates. A block estimates its
-// anchors' scores cheaply, and scans in full only those that may be among them, or be invalid.
+// SqueezeDet has no score threshold, but keeps only its best few candidates. A block estimates its
+// anchors' scores cheaply, and fully scans only those that may be among the best or be invalid.
 #include "tensord/kernels/detect/head_scanner.h"
 #include "tensord/kernels/suppress/scan.cuh"
 
@@ -11,12 +11,13 @@ constexpr int kBlocksToFillGpu = 128;
 // With fewer anchors, a thread for each finishes sooner.
 constexpr int kLeastAnchors = 1 << 16;
 
-// Values within the first bound give a valid candidate whose box is within the second.
+// If an anchor's absolute values sum to less than kOrdinaryValue, it is a valid candidate and its
+// box lies within kOrdinaryEdge of the origin.
 constexpr float kOrdinaryValue = 1e4F;
 constexpr float kOrdinaryEdge = 1e9F;
 
-// One bin a thread, best first, 32 to an octave. An estimate errs by far less than one. The last
-// takes all lower scores.
+// The histogram has one bin per thread, best first, with 32 bins per halving of the score. An
+// estimate is off by far less than a bin. The last bin takes all lower scores.
 constexpr int kLastBin = kFullBlock - 1;
 constexpr int kUnknown = -1;
 
@@ -79,7 +80,8 @@ __global__ void __launch_bounds__(kFullBlock)
   const uint32_t through = BlockInclusiveSum(filled[threadIdx.x], partials, total);
   const bool maps_finitely = IsFinite(scanner.decoder.maps[image](
       Box{-kOrdinaryEdge, -kOrdinaryEdge, kOrdinaryEdge, kOrdinaryEdge}));
-  // One more than is wanted shows that the cap cuts. One more bin covers the estimates' error.
+  // Keep at least one candidate beyond the cap, so that truncation is reported, and one extra bin
+  // for the estimates' error.
   const int last_bin = __syncthreads_count(through <= wanted || !maps_finitely) + 1;
   for (int i = threadIdx.x; i < items; i += kFullBlock) {
     if (bins[i] <= last_bin) chosen[atomicAdd(&chosen_count, 1)] = i;
@@ -96,7 +98,7 @@ __global__ void __launch_bounds__(kFullBlock)
 absl::Status ScanSqueezeDetCuda(Context& context, const Candidates& candidates,
                                 const HeadScanner<SqueezeDetDecoder>& scanner,
                                 int32_t max_candidates) {
-  // A threshold for each class could remove the best.
+  // Per-class thresholds could reject the best-scoring anchors, so they need the full scan.
   if (max_candidates > kFullBlock / 2 || scanner.min_score.table != nullptr ||
       candidates.images * candidates.anchors < kLeastAnchors) {
     return RunScannerCuda(context, candidates, scanner);

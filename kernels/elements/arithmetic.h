@@ -1,4 +1,4 @@
-// What means the same for float, double and int64_t. Integers wrap around.
+// Arithmetic with one interface for float, double and int64_t. Integers wrap around.
 #pragma once
 
 #include <atomic>

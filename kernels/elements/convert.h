@@ -83,7 +83,7 @@ TD_PORTABLE uint16_t FloatToF16(float value) {
   const uint32_t sign = std::bit_cast<uint32_t>(value) >> 16 & 0x8000;
   const float magnitude = std::abs(value);
   const auto bits = std::bit_cast<uint32_t>(magnitude);
-  // Beside 0.5, a float's last place is that of a subnormal f16, so the sum rounds as needed.
+  // After adding 0.5, a float's last place equals a subnormal f16's, so the addition rounds.
   const uint32_t subnormal = std::bit_cast<uint32_t>(magnitude + 0.5F) & 0x7FF;
   const uint32_t normal = (bits - ((127U - 15U) << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
   const uint32_t rounded = magnitude < 0x1p-14F ? subnormal : Min(normal, 0x7C00U);

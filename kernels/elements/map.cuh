@@ -9,7 +9,7 @@ namespace tensord::kernels {
 inline constexpr int kMapThreads = 256;
 inline constexpr int kMapWarps = kMapThreads / kWarp;
 
-// For the end of a tensor. Inlined for every vector, it would multiply the size of each kernel.
+// Stores a vector that may cross the tensor's end. Inlining it would multiply each kernel's size.
 template <typename C>
 __device__ __noinline__ void StorePart(Vec4<C> vector, Elements out, int64_t first, int64_t end) {
   VisitStorage(out.dtype, [&]<typename T>(T) {
@@ -91,7 +91,7 @@ absl::Status MapCuda(Context& context, const MapPlan<typename F::Compute>& plan,
   }
   // A small tensor is spread over more warps.
   int tile = plan.walk.count < 1 << 20 ? 2 * kWarpElements : kTileBytes / widest;
-  // So is costly work, since other requests' kernels can start only as its blocks end.
+  // Costly work gets small tiles too, since other requests' kernels start only as blocks finish.
   if (F::kInputs == 0 && cost >= 1024) tile = kWarpElements;
   const int64_t per_block = kMapWarps * tile;
   const int64_t step = RoundUp(CeilDiv(kCostOfGpuPhase, Max<int64_t>(cost, 1)), per_block);

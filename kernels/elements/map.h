@@ -1,5 +1,5 @@
 // Computes a dense tensor a vector at a time, on either back end. The storage types are chosen at
-// vector time, so a function object costs one kernel per compute type. It looks like this:
+// run time, so a function object costs one kernel per compute type. It looks like this:
 //
 //   struct Twice {
 //     using Compute = float;
@@ -10,7 +10,7 @@
 // It may also have `template <typename T> static constexpr bool kWrites`, which is true for the
 // storage types that its output can have. That makes its kernel smaller and quicker to compile.
 //
-// `first` is the flat index of the vector. In a last vector that is cut short, the inputs repeat
+// `first` is the flat index of the first element. In a partial last vector, the inputs repeat
 // their last element. Tensors are aligned as Context::Allocate aligns them.
 #pragma once
 

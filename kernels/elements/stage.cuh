@@ -14,7 +14,7 @@ inline constexpr int kWarpElements = kWarp * kVecSize;
 inline constexpr int kTileBytes = 2048;  // Of a warp's widest input.
 inline constexpr int kTileUnits = kTileBytes / sizeof(CopyUnit);
 
-// Of the elements `first`, `first + kWarp` and so on. Past the end it repeats the last.
+// The offsets of elements `first`, `first + kWarp` and so on. Indices past the end use the last.
 template <typename Index>
 __device__ Vec4<int64_t> PlacesOf(const Walk& walk, int input, Index first) {
   const auto last = static_cast<Index>(walk.count - 1);

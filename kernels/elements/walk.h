@@ -53,7 +53,8 @@ class Divisor {
 // The axes of a shape, innermost first, with their strides in up to three tensors. Axes of size 1
 // are dropped, and those that continue each other in every tensor are joined. One always remains.
 struct Walk {
-  static constexpr int kMaxAxes = 2 * kMaxRank + 1;  // A tiling's, and one within an element.
+  // Tiling doubles the rank, and a copy may split an element into units.
+  static constexpr int kMaxAxes = 2 * kMaxRank + 1;
   static constexpr int kMaxTensors = 3;
 
   Walk() = default;
@@ -88,7 +89,7 @@ std::optional<Shape> BroadcastShapes(Shape a, Shape b);
 // The strides with which a dense tensor of the shape `from` is read as one of the shape `to`.
 Shape BroadcastStrides(const Shape& from, const Shape& to);
 
-// A shape around one axis.
+// A shape seen as [outer, length, inner], where `length` is that of one chosen axis.
 struct Lines {
   Lines() = default;
   Lines(const Shape& shape, int axis);

@@ -15,8 +15,8 @@ enum class Operation { kAdd, kSubtract, kMultiply, kDivide };
 
 struct Arithmetic {
   Operation operation;
-  Scalar alpha = 1;  // On b in a sum or a difference, and otherwise on the result.
-  Scalar beta = 0;   // On the third source, which 0 leaves out.
+  Scalar alpha = 1;  // Scales b in a sum or a difference, and otherwise the result.
+  Scalar beta = 0;   // Scales the third source, which is added unless beta is 0.
   DataFault* zero_divisor = nullptr;
 };
 
@@ -35,7 +35,7 @@ absl::Status Apply(Context& context, Function function, double alpha, const Tens
 
 enum class Relation { kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual };
 
-// It compares as `dtype` computes.
+// Compares in the compute type of `dtype`.
 absl::Status Compare(Context& context, Relation relation, DType dtype, const Sources& sources,
                      const TensorView& out);
 

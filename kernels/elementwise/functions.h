@@ -106,7 +106,7 @@ struct PowerFunction {
     } else {
       if (exponent == 2) return base * base;
 #ifdef __CUDA_ARCH__
-      // A result must not depend on its neighbours.
+      // Match the vector path above, so that a result does not depend on its neighbours.
       if constexpr (std::is_same_v<C, float>) {
         bool usual = true;
         const C power = UsualPower(base, exponent, usual);

@@ -37,7 +37,7 @@ void FillTable(const HuffmanCodes& codes, bool is_dc, CodeTable& table) {
   }
 }
 
-// One walk through all the pieces in turn ends where the GPU's rounds do.
+// Walking the pieces in order gives the same result that the GPU's rounds converge to.
 bool IsWholeOnCpu(const ScanWalker& walker) {
   Walked walked;
   int32_t blocks = 0;

@@ -1,6 +1,6 @@
-// Follows a JPEG's Huffman codes through one piece of its data, without decoding any value. A walk
-// that starts at a wrong place soon falls into step with the right one. So all pieces are walked at
-// once, and then again from where the one before ended, until none of those places changes.
+// Follows a JPEG's Huffman codes through one piece of its data, without decoding any value. Huffman
+// codes resynchronise quickly after a wrong start. So all pieces are walked in parallel, and then
+// again from where the previous piece ended, until no starting point changes.
 #pragma once
 
 #include "tensord/kernels/context.h"
@@ -11,7 +11,7 @@ namespace tensord::kernels {
 struct alignas(2) CodeStep {
   static constexpr uint8_t kEndOfBlock = 64;
 
-  uint8_t bits;  // With those of the value after it. 0 if there is no such code.
+  uint8_t bits;  // The length of the code plus its value. 0 if there is no such code.
   uint8_t coefficients;
 };
 
@@ -47,7 +47,8 @@ struct alignas(4) WalkPlace {
   uint8_t coefficient;
 };
 
-// The blocks of a piece whose intervals between restarts go on in other pieces.
+// A piece's block counts for the restart intervals that it shares with other pieces: before its
+// first restart, and after its last.
 struct LooseBlocks {
   int32_t before_restarts;  // -1 if it has no restart.
   int32_t last;
@@ -106,7 +107,7 @@ class ScanBits {
     own_ -= count;
   }
 
-  // One that lies in a later piece is left to that. Returns whether it has passed a restart.
+  // Skips the marker, unless it lies in a later piece. Returns whether it skipped a restart marker.
   TD_PORTABLE bool PassMarker() {
     constexpr uint8_t kEndOfImage = 0xD9;
     Skip(held_);
@@ -127,7 +128,7 @@ class ScanBits {
   const uint8_t* data_;
   uint32_t at_;
   uint32_t end_;
-  uint64_t bits_ = 0;  // From the highest.
+  uint64_t bits_ = 0;  // Buffered bits, starting at the most significant.
   int32_t held_ = 0;
   int32_t own_ = 0;  // How many of those belong to this piece.
   bool at_marker_ = false;
@@ -140,7 +141,8 @@ struct ScanWalker {
     bytes = length;
     piece_bytes = static_cast<int32_t>(RoundUp(Max<int64_t>(CeilDiv(bytes, kPieces), 256), 4));
     pieces = static_cast<int32_t>(CeilDiv(bytes, piece_bytes));
-    // A flat area repeats its bits, so a walk may stay out of step and advance one piece a round.
+    // A flat area repeats its bits, so walks may fail to resynchronise, and only one more piece
+    // becomes right in each round. This bounds the time spent on such a file.
     most_rounds = (512 << 10) / piece_bytes;
   }
 

@@ -95,7 +95,7 @@ std::vector<Bits> LevelsOf(const InputFormat& format) {
   return levels;
 }
 
-// Nothing that the loops write can be this copy of `body`, so its fields stay in registers.
+// `body` is passed by value so that no store can alias it, which keeps its fields in registers.
 template <typename Body>
 void WriteLine(const Body body, int32_t y) {  // NOLINT(performance-unnecessary-value-param)
   const Fit& fit = body.fit;

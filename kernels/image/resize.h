@@ -37,7 +37,7 @@ struct Fit {
   int32_t top = 0;
 };
 
-// MakeImageMaps() leads back from it, given the same three arguments.
+// MakeImageMaps() gives the inverse mapping for the same resize and sizes.
 absl::StatusOr<Fit> FitImage(Resize resize, Size input, Size image);
 
 enum class Filter { kOpenCvLinear, kPillowBilinear, kOpenCvNearest, kPillowNearest };

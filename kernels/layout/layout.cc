@@ -23,7 +23,7 @@ Ends EndsOf(const void* from, void* to, int64_t sizes) {
   return {from, to, 1 << std::countr_zero(bits)};
 }
 
-// Part of a walk over two tensors, as the arguments that make another.
+// Collects axes of two tensors, from which to build a new Walk.
 struct Axes {
   void Add(int64_t size, int64_t from_stride, int64_t to_stride) {
     shape.push_back(size);
@@ -57,7 +57,8 @@ StridedMove PlanMove(const Source& from, const StridedView& to) {
   return {ends, units.ToWalk()};
 }
 
-// Where the two sides are adjacent along different axes, only tiles suit both.
+// A move whose source and destination are contiguous along different axes is done in tiles, so that
+// both sides are accessed in order. Returns nothing for other moves, or small ones.
 std::optional<TransposingMove> AsTransposing(const StridedMove& move) {
   const Walk& walk = move.walk;
   if (walk.strides[1][0] != 1 || walk.strides[0][0] <= 1) return std::nullopt;
@@ -143,7 +144,8 @@ absl::Status Gather(Context& context, const TensorView& input, int axis, const T
   TD_RETURN_IF_ERROR(
       ForEach(context, picks, CheckIndex{AsIntegers(&indices), lines.length, bad_index}));
   if (out.spec.elements() == 0) return absl::OkStatus();
-  // Every index is bad, but later steps run before that is known.
+  // With an empty axis every index is bad. Write zeros, since later steps run before the fault is
+  // reported.
   if (lines.length == 0) return Cast(context, Scalar(0), out);
   const int64_t inner_bytes = BytesOf(input.spec.dtype(), lines.inner);
   const Ends ends = EndsOf(input.data, out.data, inner_bytes);

@@ -1,5 +1,5 @@
-// What layout.cc plans and the back ends carry out. They move units: the most bytes, up to 16, that
-// are always adjacent and aligned on both sides.
+// The copies that layout.cc plans and the back ends carry out. They move units: the largest size,
+// up to 16 bytes, that is contiguous and aligned in both the source and the destination.
 #pragma once
 
 #include "tensord/kernels/context.h"
@@ -31,7 +31,7 @@ struct StridedMove {
   Walk walk;
 };
 
-// Matrices whose columns are adjacent in the source, and whose rows are in the destination.
+// Matrices with a column stride of 1 in the source, and a row stride of 1 in the destination.
 struct TransposingMove {
   Ends ends;
   Walk matrices;
@@ -49,7 +49,7 @@ struct GatherMove {
     const Index within = inner.Peel(place);
     const auto index = static_cast<Index>(picked[picks.Peel(place)]);
     const auto size = static_cast<Index>(length);
-    // CheckIndex reports a bad index.
+    // Clamp to stay in bounds. CheckIndex reports bad indices separately.
     const Index wrapped = Clamp<Index>(index < 0 ? index + size : index, 0, size - 1);
     return (place * size + wrapped) * static_cast<Index>(inner.value()) + within;
   }

@@ -168,7 +168,7 @@ absl::Status MoveCuda(Context& context, const StridedMove& move) {
 
 absl::Status MoveCuda(Context& context, const TransposingMove& move) {
   return VisitUnit(move.ends.unit_bytes, [&]<typename Unit>(Unit) {
-    // A short side is taken whole, so that the tile is one stretch of memory on that side's end.
+    // A tile spans the whole of a short side, so that it is contiguous in one of the two tensors.
     constexpr int64_t kArea = kThreads * kTileItems<Unit>;
     const int64_t shorter = Min(move.rows, move.columns);
     const int64_t narrow = shorter <= kArea / 32 ? shorter : (kArea > 1024 ? 64 : 32);

@@ -37,7 +37,7 @@ struct TakeElement {
   int element_bytes;
   Integers indices;
   DataFault* fault;
-  int64_t length;  // These two of the input's axis that the indices are for.
+  int64_t length;  // `length` and `step` describe the input's indexed axis.
   int64_t step;
   int rank;
   Divisor sizes[kMaxRank];

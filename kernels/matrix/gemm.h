@@ -11,15 +11,15 @@ struct Matrices {
   int64_t stride = 0;  // From one matrix to the next.
   bool transposed = false;
 
-  // The same matrices, from this row and column of what they stand for.
+  // The submatrices that start at this row and column, counted after any transposition.
   Matrices From(int64_t row, int64_t column) const {
     const int64_t offset = transposed ? column * pitch + row : row * pitch + column;
     return {first.From(offset), pitch, stride, transposed};
   }
 };
 
-// c = alpha a b + beta c, `count` times. All three have one type, and no size is 0 or above 2^31
-// - 1.
+// c = alpha a b + beta c, `count` times. All three have the same type, and every size is from 1 to
+// INT32_MAX.
 struct Gemm {
   void SkipMatrices(int64_t skipped) {
     for (Matrices* matrices : {&a, &b, &c})

@@ -22,7 +22,7 @@ void CallBlas(const Gemm& gemm, auto* matrix_matrix, auto* matrix_vector) {
                 data(a), a.pitch, data(b), b.pitch, beta, data(c), c.pitch);
 }
 
-// Adds up the product over a few milliseconds' worth of its depth at a time.
+// Splits the depth into parts of a few milliseconds each, with an interrupt check between them.
 absl::Status MultiplyTile(Context& context, const Gemm& tile) {
   // A narrow tile waits for memory, not for arithmetic.
   const int64_t step = (1 << 28) / (Max<int64_t>(tile.rows, 32) * Max<int64_t>(tile.columns, 32));

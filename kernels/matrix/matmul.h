@@ -13,7 +13,7 @@ struct MatmulOptions {
   double beta = 0;
 };
 
-// NumPy's shape rule, applied.
+// The shapes of a product, by NumPy's rules for matmul.
 struct MatmulPlan {
   MatmulOptions options;  // A vector is not transposed.
   int64_t rows;

@@ -25,15 +25,15 @@ struct NmsInputs {
 struct NmsPlan {
   BoxFormat format = BoxFormat::kXyxy;
   int32_t boxes_per_entry = 0;  // N
-  CandidateLayout layout;       // The result has `layout.images` images
-  Rule rule;                    // of `rule.max_detections` rows.
+  CandidateLayout layout;       // `layout.images` is the number of images in the result.
+  Rule rule;                    // `rule.max_detections` is the result's rows per image.
 };
 
 // Checks all arguments. Reads the inputs' types and shapes, not their data.
 absl::StatusOr<NmsPlan> PlanNms(const NmsOptions& options, const NmsInputs& inputs);
 
-// Scans the scores, and returns a plan that has the same result but, if no image has enough
-// candidates to fill them, fewer rows.
+// Scans the scores, and returns a plan with the same result. Its rows are reduced if no image has
+// enough candidates to fill them.
 absl::StatusOr<NmsPlan> FitToCandidates(Context& context, NmsPlan plan, const NmsInputs& inputs);
 
 absl::Status Nms(Context& context, const NmsPlan& plan, const NmsInputs& inputs,

@@ -40,7 +40,7 @@ __global__ void KeyByRow(int64_t count, Divisor length, const uint32_t* places, 
     keys[PlaceOf(i)] = length.Divide(places[PlaceOf(i)]);
 }
 
-// A value comes from its key where it can, since the input would be read at random.
+// Values are decoded from their keys where possible, to avoid random reads of the input.
 template <typename Bits, typename Key>
 __global__ void WriteSorted(const __grid_constant__ RowSort sort, Divisor kept, const Key* keys,
                             const uint32_t* places) {

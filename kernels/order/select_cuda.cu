@@ -24,7 +24,7 @@ struct SharedItems {
     __syncthreads();
     for (int run = 2; run <= segment; run *= 2) {
       for (int distance = run / 2; distance > 0; distance /= 2) {
-        // Up to that distance, a warp's pairs stay within its own 64 items.
+        // While `distance` is at most kWarp, a warp touches only its own 64 items.
         if (distance > kWarp) __syncthreads();
         const int low = 2 * pair - (pair & (distance - 1));
         const int high = distance == run / 2 ? low ^ (run - 1) : low + distance;
@@ -76,8 +76,8 @@ template <typename Key>
 constexpr int kKeysPerThread = 96 / sizeof(Key);
 
 struct Level {
-  const void* source;       // [rows, length] of elements, or of an earlier level's keys,
-  const uint32_t* indices;  // which come with these.
+  const void* source;       // [rows, length]: the input, or an earlier level's keys.
+  const uint32_t* indices;  // The original indices of those keys. Null for the input.
   KeyCoder coder;
   int64_t length;
   int64_t chunks;
@@ -146,7 +146,8 @@ __global__ void __launch_bounds__(kFullBlock)
   const int64_t begin = chunks == 1 ? 0 : chunk * level.length / chunks;
   const int size = chunks == 1 ? level.length : (chunk + 1) * level.length / chunks - begin;
 
-  // A warp holds a stretch of the chunk, so that order of warp, key and lane is order of index.
+  // Each warp holds a contiguous part of the chunk, so ordering by warp, then position in `keys`,
+  // then lane gives index order.
   const int rounds = CeilDiv(size, kFullBlock);
   const int own = WarpIndex() * rounds * kWarp + Lane();
   const int held = Clamp((size - own + kWarp - 1) / kWarp, 0, rounds);

@@ -13,8 +13,8 @@ hwy::uint128_t MakeItem(uint64_t key, int64_t index) { return {static_cast<uint6
 uint32_t IndexOf(uint64_t item) { return static_cast<uint32_t>(item); }
 uint32_t IndexOf(hwy::uint128_t item) { return static_cast<uint32_t>(item.lo); }
 
-// `items` has `room` places. Whenever they are full, all but the best are dropped, and from then on
-// only what beats the worst of those is let in.
+// `items` is a buffer of `room` entries. Each time it fills, it is sorted and cut to the best
+// `kept`. After that, only items better than the worst of those are added.
 template <typename Bits, typename Item>
 absl::Status SortRow(Context& context, const RowSort& sort, int64_t row, Item* items,
                      int64_t room) {

@@ -35,7 +35,7 @@ struct DigitSlice {
 #pragma unroll
       for (const float value : vector.values) largest = fmaxf(largest, fabsf(value));
     }
-    // Powers of two, with which the largest is from 2^21 to 2^22.
+    // Choose a power-of-two scale that puts the largest value between 2^21 and 2^22.
     const int exponent = (__float_as_int(largest) >> 23) - 21;
     const float scale = __int_as_float((254 - exponent) << 23);
     sum = floats.sum;

@@ -73,7 +73,7 @@ struct EncodeBlock {
 
   // Returns what the scale became as an f16.
   TD_PORTABLE float WriteScale(float scale, int64_t first, uint8_t* bytes) const {
-    // In one piece: CUDA 13.0 turns the store of its low byte into a conversion from f16.
+    // Store both bytes at once: CUDA 13.0 miscompiles a store of the low byte as an f16 conversion.
     const F16 stored = Narrow<F16>(scale);
     *reinterpret_cast<F16*>(bytes) = stored;
     if (!IsFinite(Widen<float>(stored))) bad_value->Raise(Peak(first, BlockElements(dtype)));

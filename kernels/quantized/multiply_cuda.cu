@@ -15,7 +15,7 @@ constexpr int kProductThreads = 128;
 constexpr int kProductWarps = kProductThreads / kWarp;
 constexpr int kSpan = kProductThreads * kSlice;  // Of the depth, at a time.
 constexpr int kStages = 3;
-// Requested before the row, which would otherwise wait behind them all.
+// The stages requested before the row is loaded. With more, the row would wait behind them.
 constexpr int kEarlyStages = 1;
 constexpr int kMostColumns = 32;
 constexpr int kCopyBytes = 16;
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kProductThreads, 4)
     const auto skew_of = [](const uint8_t* bytes) {
       return int(reinterpret_cast<uintptr_t>(bytes) % kCopyBytes);
     };
-    // An aligned copy that holds one byte of the tensor lies within its allocation.
+    // The last aligned copy may pass the tensor's end, but cannot leave its allocation.
     const auto request = [&](int step) {
       if (step < steps) {
         const int i = WarpIndex() % kColumns;

@@ -8,7 +8,7 @@
 namespace tensord::kernels {
 namespace {
 
-// Each is its group's largest magnitude over `reach`, and at least float's epsilon.
+// Sets each scale to its group's largest magnitude over `reach`, but at least float's epsilon.
 absl::Status FindScales(Context& context, const TensorView& input, float reach,
                         const TensorView& scales) {
   const int64_t count = scales.spec.elements();

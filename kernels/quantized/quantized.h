@@ -36,7 +36,8 @@ absl::Status Dequantize(Context& context, const Quantized& input, int64_t first,
 
 // out = alpha * rows * transpose(weights) + beta * out, straight from the packed weights.
 struct PackedProduct {
-  // Whether MultiplyPacked takes it. It reads the weights once for each row, so it suits a few.
+  // Whether MultiplyPacked supports this product. It reads the weights once for each row, so it
+  // suits only a few rows.
   bool IsDirect() const;
 
   Elements rows;      // [row_count, depth] of f32, f16 or bf16.

@@ -78,8 +78,8 @@ struct FloatSlice {
 };
 
 // `slice` counts from `row`, which is the start of a block. For the types that take scales, the
-// caller applies the scale. Levels of under 8 bits go to the top of a signed byte, which takes one
-// instruction for four, and makes them a power of two too large.
+// caller applies the scale. Most levels of under 8 bits are moved to the top of a signed byte, four
+// per instruction, and the result is then divided by the power of two that this introduces.
 template <DType kType, typename Slice>
 TD_PORTABLE float DotSlice(const uint8_t* row, unsigned slice, const Slice& x) {
   constexpr uint32_t kHigh = 0xF0F0F0F0;

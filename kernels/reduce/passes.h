@@ -7,7 +7,8 @@
 
 namespace tensord::kernels {
 
-// From an output, and from one of its parts, to a place in what the first pass left.
+// Walks that locate the first pass's totals: `outputs` finds an output's first total, and `each`
+// steps through that output's totals.
 struct Parts {
   Walk outputs;
   Walk each;

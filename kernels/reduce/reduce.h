@@ -12,7 +12,8 @@ using AxisSet = std::bitset<kMaxRank>;
 
 enum class Reduction { kSum, kMean, kL2Norm, kMax, kMin, kMaxAbs };
 
-// It computes as the type of `out` does. `alpha` scales a sum. The last three need an element.
+// Computes in the compute type of `out`. `alpha` scales a sum. kMax, kMin and kMaxAbs need at least
+// one element to reduce.
 absl::Status Reduce(Context& context, Reduction reduction, const TensorView& input, AxisSet axes,
                     const TensorView& out, Scalar alpha = 1);
 

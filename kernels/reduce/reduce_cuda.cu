@@ -40,7 +40,7 @@ Sweep::Sweep(const ReducePlan& plan)
     parts = Max<int64_t>(Min(kEnoughThreads / slabs, most / 2) / kWarp, 1);
     abreast = parts * fold * kVecSize;
   } else {
-    // Narrow rows go abreast to fill a cache line. Many parts would burden the second pass.
+    // Put narrow rows side by side to fill a cache line, but limit the second pass's work.
     const int64_t wanted =
         Max(kEnoughThreads * kVecSize / lines.count(), CeilDiv(kWarp, lines.inner));
     abreast = Min<int64_t>(Min(wanted, most), 1 << 16);
@@ -64,7 +64,8 @@ struct Tally {
   Total total;
 };
 
-// In order, a tie needs no look at the positions, and a short count of steps stands in for them.
+// A thread sees its elements in order, so ties need no comparison of positions, and a 32-bit step
+// count can replace the 64-bit position.
 template <typename C>
 struct Tally<ArgExtreme<C>> {
   using Total = typename ArgExtreme<C>::Total;

@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kFullBlock) ScaleLines(const __grid_constant__
   });
 }
 
-// For lines across the last axis. Threads side by side take lines side by side.
+// For lines along any axis but the last. Adjacent threads take adjacent lines.
 __global__ void __launch_bounds__(kFullBlock)
     ScaleColumns(const __grid_constant__ FusedLines lines, Divisor inner) {
   __shared__ float shares[kFullBlock];

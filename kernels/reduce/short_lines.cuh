@@ -17,8 +17,8 @@ inline constexpr int kMostStretch = 4;
 
 inline bool HasShortLines(const ReducePlan& plan) {
   const Lines& lines = plan.lines;
-  // The other kernel is slow on lines that are not whole vectors, so fewer threads take longer
-  // ones.
+  // FirstPass is slow if the length is not a multiple of kVecSize, so accept longer lines then,
+  // with fewer threads per block.
   const int stretch = lines.length % kVecSize != 0 && lines.outer >= 1 << 14 ? kMostStretch : 1;
   return lines.inner == 1 &&
          BytesOf(plan.input.dtype, lines.length) <= kLongestShortLineBytes * stretch;
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kShortLineThreads)
   const int64_t first = int64_t{blockIdx.x} * per_block;
   const int lines = Min<int64_t>(count - first, per_block);
   const auto* units = static_cast<const Vec4<uint32_t>*>(input.From(first * length).data);
-  // An aligned copy that holds one byte of the tensor lies within its allocation.
+  // The last aligned copy may pass the tensor's end, but cannot leave its allocation.
   const int bytes = lines * length * BlockBytes(input.dtype);
 #pragma unroll 1
   for (int unit = threadIdx.x; unit * 16 < bytes; unit += blockDim.x) {
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kShortLineThreads)
   __pipeline_wait_prior(0);
   __syncthreads();
 
-  // Lines of an even length would meet in one bank, so each lane starts elsewhere in its own.
+  // Lines of even length would cause bank conflicts, so each lane starts at a different position.
   const int start = length % 2 == 0 ? Lane() * length / kWarp : 0;
 #pragma unroll 1
   for (int line = threadIdx.x; line < lines; line += blockDim.x) {

@@ -1,6 +1,6 @@
 // Suppression by one block per image, in shared memory. Each round selects and sorts the best
-// candidates that remain, one for each thread. Chunk by chunk, those are settled among themselves,
-// and then beat the later ones that they overlap. The work stops at the output cap.
+// remaining candidates, one per thread. Each chunk of those is decided internally, and then
+// suppresses the later boxes that it overlaps. The work stops at the output cap.
 #include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/block_select.cuh"
 #include "tensord/kernels/suppress/near_boxes.cuh"
@@ -27,14 +27,14 @@ struct Shared {
   union {
     KeySelector::Shared selector;
     NearBoxes<kFullBlock, kRotated> near;
-    Key suppressors[kFullBlock];  // On their way to the threads that hold them.
+    Key suppressors[kFullBlock];  // Passes suppressors' keys to the threads that will hold them.
   };
   Chunk chunk;
   Cells chunk_cells[Chunk::kSize];
   uint32_t unbeaten[Chunk::kWords];
 };
 
-// The boxes of one round, or the suppressors of the earlier ones: one a thread, from the first on.
+// The boxes of one round, or the suppressors from earlier rounds. Thread i holds box i.
 template <bool kRotated>
 class Round {
  public:
@@ -50,7 +50,8 @@ class Round {
 
   __device__ const Box& box() const { return box_; }
 
-  // `sample` is the same in every warp, and for all that are compared.
+  // Finds the box's grid cells. Each lane's `sample` must be the same in every warp, and in all
+  // Rounds that are compared with each other.
   __device__ void Locate(const Box& sample) {
     if (WarpIndex() * kWarp < count_) own_.cells = Grid(work_.rule, kRotated, sample).CellsOf(box_);
   }
@@ -59,8 +60,8 @@ class Round {
     if (WarpIndex() * kWarp < count_) shared_.near.Set(own_);
   }
 
-  // Drops this thread's box if a shared one overlaps it. For whole warps: lane i gives the
-  // `suppressors` of word `first_word + i`.
+  // Drops this thread's box if a suppressor in shared memory overlaps it. Whole warps must call it.
+  // Lane i passes the mask of `suppressors` for word `first_word + i`.
   __device__ void Face(int first_word, int words, uint32_t suppressors) {
     if (!__any_sync(kAllLanes, open_)) return;
     uint32_t near_words = 0;
@@ -130,7 +131,8 @@ class Round {
   bool open_ = false;  // The thread has a box, and no earlier chunk has beaten it.
 };
 
-// Returns the survivors, at most one chunk past the cap, or -1 if the image is too much.
+// Returns the number of survivors, which may pass the cap by up to one chunk, or -1 if the image is
+// too large for one block.
 template <bool kRotated>
 __device__ int32_t SuppressImage(Shared<kRotated>& shared, const BlockWork& work, uint32_t count) {
   const auto& [candidates, rule, writer] = work;
@@ -140,7 +142,7 @@ __device__ int32_t SuppressImage(Shared<kRotated>& shared, const BlockWork& work
   KeySelector selector(keys, count, candidates.anchors * candidates.labels);
   int32_t survivors = 0;
   int suppressors = 0;
-  Key suppressor = 0;  // The one with this thread's number.
+  Key suppressor = 0;  // Thread i holds suppressor i.
   uint32_t left = Min<uint32_t>(count, rule.max_candidates);
   for (uint32_t number = 1; left > 0; ++number) {
     if (number > kMaxRounds || uint64_t{count} * number > kMaxKeysRead) return -1;
@@ -198,7 +200,8 @@ __global__ void __launch_bounds__(kFullBlock, 1)
   __shared__ Shared<kRotated> shared;
   const auto& [candidates, rule, writer] = work;
   const int image = blockIdx.x;
-  // The scan, which may still run, does not touch the result. The first warps have other work.
+  // Write the padding while the scan, which does not touch the result, may still run. Start from
+  // the last thread, since the first warps have other work.
   for (int32_t row = kFullBlock - 1 - threadIdx.x; row < writer.rows && !only_count;
        row += kFullBlock) {
     writer.Padding(image, row);

@@ -24,8 +24,8 @@ class KeySelector {
   __device__ KeySelector(const Key* keys, uint32_t count, uint32_t indices)
       : keys_(keys), count_(count), indices_(indices) {}
 
-  // Gives each of the first `taken` threads one key, best first: at least one, and no more than
-  // needed to reach `wanted`, give or take a bin. Some keys must remain.
+  // Gives each of the first `taken` threads one key, best first. It takes at least one key, and
+  // stops at the first bin that reaches `wanted`. At least one key must remain.
   __device__ Key Next(Shared& shared, uint32_t wanted, uint32_t& taken) {
     if (count_ <= kFullBlock / kHelpers) {
       taken = count_;
@@ -116,8 +116,9 @@ class KeySelector {
     }
   }
 
-  // Spans the scores of an even sample of the keys. If few are wanted, it spans only the best 16
-  // samples or more, and raises `floor` to match.
+  // Chooses bins that span the scores of an evenly spaced sample of the keys. If few keys are
+  // wanted, the bins span only the top of the sample (16 keys or more), and `floor` is raised to
+  // match.
   __device__ Bins GuessBins(Shared& shared, uint32_t wanted, Key& floor) const {
     const Key sample = Min(keys_[uint64_t{threadIdx.x} * count_ / kFullBlock], limit_);
     const uint32_t highest = WarpMax<uint32_t>(sample >> 32);

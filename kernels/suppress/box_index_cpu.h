@@ -43,7 +43,7 @@ class BoxIndex {
   }
   void Remove(int32_t position);
 
-  // The leaves that a search will read. Removing boxes never makes one wrong.
+  // The leaves that a search will read. A route stays valid when boxes are removed.
   struct Route {
     static constexpr int kMaxLeaves = 14;
 
@@ -52,8 +52,8 @@ class BoxIndex {
     std::array<int32_t, kMaxLeaves> leaves;
   };
 
-  // A large tree is not in the cache. The first of these starts loading a box. Once that has come,
-  // the second finds the route of a search around it, and starts loading its leaves.
+  // Two stages of prefetching, for trees that do not fit in the cache. PrefetchBox() starts loading
+  // a box. Later, Prepare() finds the route of a search around that box and prefetches its leaves.
   void PrefetchBox(int32_t position) const { PrefetchLeaf(position / kFanout); }
   void Prepare(int32_t position, Route& route) const;
 

@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kFullBlock)
   __syncthreads();
   shared[0][threadIdx.x] = sorted;
   __syncthreads();
-  // Ranks without a box sorted last. The others are spread over all the places.
+  // Ranks without a box sorted last, so stretch the real samples over the whole array.
   samples[blockIdx.x * kAxisSamples + threadIdx.x] =
       FromOrdered(shared[0][SampledBox(threadIdx.x, found)]);
 }
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kFullBlock)
   tree.states[1][blockIdx.x] = 0;
 }
 
-// One block builds the levels above those, which hold 1/32768 as many nodes as there are boxes.
+// One block builds levels 2 and up, which have about one node for every 32,768 boxes.
 __global__ void __launch_bounds__(kFullBlock) BuildTop(const __grid_constant__ BoxTree tree) {
   TakeTurn();
   for (int level = 2; level < tree.levels; ++level) {

@@ -15,10 +15,10 @@ TD_PORTABLE Key MakeKey(float score, uint32_t index) {
 TD_PORTABLE float KeyScore(Key key) { return FromOrdered(static_cast<uint32_t>(key >> 32)); }
 TD_PORTABLE uint32_t KeyIndex(Key key) { return ~static_cast<uint32_t>(key); }
 
-// The most candidates that all the images of one call may be able to have.
+// The limit on images * anchors * labels in one call.
 inline constexpr int64_t kMaxCandidates = (int64_t{1} << 31) - (int64_t{1} << 25);
 
-// A cache line each, since atomic additions to one line queue up.
+// One image's counters. Each Tally has its own cache line, since atomics on one line serialise.
 struct alignas(128) Tally {
   TD_PORTABLE void Clear() {
     candidates = invalid = chunks_taken = capped = oddities = highest_score = 0;
@@ -31,10 +31,10 @@ struct alignas(128) Tally {
 
   uint32_t candidates;  // Found; those beyond the capacity were not stored.
   uint32_t invalid;
-  uint32_t chunks_taken;   // By the blocks of the GPU's matrix path.
+  uint32_t chunks_taken;   // The chunks claimed so far on the GPU's matrix path.
   uint32_t capped;         // Found, and then taken out of `candidates` by a cap per level.
   uint32_t oddities;       // Signs that the data is not what its head says. See detect/mismatch.h.
-  uint32_t highest_score;  // The bits of the highest score, if that is odd.
+  uint32_t highest_score;  // The highest score's bits, if kScoreAboveOne is set.
 };
 
 struct CandidateLayout {

@@ -94,8 +94,8 @@ __device__ ChunkSet ChunksWithRivals(const MatrixWork& work, int first_tile, int
   return chunks;
 }
 
-// Takes out of `pending`, from the best on, the chunks whose rivals are all dropped. Returns
-// whether it met a kept one.
+// Removes chunks from `pending`, earliest first, while all the box's rivals in them are dropped.
+// Returns whether it found a kept rival.
 __device__ bool Poll(const Rivals* own_rivals, const uint64_t* image_verdicts, ChunkSet& pending) {
   for (; pending != 0; pending &= pending - 1) {
     const int chunk = __ffsll(pending) - 1;

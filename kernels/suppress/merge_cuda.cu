@@ -50,7 +50,7 @@ absl::Status MergeDropped(Context& context, const Rule& rule, const BoxTree& tre
   const int32_t total = tree.ranking.total;
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(merged, tree.ranking.boxes, total * sizeof(Box),
                                                 cudaMemcpyDeviceToDevice, context.stream())));
-  // A phase stays short even if each of its boxes has to look at all the others.
+  // Bound each phase's length, even if every box has to be compared with all the others.
   const int64_t step = RoundUp((int64_t{1} << 36) / total, Ranking::kAlignment);
   for (int64_t first = 0; first < total; first += step) {
     if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());

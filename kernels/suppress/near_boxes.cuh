@@ -1,5 +1,6 @@
-// Finds which of 32 boxes may overlap another enough, with five loads from shared memory. For each
-// cell of a coarse grid, tables hold a bit for the boxes that begin by it, and that end from it on.
+// Finds which of 32 boxes may overlap a given box enough, with five loads from shared memory. For
+// each cell of a coarse grid, bit masks mark the boxes that begin at or before that cell, and the
+// boxes that end at or after it.
 #pragma once
 
 #include "tensord/kernels/suppress/rule.h"
@@ -7,7 +8,7 @@
 
 namespace tensord::kernels {
 
-// The ends count from the far side of the grid.
+// The grid cells that a box spans. `x_end` and `y_end` count from the far side of the grid.
 struct alignas(4) Cells {
   uint8_t x_begin, y_begin, x_end, y_end;
 };
@@ -24,8 +25,9 @@ class Grid {
                   ? fminf(rule.min_overlap, 1) * 0.499F
                   : 0) {}
 
-  // At an IoU of t, two boxes share t of each one's width and height. So they still meet when each
-  // loses t / 2 at either end. That fails to rounding only for areas near the least of f32.
+  // Two boxes with an IoU of t overlap by at least t of each one's width and height, so they still
+  // meet after t / 2 is trimmed from each end. Rounding breaks that only for tiny areas, so such
+  // boxes are not trimmed.
   __device__ Cells CellsOf(const Box& box) const {
     const bool trims = trim_ > 0 && Area(box, 0) > 1e-20F;
     const float x_inset = trims ? (box.x2 - box.x1) * trim_ : -reach_;
@@ -54,7 +56,7 @@ class Grid {
   float reach_, trim_;
 };
 
-// What the exact test needs of a box. A rotated one is too large, so it is a place in the tables.
+// What the exact test needs of a box. A rotated box is too large to copy, so its index is used.
 template <bool kRotated>
 using Shape = std::conditional_t<kRotated, int32_t, Box>;
 
@@ -147,7 +149,7 @@ class NearBoxes {
         if (surely & (groups_[thread] == own.group)) rivals |= bit;
         if (surely | !maybe) unsure &= ~bit;
       };
-      // In a pile, trying all is faster than picking out most.
+      // If many boxes are near, testing all 32 is faster than iterating over the set bits.
       if (!kAny && __any_sync(__activemask(), __popc(unsure) > 12)) {
 #pragma unroll 8
         for (int i = 0; i < kWarp; ++i) estimate(word * kWarp + i, 1U << i);

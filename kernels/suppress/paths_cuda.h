@@ -5,12 +5,13 @@
 
 namespace tensord::kernels {
 
-// The most boxes able to suppress that one block holds.
+// The most suppressors (boxes that can drop others) that one block holds.
 inline constexpr int kBlockSuppressors = 1024;
 
-// One block per image, for hard suppression without merging or a cap per class. It follows the scan
-// at once. Sets the report's `unfinished` if an image is too much for a block, or if `only_count`
-// is set. Either way it returns the tallies to zero, and ends by reporting each image's candidates.
+// One block per image, for hard suppression without merging or a cap per class. Launch it directly
+// after the scan. It sets the report's `unfinished` if an image is too large for a block, or if
+// `only_count` is set. It always clears the tallies, and its last write is each image's candidate
+// count in the report.
 absl::Status LaunchBlockSuppression(Context& context, const SuppressProblem& problem,
                                     const Candidates& candidates, bool only_count);
 
@@ -34,9 +35,10 @@ struct Ranking {
 absl::Status RankCandidates(Context& context, const Candidates& candidates, const Rule& rule,
                             Ranking& ranking, Scratch& storage);
 
-// Whether SuppressWithMatrix takes the rule, and that many candidates for each image in 17 MB.
+// Whether SuppressWithMatrix supports the rule, and its matrices for `images` images of
+// `candidates` candidates fit in 17 MB.
 bool FitsMatrix(const Rule& rule, int32_t images, int32_t candidates);
-// It returns the tallies to zero.
+// Hard suppression with a bit matrix of overlaps. It clears the tallies.
 absl::Status SuppressWithMatrix(Context& context, const SuppressProblem& problem,
                                 const Candidates& candidates, const Ranking& ranking);
 
@@ -52,9 +54,9 @@ absl::StatusOr<bool> TrySoftRounds(Context& context, const SuppressProblem& prob
 absl::Status SuppressSoftly(Context& context, const SuppressProblem& problem,
                             const Candidates& candidates, const Ranking& ranking);
 
-// Applies the caps to the ranks whose bit is set in `kept`, and writes the result with `boxes`.
-// If `undecided` points to a nonzero value by then, the result is empty instead. If it is null, the
-// work is over, and the tallies return to zero.
+// Applies the caps to the ranks whose bit is set in `kept`, and writes the result with `boxes`. If
+// `*undecided` is nonzero when the kernels run, the result is empty instead. A null `undecided`
+// means that suppression is complete, and the tallies are then cleared.
 absl::Status WriteKept(Context& context, const SuppressProblem& problem,
                        const Candidates& candidates, const Ranking& ranking, uint32_t* kept,
                        const uint32_t* undecided, const Box* boxes);

@@ -10,9 +10,9 @@ namespace tensord::kernels {
 
 enum class Suppression {
   kGreedy,        // A kept box drops the worse boxes that it overlaps.
-  kFast,          // So does a dropped box.
-  kSoftLinear,    // A kept box multiplies their scores by 1 - overlap.
-  kSoftGaussian,  // By exp(-overlap^2 / sigma), whatever the overlap.
+  kFast,          // Any box, even a dropped one, drops the worse boxes that it overlaps.
+  kSoftLinear,    // A kept box multiplies overlapping boxes' scores by 1 - overlap.
+  kSoftGaussian,  // The factor is exp(-overlap^2 / sigma), with no threshold.
   kMerge,         // As kGreedy, and a kept box grows to enclose those it drops.
   kNone,
 };
@@ -48,8 +48,8 @@ struct Rule {
   int32_t max_candidates = kNoCap;
   int32_t max_per_class = kNoCap;
   int32_t max_detections = 0;  // Also the rows per image of the output.
-  // With probIoU this is the threshold. Searches rule pairs out by `min_overlap`, as if it were of
-  // areas, so that is then only just above 0.
+  // The threshold for probIoU, or -1 if that is not used. Searches treat `min_overlap` as a bound
+  // on the overlap of areas, so with probIoU it is set just above 0.
   float min_prob_iou = -1;
 
   TD_PORTABLE bool soft() const {
@@ -71,7 +71,7 @@ struct Rule {
     return OverlapRatio(Intersection(better, worse), Area(better), Area(worse), over_smaller);
   }
 
-  // Whether two rotated boxes overlap enough. Each comes after one that safely encloses it.
+  // Whether two rotated boxes overlap enough. Each `around_` box safely encloses its rotated box.
   TD_PORTABLE bool Suppresses(const Box& around_better, const RotatedBox& better,
                               const Box& around_worse, const RotatedBox& worse) const {
     return min_overlap <= 0 || (Intersection(around_better, around_worse, 0) > 0 &&

@@ -60,7 +60,8 @@ struct SelectionWriter {
     for (int i = 0; i < 5; ++i) out.rotated[at * 5 + i] = 0;
   }
 
-  // `survivors` may exceed the rows. `class_capped`: the cap per class removed one.
+  // Writes an image's counts and flags. `survivors` may exceed `rows`. `class_capped` says that the
+  // cap per class removed a box.
   TD_PORTABLE void Summary(const Rule& rule, int image, const Tally& tally, int32_t survivors,
                            bool class_capped) const {
     out.counts[image] = Min(survivors, rows);

@@ -15,8 +15,8 @@ struct alignas(8) Verdicts {
   uint32_t dropped;
 };
 
-// Decides what can be decided among a warp's boxes. `rivals` are lanes. A box that is `waiting` on
-// one elsewhere cannot be kept yet.
+// Decides as many of a warp's boxes as possible. `rivals` is a mask of lanes. A box that is
+// `waiting` for a rival outside the warp cannot be kept yet.
 __device__ inline Verdicts SettleWarp(Verdicts verdicts, uint32_t rivals, bool waiting) {
   const bool keepable = !waiting && (verdicts.dropped >> Lane() & 1) == 0;
   while (true) {
@@ -57,9 +57,9 @@ class Chunk {
     }
   }
 
-  // Decides what can be decided, and gives lane i the verdicts of word i % kWords. The whole block
-  // calls it, with a barrier between calls. A warp gives its `word`, which may be outside the
-  // chunk, and its verdicts so far. The undecided need their rivals set.
+  // Decides as many boxes as possible, and gives lane i the verdicts of word i % kWords. The whole
+  // block calls it, with a barrier between calls. Each warp passes its `word`, which may be outside
+  // the chunk, and its verdicts so far. Undecided boxes must have their rivals set.
   __device__ Verdicts Settle(int word, Verdicts own, bool beaten, bool waiting) {
     const bool holds = word >= 0 && word < kWords;
     const bool open = holds && (own.decided() >> Lane() & 1) == 0;

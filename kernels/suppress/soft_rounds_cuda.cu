@@ -1,7 +1,6 @@
-// Soft-NMS on the whole GPU, with the bits of keeping one box at a time. Scores only fall, so a box
-// whose score is above those of all its open neighbours is kept before them, and its score is
-// final. In each round, every open box works its score out again from its kept neighbours, best
-// first.
+// Soft-NMS on the whole GPU, bit-identical to keeping one box at a time. Scores only fall, so a box
+// that outscores all its open (undecided) neighbours is kept before them, and its score is final.
+// In each round, every open box recomputes its score from its kept neighbours, best first.
 #include "tensord/kernels/cuda_status.h"
 #include "tensord/kernels/for_each.cuh"
 #include "tensord/kernels/suppress/box_tree.cuh"
@@ -22,14 +21,15 @@ struct NeighbourList {
   uint32_t count;
 };
 
-// Its warps take the boxes in the tree's order, in which neighbours are close in memory.
+// The kernels give each warp one box, in the tree's order, where neighbours are close in memory.
 struct RoundsWork {
   __device__ int32_t WarpPosition() const { return blockIdx.x * kRoundWarps + WarpIndex(); }
   __device__ Key StateAt(int32_t position) const {
     return *static_cast<const volatile Key*>(states + position);
   }
 
-  // `visit(position, place)` is called for each neighbour by one lane. It stops past the limit.
+  // One lane calls `visit(position, place)` for each neighbour. Returns their number, but stops
+  // early once that exceeds kMostNeighbours.
   template <typename Visit>
   __device__ uint32_t FindNeighbours(int32_t position, Visit visit) const {
     const LeafEntry own = tree.entries[position];
@@ -55,7 +55,7 @@ struct RoundsWork {
   NeighbourList* lists;
   int32_t* neighbours;
   unsigned long long* pairs;
-  uint32_t* unsuited;  // The host's word for data that this method does not suit.
+  uint32_t* unsuited;  // A flag in host memory, set if this method cannot handle the data.
 };
 
 __global__ void __launch_bounds__(kRoundThreads)
@@ -100,9 +100,9 @@ __device__ Neighbour BestBelow(const RoundsWork& work, const NeighbourList& list
   return {state, __shfl_sync(kAllLanes, best.position, lane)};
 }
 
-// States change while a warp reads them. A neighbour that is kept meanwhile was above this box, and
-// was open when the warp first looked, so the box then stays open. Leaving that neighbour out only
-// makes its score too high, which no other box can act on wrongly.
+// States may change while a warp reads them, which is safe. A neighbour that is kept meanwhile
+// outscored this box and was open at the first read, so this box stays open. Missing that neighbour
+// only leaves this box's score too high, which cannot cause a wrong decision for another box.
 __global__ void __launch_bounds__(kRoundThreads)
     SoftRound(const __grid_constant__ RoundsWork work, uint32_t* unfinished) {
   const int32_t position = work.WarpPosition();
@@ -127,8 +127,8 @@ __global__ void __launch_bounds__(kRoundThreads)
   *static_cast<volatile Key*>(work.states + position) = stays_open ? key : key & ~kOpen;
 }
 
-// Gives each candidate its last key, to be ranked again. Those that were dropped come next, and
-// then those that were never ranked.
+// Replaces each candidate's key with its final one, for ranking again. Dropped candidates sort
+// after the kept ones, and candidates that were never ranked sort last.
 struct ReplaceKey {
   RoundsWork work;
 
@@ -157,7 +157,7 @@ struct MarkKept {
   }
 };
 
-// A phase stays short even if each of its boxes has to look at all the others.
+// Runs `kernel` over all boxes, in phases that stay short even if every pair has to be compared.
 absl::Status SearchForAll(Context& context, void (*kernel)(RoundsWork, int32_t),
                           const RoundsWork& work) {
   const int64_t total = work.tree.ranking.total;
@@ -179,7 +179,7 @@ absl::StatusOr<T> ReadFromGpu(Context& context, const T* source) {
   return value;
 }
 
-// After as many rounds as there are boxes to keep, one box at a time is the faster way.
+// Gives up after `max_detections` rounds, when keeping one box at a time would be faster.
 absl::StatusOr<bool> SettleInRounds(Context& context, const RoundsWork& work, int64_t pairs) {
   constexpr int kMostRoundsAtOnce = 16;
   const int64_t at_once = Clamp<int64_t>((int64_t{1} << 26) / (pairs + 1), 1, kMostRoundsAtOnce);

@@ -28,7 +28,8 @@ TD_PORTABLE int SizeExponent(float length) {
   return Clamp(exponent, -16, 46) & ~1;
 }
 
-// 3 for sides within a factor of 8 of each other, and one less or more for each further 4.
+// A class from 0 to 6. It is 3 if the sides are within a factor of 8, and moves by one for each
+// further factor of 4.
 TD_PORTABLE int AspectClass(float width, float height) {
   // The bits of a positive float are close to its logarithm, in units of 2^-23.
   const int32_t log_ratio =

@@ -25,7 +25,7 @@ absl::Status Suppress(Context& context, const SuppressProblem& problem, Scan sca
 // fewer if no image has that many candidates.
 absl::StatusOr<int32_t> RowsNeeded(Context& context, const SuppressProblem& problem, Scan scan);
 
-// The parts of those two.
+// The back ends' implementations of RowsNeeded() and Suppress().
 
 absl::StatusOr<int32_t> MostCandidatesCpu(Context& context, const SuppressProblem& problem,
                                           Scan scan);

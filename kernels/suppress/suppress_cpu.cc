@@ -200,7 +200,8 @@ absl::Status SuppressImage(Context& context, const SuppressProblem& problem,
   Key* const keys = candidates.KeysOf(image);
   const int64_t found = candidates.tallies[image].candidates;
   const int64_t eligible = Min<int64_t>(found, rule.max_candidates);
-  // Unless worse boxes alter better ones, a cap is usually reached among the best few.
+  // The cap is usually reached among the best few candidates, so try those first. Soft methods and
+  // merging always take all the candidates.
   const bool needs_all = rule.soft() || rule.method == Suppression::kMerge;
   int64_t wanted = needs_all ? eligible : 6 * (int64_t{rule.max_detections} + 1);
   for (int64_t sorted = 0;; wanted *= 8) {

@@ -22,7 +22,8 @@ bool SuitsBlocks(const SuppressProblem& problem) {
 // The memory of one scan, with tallies that start at zero.
 class ScanMemory {
  public:
-  // `borrow_tallies`: the work that follows returns the tallies to zero.
+  // Set `borrow_tallies` only if the work that follows clears the tallies. They can then use the
+  // context's zeroed memory.
   absl::Status Allocate(Context& context, const CandidateLayout& layout, int32_t capacity,
                         bool borrow_tallies) {
     AddCandidates(layout, capacity, candidates_, scratch_);
@@ -42,7 +43,8 @@ class ScanMemory {
   Scratch scratch_;
 };
 
-// Returns whether that finished the work. If not, `capacity` becomes what the fullest image needs.
+// Scans, then runs one block per image. Returns whether that finished the work. If not, `capacity`
+// becomes the largest candidate count of any image.
 absl::StatusOr<bool> TryBlocks(Context& context, const SuppressProblem& problem, Scan scan,
                                bool only_count, int32_t& capacity) {
   PhaseReport& report = context.report();

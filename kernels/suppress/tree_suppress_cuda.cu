@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(kRanksPerBlock)
     if (open && !undecided()) work.tree.Publish(position, (verdicts.kept >> Lane() & 1) != 0);
     if (!__syncthreads_or(undecided())) break;
 
-    // Only a few searches at a time, since the best boxes' verdicts often spare the others theirs.
+    // Search for only a few boxes at a time, since their verdicts often decide the rest.
     for (int searches = 0; searches < kSearchesBetweenVerdicts; ++searches) {
       const uint32_t lanes =
           __ballot_sync(kAllLanes, undecided() && !beaten && pending == 0 && !list.complete);
@@ -198,13 +198,14 @@ __global__ void __launch_bounds__(kRanksPerBlock)
         pending = (1U << found.size) - 1;
       }
       if (winner < 0 || !undecided()) continue;
-      // In a pile or a chain, the winner beats its neighbours too.
+      // In a cluster or a chain, the winner often beats the warp's other boxes too.
       const LeafEntry entry = work.tree.entries[winner];
       beaten |= entry.group == group && Overlaps<kRotated>(work.rule, ranking, entry.rank,
                                                            work.tree.boxes[winner], rank, box);
     }
     const bool expired = clock64() - started > kPhaseCycles;
-    // A box that just lost is published first: its search may have taken the whole phase.
+    // Before stopping, publish any box that just lost, or a search that takes a whole phase would
+    // be repeated for ever.
     if (__syncthreads_or(expired || (threadIdx.x == 0 && stop != 0))) {
       if (undecided() && beaten) work.tree.Publish(position, false);
       if (threadIdx.x == 0) work.control->stop = report->unfinished = 1;
@@ -214,7 +215,7 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   if (Lane() == 0) work.kept[rank / kWarp] = verdicts.kept;
 }
 
-// Each phase ends with `write`, which so needs no wait of its own after the last.
+// Queues `write` at the end of every phase, so that the final result needs no extra wait.
 template <bool kRotated>
 absl::Status DecideAll(Context& context, const TreeWork& work,
                        absl::FunctionRef<absl::Status()> write) {

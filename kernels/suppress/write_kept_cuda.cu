@@ -96,7 +96,8 @@ __global__ void __launch_bounds__(kFullBlock) CountKept(const __grid_constant__ 
 // Up to this width, each warp of WriteRows counts for itself, which spares a launch.
 constexpr int32_t kMaxUncounted = 1 << 14;
 
-// Thread `place` of an image writes the row of that rank, if kept, and row `place`, if padding.
+// Thread `place` of an image has two jobs: it writes the box of rank `place` if that is kept, and
+// it writes row `place` if that is padding.
 __global__ void __launch_bounds__(Ranking::kAlignment)
     WriteRows(const __grid_constant__ Output output) {
   TakeTurn();

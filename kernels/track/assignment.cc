@@ -80,7 +80,7 @@ class Assigner {
     return static_cast<int64_t>(count) + 1;
   }
 
-  // A column is in the heap once for each time that it came nearer.
+  // Removes stale entries: a column is pushed again each time its distance falls.
   void DropOutdated() {
     std::erase_if(frontier_,
                   [&](const auto& entry) { return entry.first > columns_[entry.second].distance; });

@@ -21,8 +21,8 @@ void PredictAll(TrackerState& state) {
   }
 }
 
-// A frame that nobody has seen moves the tracks and ages them. Unlike an empty one it does not show
-// that an object has gone, or else a camera that drops every other frame could confirm no track.
+// A skipped frame moves the tracks and ages them. Unlike an empty frame, it is no evidence that an
+// object has gone. Otherwise a camera that drops every other frame could never confirm a track.
 void SkipFrame(const TrackOptions& options, TrackerState& state) {
   PredictAll(state);
   const auto is_stale = [&](const Track& track) {
@@ -39,7 +39,7 @@ void SkipFrame(const TrackOptions& options, TrackerState& state) {
   }
 }
 
-// Takes a state through one frame, whose number it has already.
+// Updates a state with one frame's detections. `state.frame` must already be that frame's number.
 class FrameUpdate {
  public:
   FrameUpdate(const Context& context, const TrackOptions& options,
@@ -206,7 +206,7 @@ class FrameUpdate {
   TrackerState& state_;
 };
 
-// A model that runs in a batch of another size may round differently, so near is enough.
+// Boxes need only be close, since a model may round differently in a batch of another size.
 absl::Status CheckIsRepeat(std::span<const ScoredBox> detections, const TrackerState& state) {
   const auto is_unchanged = [&](const Track& track) {
     if (track.status == Track::kLost) return true;

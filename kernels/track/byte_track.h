@@ -14,9 +14,9 @@ struct TrackOptions {
 
   absl::Status Check() const;
 
-  float high_threshold = 0.5F;   // A detection needs this score to be matched first,
-  float low_threshold = 0.1F;    // more than this to keep a track going,
-  float birth_threshold = 0.6F;  // and this to start one.
+  float high_threshold = 0.5F;   // The lowest score for the first round of matching.
+  float low_threshold = 0.1F;    // A lower-scoring detection must exceed this to continue a track.
+  float birth_threshold = 0.6F;  // The lowest score that starts a track.
   float match_threshold = 0.8F;  // A first match must cost less than this.
   int32_t max_lost_frames = 30;
   bool by_class = false;
@@ -29,9 +29,9 @@ inline constexpr int64_t kMostTrackPairs = 1 << 23;
 // Of host memory, at most, for a frame.
 int64_t TrackingBytes(int64_t tracks, int64_t detections);
 
-// Takes `state` to the frame with this number, or else to the next. Frames that the number skips
-// age the tracks. If it is the state's own frame, the detections must be those that it was made
-// from, and it stays as it is. An earlier frame is OUT_OF_RANGE. After an error, discard the state.
+// Advances `state` to `frame`, or by default to the next frame. Skipped frames age the tracks. If
+// `frame` is the state's current frame, the detections must be the same as before, and the state
+// does not change. An earlier frame is OUT_OF_RANGE. After an error, discard the state.
 //
 // The tracks to report are then those whose status is kTracked.
 absl::Status TrackFrame(const Context& context, const TrackOptions& options,

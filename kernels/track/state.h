@@ -28,7 +28,7 @@ struct Track {
 struct TrackerState {
   // The tensor is f64 [1 + tracks, kColumns], and any rows after those are ignored.
   static constexpr int64_t kColumns = 25;
-  // Ids and frame numbers up to this are exact in it.
+  // Ids and frame numbers up to this are exact as f64.
   static constexpr int64_t kHighestNumber = (int64_t{1} << 53) - 1;
   static constexpr int64_t kNoFrame = -1;
 
@@ -49,7 +49,7 @@ struct TrackerState {
 
   static absl::Status CheckFrameNumber(int64_t number);
 
-  // No values give a tracker that has seen no frame.
+  // Empty `values` give a tracker that has seen no frame.
   static absl::StatusOr<TrackerState> Read(std::span<const double> values);
   int64_t rows() const { return 1 + std::ssize(tracks); }
   // It fills what is left of `values` with zeros.
