@@ -1,6 +1,7 @@
 add_executable(tensorctl
   archive_commands.cc
   bench_caller.cc
+  bench_check.cc
   bench_commands.cc
   bench_inputs.cc
   bench_load.cc

@@ -1,6 +1,7 @@
 // The callers of a benchmark, which check each answer.
 #pragma once
 
+#include "tensord/cli/bench_check.h"
 #include "tensord/cli/bench_load.h"
 #include "tensord/cli/command.h"
 
@@ -13,6 +14,7 @@ absl::StatusOr<v1::JobResult> CallOnce(const Client& client, const v1::Job& job,
 struct Workload {
   std::shared_ptr<const v1::StreamRequest> request;  // Without a job, it is a ping.
   std::shared_ptr<const v1::JobResult> expected;     // If null, any answer will do.
+  std::optional<ModelRounding> rounding;
   bool stream = false;
   bool cameras = false;  // Each caller tracks with a camera of its own, which ends with it.
   CallOptions options;

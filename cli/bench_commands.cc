@@ -29,6 +29,21 @@ NamedOperands OperandsOfJob(v1::Job& job, const FieldDescriptor* kind) {
   return inputs;
 }
 
+absl::StatusOr<std::optional<ModelRounding>> RoundingOf(const Remote& remote, const v1::Job& job) {
+  if (!job.has_detect_photos()) return std::nullopt;
+  TD_ASSIGN_OR_RETURN(const auto server, remote.client.ServerInfo(remote.options));
+  if (server.backend() == "cpu") return std::nullopt;
+  const v1::DetectPhotosRequest& request = job.detect_photos();
+  TD_ASSIGN_OR_RETURN(const auto models, remote.client.ListModels(remote.options));
+  v1::DetectOp options;
+  for (const v1::ModelInfo& model : models) {
+    if (request.model().empty() || model.name() == request.model())
+      options.MergeFrom(model.detect());
+  }
+  options.MergeFrom(request.options());
+  return ModelRounding{options.score_threshold().value()};
+}
+
 // Times one job at every combination of the listed settings.
 class Bench : public Command {
  public:
@@ -140,6 +155,7 @@ class Bench : public Command {
       TD_ASSIGN_OR_RETURN(v1::JobResult first,
                           CallOnce(remote.client, request->job(), remote.options));
       workload.expected = std::make_shared<v1::JobResult>(std::move(first));
+      TD_ASSIGN_OR_RETURN(workload.rounding, RoundingOf(remote, job));
     }
     if (!transport.empty()) TD_RETURN_IF_ERROR(inputs.Move(operands, transport));
     return workload;

@@ -44,7 +44,14 @@ tensord_test(runtime
     runtime/store_test.cc
     runtime/version_test.cc
   LIBRARIES tensord::state)
-tensord_test(client SOURCES client/client_test.cc client/private_api_test.cc client/replicas_test.cc client/transport_test.cc
+tensord_test(client
+  SOURCES
+    ../cli/bench_check.cc
+    client/bench_check_test.cc
+    client/client_test.cc
+    client/private_api_test.cc
+    client/replicas_test.cc
+    client/transport_test.cc
   LIBRARIES tensord::client tensord::grpc tensord::service tensord::test_support)
 
 # The dispatcher's sources are compiled again, so that every build runs them under sanitizers.
