@@ -77,8 +77,9 @@ absl::StatusOr<Outcome> Batcher::Run(Program& program, const Interrupt& interrup
   if (self.outcome) return *std::move(self.outcome);
 
   if (*lane == nullptr) {
-    TD_ASSIGN_OR_RETURN(*lane, device_.lanes().Acquire(
-                                   interrupt, {.admitted = true, .connection = demand.connection}));
+    Demand again = demand;
+    again.admitted = true;
+    TD_ASSIGN_OR_RETURN(*lane, device_.lanes().Acquire(interrupt, again));
   }
   const auto waited = Clock::now() - self.arrival;
   TD_ASSIGN_OR_RETURN(Outcome outcome, ExecuteAndPublish(*std::move(lane), program, interrupt));

@@ -5,6 +5,7 @@
 #include <tbb/global_control.h>
 
 #include "tensord/engine/exec/batcher.h"
+#include "tensord/engine/models/network.h"
 #include "tensord/kernels/device_loss.h"
 #include "tensord/server/state/stored_programs.h"
 #include "tensord/tests/runtime/late_lane.h"
@@ -232,6 +233,54 @@ TEST_F(QueueTest, OnlyTheRequestsThatRanWhenTheGpuWasLostAreNotToBeRepeated) {
     EXPECT_TRUE(Fails(waiting.get(), StatusCode::kUnavailable, "a planted fault"));
     kernels::device_loss = nullptr;
   }
+}
+
+// A slow model that fails on any batch, and calls `during_run` for a single item.
+class UnbatchableModel final : public engine::Network, public engine::NetworkNames {
+ public:
+  std::function<void()> during_run;
+
+  const Facts& facts() const override { return facts_; }
+  int64_t memory_bytes() const override { return 0; }
+  absl::Status Run(kernels::Context& /*context*/, std::span<const TensorView* const> inputs,
+                   std::span<const TensorView* const> outputs) const override {
+    if (inputs[0]->spec.dim(0) > 1) return Invalid("a planted fault");
+    during_run();
+    *outputs[0]->as<float>() = *inputs[0]->as<float>();
+    return absl::OkStatus();
+  }
+  absl::StatusOr<std::shared_ptr<const Network>> Find(const std::string& /*name*/) const override {
+    return std::shared_ptr<const Network>(this, [](const Network* /*unowned*/) {});
+  }
+
+ private:
+  Facts facts_ = {.inputs = {{"x", DType::kF32, {-1}}},
+                  .outputs = {{"y", DType::kF32, {-1}}},
+                  .nanoseconds_per_item = 1e9};
+};
+
+TEST_F(QueueTest, TheMembersOfAFailedBatchStillLeaveTwoLanesToSmallRequests) {
+  AddLanes(3);
+  UnbatchableModel model;
+  std::atomic<int> runs = 0;
+  model.during_run = [&] {
+    const Lease small[] = {lanes_.TryAcquire(never_), lanes_.TryAcquire(never_)};
+    EXPECT_TRUE(small[0] != nullptr && small[1] != nullptr && lanes_.queue().has_large_holder());
+    ++runs;
+  };
+  const auto run = [&]() -> absl::Status {
+    v1::RunModelOp op;
+    *op.add_inputs()->mutable_tensor() = ToProto(F32({1}, {7}));
+    const engine::Step step = {.op = &op, .all = engine::Destination{.fetch = true}};
+    engine::Program program;
+    TD_RETURN_IF_ERROR(PlanOnStore(store_, {}, {.networks = &model}, {&step, 1}, program));
+    return batcher_.Run(program, never_).status();
+  };
+  Lease held = *lanes_.Acquire(never_, {.large = true});
+  std::array waiting = {Queued(run), Queued(run), Queued(run)};
+  held.reset();
+  for (auto& future : waiting) ASSERT_OK(future.get());
+  EXPECT_EQ(runs, 3);
 }
 
 TEST_F(QueueTest, BatchesOnlyThoseThatMatchAndOnlyUpToTheLimit) {
