@@ -105,6 +105,11 @@ void AddModelFlags(CLI::App& app, ModelOptions& options) {
           "ONNX Runtime's library. Default: libonnxruntime.so.1, where the system finds it");
   AddPath(app, "--libtorch", options.libtorch, "DIR",
           "PyTorch's folder torch/lib, for .pt2 models. Default: where the system finds it");
+  app.add_option("--model-instances", options.runtime.instances,
+                 "On the CPU, how many photos an ONNX model runs at once, each on its share of the "
+                 "threads. More serve more photos a second, but each photo takes longer")
+      ->check(CLI::Range(1, 1024))
+      ->capture_default_str();
   app.add_option("--model-provider", options.runtime.provider,
                  "An execution provider of ONNX Runtime to prefer, such as tensorrt");
   const auto add = [&options](const std::string& text) {

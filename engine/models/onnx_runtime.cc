@@ -99,6 +99,12 @@ absl::StatusOr<std::unique_ptr<ModelRuntime>> OpenOnnxRuntime(Device& device,
     if (!on_gpu && options.provider.empty() && !options.provider_options.empty()) {
       return Invalid("the CPU's own provider has no options; name another with --model-provider");
     }
+    if (options.instances > (on_gpu ? 1 : options.threads)) {
+      return Invalid("--model-instances: expected at most ",
+                     on_gpu ? "1 on a GPU, where batches do that work"
+                            : absl::StrCat(options.threads, ", which is the number of threads"),
+                     ", got ", options.instances);
+    }
     // ONNX Runtime also reports its errors to the caller, so its own log is silenced.
     Ort::Env env(ORT_LOGGING_LEVEL_FATAL, "tensord");
     env.DisableTelemetryEvents();

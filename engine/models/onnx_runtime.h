@@ -11,7 +11,8 @@ struct OnnxRuntimeOptions {
   std::string provider;
   // For that provider, or else for the device's own.
   std::map<std::string, std::string> provider_options;
-  int threads = 1;  // The most that compute at once, for all the networks together.
+  int threads = 1;    // The most that compute at once, for all the networks together.
+  int instances = 1;  // On the CPU, this many runs go at once, and divide the threads among them.
   int64_t max_batch = 1;
   bool graphs = true;  // Whether a run on a GPU may be a CUDA graph.
 };

@@ -1,5 +1,7 @@
 #include "tensord/engine/models/onnx_session.h"
 
+#include <deque>
+
 #include <absl/strings/numbers.h>
 
 #include "tensord/engine/models/session_stream.h"
@@ -46,7 +48,7 @@ std::vector<const char*> PointersTo(const std::vector<std::string>& names) {
 }
 
 // Threads that spin between nodes make a run about 10% faster. Only a session's own thread pool can
-// stop spinning when a run ends, so each session has a pool, and RunTurns runs one at a time.
+// stop spinning when a run ends, so each session has a pool, and RunTurns limits how many run.
 Ort::SessionOptions OptionsWithThreads(int threads) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(threads);
@@ -88,16 +90,51 @@ void AppendProviders(OnnxEnvironment& environment, CUstream_st* stream,
   session.AppendExecutionProvider_CUDA_V2(*cuda);
 }
 
+// One copy of the model, with its own threads and memory. It serves one run at a time.
+class OnnxInstance {
+ public:
+  OnnxInstance(OnnxEnvironment& environment, Ort::Session session)
+      : budget_(environment.device.budget()),
+        session_(std::move(session)),
+        arena_(session_, environment.device_memory) {}
+  ~OnnxInstance() { budget_.Release(reserved_); }
+
+  Ort::Session& session() { return session_; }
+  const Ort::Session& session() const { return session_; }
+  int64_t memory_bytes() const { return reserved_; }
+
+  // Charges the arena's growth to the budget. The arena holds the weights and the runs' working
+  // memory, and never shrinks.
+  absl::Status CountMemory() {
+    const Ort::KeyValuePairs statistics = arena_.GetStats();
+    const char* text = statistics.GetValue("TotalAllocated");
+    int64_t held = 0;
+    if (text == nullptr || !absl::SimpleAtoi(text, &held)) {
+      return absl::InternalError("ONNX Runtime does not say how much memory it holds");
+    }
+    if (held <= reserved_) return absl::OkStatus();
+    TD_RETURN_IF_ERROR(budget_.Reserve(held - reserved_));
+    reserved_ = held;
+    return absl::OkStatus();
+  }
+
+ private:
+  Budget& budget_;
+  Ort::Session session_;
+  Ort::Allocator arena_;
+  std::atomic<int64_t> reserved_ = 0;
+};
+
 class OnnxSession final : public Session {
  public:
-  OnnxSession(OnnxEnvironment& environment, SessionStream stream, Ort::Session session)
+  // There is an instance for each of the runs that may go at once.
+  OnnxSession(OnnxEnvironment& environment, SessionStream stream,
+              std::deque<OnnxInstance> instances)
       : environment_(environment),
         stream_(std::move(stream)),
-        session_(std::move(session)),
-        arena_(session_, environment.device_memory),
-        input_names_(session_.GetInputNames()),
-        output_names_(session_.GetOutputNames()) {}
-  ~OnnxSession() override { environment_.device.budget().Release(reserved_); }
+        instances_(std::move(instances)),
+        input_names_(instances_[0].session().GetInputNames()),
+        output_names_(instances_[0].session().GetOutputNames()) {}
 
   absl::StatusOr<std::vector<TensorSpec>> WarmUp(std::span<const TensorSpec> inputs) override {
     return CatchOnnxErrors([&]() -> absl::StatusOr<std::vector<TensorSpec>> {
@@ -109,7 +146,9 @@ class OnnxSession final : public Session {
         values.push_back(ValueOf(host, {spec, zeros.emplace_back(spec.bytes(), '\0').data()}));
       }
       std::vector<Ort::Value> results(output_names_.size());
-      TD_RETURN_IF_ERROR(RunInTurn({}, values, results));
+      for (size_t instance = 0; instance < instances_.size(); ++instance) {
+        TD_RETURN_IF_ERROR(RunInTurn({}, values, results, instance));
+      }
       std::vector<TensorSpec> specs;
       for (const Ort::Value& result : results) {
         TD_ASSIGN_OR_RETURN(const Port port,
@@ -134,37 +173,26 @@ class OnnxSession final : public Session {
       Ort::RunOptions options;
       options.AddConfigEntry("disable_synchronize_execution_providers", "1");
       std::vector<Ort::Value> results = ValuesOf(outputs);
-      return RunNow(options, ValuesOf(inputs), results);
+      return RunNow(instances_[0], options, ValuesOf(inputs), results);
     });
   }
 
-  int64_t memory_bytes() const override { return reserved_; }
+  int64_t memory_bytes() const override {
+    int64_t bytes = 0;
+    for (const OnnxInstance& instance : instances_) bytes += instance.memory_bytes();
+    return bytes;
+  }
 
   std::vector<std::string> NodesOnCpu() const override {
     std::vector<std::string> nodes;
     if (stream() == nullptr && environment_.options.provider.empty()) return nodes;
-    for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
+    for (const auto& part : instances_[0].session().GetEpGraphAssignmentInfo()) {
       if (part.GetEpName() != "CPUExecutionProvider") continue;
       for (const auto& node : part.GetNodes()) {
         nodes.push_back(absl::StrCat(node.GetOperatorType(), " ", Quoted(node.GetName())));
       }
     }
     return nodes;
-  }
-
-  // Charges the arena's growth to the budget. The arena holds the weights and the runs' working
-  // memory, and never shrinks.
-  absl::Status CountMemory() {
-    const Ort::KeyValuePairs statistics = arena_.GetStats();
-    const char* text = statistics.GetValue("TotalAllocated");
-    int64_t held = 0;
-    if (text == nullptr || !absl::SimpleAtoi(text, &held)) {
-      return absl::InternalError("ONNX Runtime does not say how much memory it holds");
-    }
-    if (held <= reserved_) return absl::OkStatus();
-    TD_RETURN_IF_ERROR(environment_.device.budget().Reserve(held - reserved_));
-    reserved_ = held;
-    return absl::OkStatus();
   }
 
  private:
@@ -176,18 +204,21 @@ class OnnxSession final : public Session {
   }
 
   // ONNX Runtime allocates any entry of `outputs` that is empty.
-  absl::Status RunNow(const Ort::RunOptions& options, const std::vector<Ort::Value>& inputs,
-                      std::vector<Ort::Value>& outputs) {
-    session_.Run(options, PointersTo(input_names_).data(), inputs.data(), inputs.size(),
-                 PointersTo(output_names_).data(), outputs.data(), outputs.size());
-    return CountMemory();
+  absl::Status RunNow(OnnxInstance& instance, const Ort::RunOptions& options,
+                      const std::vector<Ort::Value>& inputs, std::vector<Ort::Value>& outputs) {
+    instance.session().Run(options, PointersTo(input_names_).data(), inputs.data(), inputs.size(),
+                           PointersTo(output_names_).data(), outputs.data(), outputs.size());
+    return instance.CountMemory();
   }
 
+  // Only a warm-up may name its instance, since no request can be using one then.
   absl::Status RunInTurn(const Interrupt& interrupt, const std::vector<Ort::Value>& inputs,
-                         std::vector<Ort::Value>& outputs) {
+                         std::vector<Ort::Value>& outputs, std::optional<size_t> named = {}) {
     Ort::RunOptions options;
-    const auto run = [&] {
-      absl::Status status = CatchOnnxErrors([&] { return RunNow(options, inputs, outputs); });
+    const auto run = [&](int place) {
+      OnnxInstance& instance = instances_[named.value_or(place)];
+      absl::Status status =
+          CatchOnnxErrors([&] { return RunNow(instance, options, inputs, outputs); });
       // A run that stops half-way may leave work queued on the caller's tensors.
       status.Update(stream_.Wait());
       return status;
@@ -197,11 +228,9 @@ class OnnxSession final : public Session {
 
   OnnxEnvironment& environment_;
   const SessionStream stream_;
-  Ort::Session session_;
-  Ort::Allocator arena_;
+  std::deque<OnnxInstance> instances_;
   const std::vector<std::string> input_names_;
   const std::vector<std::string> output_names_;
-  std::atomic<int64_t> reserved_ = 0;
 };
 
 }  // namespace
@@ -242,7 +271,9 @@ absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
   return CatchOnnxErrors([&]() -> absl::StatusOr<std::unique_ptr<Session>> {
     TD_ASSIGN_OR_RETURN(SessionStream stream, SessionStream::Open(environment.device));
     const bool on_gpu = stream.get() != nullptr;
-    Ort::SessionOptions options = OptionsWithThreads(on_gpu ? 1 : environment.options.threads);
+    const int count = environment.options.instances;
+    Ort::SessionOptions options =
+        OptionsWithThreads(on_gpu ? 1 : environment.options.threads / count);
     options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
     // With memory patterns, ONNX Runtime keeps a plan and a block of memory for every shape that it
     // has seen. A CUDA graph does not need the plan either.
@@ -251,10 +282,12 @@ absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
       options.AddFreeDimensionOverrideByName(axis.c_str(), length);
     }
     AppendProviders(environment, stream.get(), options);
-    Ort::Session opened(environment.env, path.c_str(), options);
-    auto session = std::make_unique<OnnxSession>(environment, std::move(stream), std::move(opened));
-    TD_RETURN_IF_ERROR(session->CountMemory());
-    return session;
+    std::deque<OnnxInstance> instances;
+    for (int i = 0; i < count; ++i) {
+      instances.emplace_back(environment, Ort::Session(environment.env, path.c_str(), options));
+      TD_RETURN_IF_ERROR(instances.back().CountMemory());
+    }
+    return std::make_unique<OnnxSession>(environment, std::move(stream), std::move(instances));
   });
 }
 

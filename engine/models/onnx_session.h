@@ -15,7 +15,7 @@ struct OnnxEnvironment {
   const OnnxRuntimeOptions options;
   Ort::Env env;
   Ort::MemoryInfo device_memory;
-  RunTurns turns{};
+  RunTurns turns{options.instances};
 };
 
 // Calls `work`, which returns a Status or a StatusOr, and converts ONNX Runtime's exceptions.

@@ -119,7 +119,7 @@ class TorchSession final : public Session {
 
   // A run cannot be stopped half-way.
   absl::Status Run(const Interrupt& interrupt, Views inputs, Views outputs) override {
-    const auto run = [&] {
+    const auto run = [&](int /*place*/) {
       absl::Status status = Capture(inputs, outputs);
       status.Update(stream_.Wait());
       return status;

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tensord
 from photo_support import ModelServer, brightness_model, encoded, grey, save_model
+from rpc import SERVICE, Rpc, message
 from support import await_true, refusal
 
 MEANS = """
@@ -53,6 +54,10 @@ model (float[1, 5] x) => (float[1, 1] out) {
 }
 """
 NO_HEAD = "head: none"
+ENDLESS = """program {steps {
+    op {run_model {model: "busy" inputs {tensor {dtype: D_TYPE_I64 shape: [1, 1]}}}}
+    outputs {name: "out" fetch: true}
+}}"""
 
 
 @pytest.mark.parametrize("batch", ["batch", 1, 4])
@@ -185,10 +190,37 @@ def test_four_models_keep_to_the_threads_and_leave_them_idle(tmp_path, threads):
         assert cpu_seconds(server) - busy < 0.1
 
 
-def test_a_deadline_stops_a_run_and_those_that_wait_for_it(tmp_path):
-    with ModelServer(
-        tmp_path, "--model", save_model(tmp_path / "busy.onnx", BUSY, NO_HEAD)
-    ) as server:
+def test_instances_of_a_model_run_side_by_side(tmp_path):
+    busy = save_model(tmp_path / "busy.onnx", BUSY, NO_HEAD)
+    flags = ["--model", busy, "--model", brightness_model(tmp_path / "m.onnx"), "--threads=2"]
+    assert "at most 2, which is the number of threads" in refusal(
+        tmp_path, *flags, "--model-instances=3"
+    )
+    with ModelServer(tmp_path, *flags) as server:
+        alone = server.json("models")["models"][0]["memory_bytes"]
+    with ModelServer(tmp_path, *flags, "--model-instances=2") as server:
+        assert server.json("models")["models"][0]["memory_bytes"] == 2 * alone
+        before = cpu_seconds(server)
+        with Rpc(server) as rpc:
+            request = message("RunRequest", ENDLESS)
+            request.program.steps[0].op.run_model.inputs[0].tensor.data = np.int64(
+                1 << 40
+            ).tobytes()
+            call = rpc.channel.unary_unary(f"{SERVICE}/Run").future(request.SerializeToString())
+            await_true(lambda: cpu_seconds(server) > before + 0.2)
+
+            def score_of(level):
+                return server.client.detect_photos(grey(level), "m")[0].scores.item() * 255
+
+            with ThreadPoolExecutor(8) as pool:
+                assert list(pool.map(score_of, range(1, 99))) == pytest.approx(range(1, 99), 1e-4)
+            assert call.cancel()
+
+
+@pytest.mark.parametrize("instances", [1, 2])
+def test_a_deadline_stops_a_run_and_those_that_wait_for_it(tmp_path, instances):
+    flags = ["--model", save_model(tmp_path / "busy.onnx", BUSY, NO_HEAD), "--threads=2"]
+    with ModelServer(tmp_path, *flags, f"--model-instances={instances}") as server:
 
         def endless(timeout):
             with (
