@@ -39,7 +39,7 @@ add_custom_command(
   VERBATIM)
 tensord_library(service SOURCES "${service}" PUBLIC tensord::proto PkgConfig::Grpc)
 add_dependencies(tensord_service tensord_proto)
-tensord_optimize(-Og tensord_service)
+tensord_optimize(-O0 tensord_service)
 
 # Other people's protocols. Only the server links them, so a client's own copies cannot clash.
 set(standard_protos
