@@ -33,3 +33,19 @@ def test_the_first_commands_run(cpu_server):
 def test_the_cpp_snippet_is_the_example_and_runs(cpu_server):
     assert first_snippet("client.md", "cpp") in (ROOT / "examples/cpp/remote_detect.cc").read_text()
     assert output_of(BIN / "remote_detect", cpu_server.address) == "1 0.75\n"
+
+
+def anchors_of(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
