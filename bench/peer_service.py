@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 import peers
 import torch
-from google.protobuf import descriptor_pb2, message_factory
+from services import protocol_messages
 
 PREDICT = peers.YoloSetting(0.25, False)
 
@@ -23,11 +23,8 @@ def main() -> None:
     parser.add_argument("descriptors", type=Path)
     parser.add_argument("--device", required=True)
     options = parser.parse_args()
-    files = descriptor_pb2.FileDescriptorSet.FromString(options.descriptors.read_bytes()).file
-    messages = message_factory.GetMessages(files)
-    request_type, response_type = (
-        messages[f"tensord.v1.Detect{part}"] for part in ("Request", "Response")
-    )
+    messages = protocol_messages(options.descriptors)
+    request_type, response_type = messages["DetectRequest"], messages["DetectResponse"]
     torch.set_num_threads(1)  # The service's own threads use the cores.
     warnings.filterwarnings("ignore", "The given buffer is not writable")
 

@@ -15,40 +15,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import tensord
+import yolo_peer
 from services import serving
 
 BINARIES = Path(__file__).parents[1] / "build" / "bin"
-SIDE = 640
 CALLS_A_TURN = 5
 
 
-class Peer:
-    def __init__(self, model: str) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-    def boxes(self, file: bytes) -> Any:
-        image = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
-        size = np.array(image.shape[1::-1])
-        fitted = np.rint(size * SIDE / size.max()).astype(int)
-        left, top = (SIDE - fitted) // 2
-        padded = np.full((SIDE, SIDE, 3), 114, np.uint8)
-        padded[top : top + fitted[1], left : left + fitted[0]] = cv2.resize(image, fitted)
-        batch = cv2.dnn.blobFromImage(padded, 1 / 255, swapRB=True)
-        head = self.session.run(None, {"images": batch})[0][0]
-        head = head[:, head[4:].max(0) > 0.25]
-        xywh = np.vstack([head[:2] - head[2:4] / 2, head[2:4]]).T
-        kept = cv2.dnn.NMSBoxesBatched(xywh, head[4:].max(0), head[4:].argmax(0), 0.25, 0.7)
-        xywh = xywh[list(kept)]
-        corners = np.stack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]], 1)
-        return ((corners - (left, top)) * size / fitted).clip(0, size).reshape(-1, 4)
+def peer_boxes(session: Any, file: bytes) -> Any:
+    photo = yolo_peer.letterbox(file)
+    return yolo_peer.postprocess(session.run(None, {"images": photo.batch})[0][0], photo).boxes
 
 
 def post(connection: http.client.HTTPConnection, file: bytes) -> Any:
@@ -68,13 +46,13 @@ def take_turn(call: Callable[[], Any], seconds: list[float], results: list[Any])
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
+    parser.add_argument("model", type=Path)
     parser.add_argument("photos", nargs="+", type=Path)
     parser.add_argument("--device", default="cpu", help="tensord's")
     parser.add_argument("--turns", type=int, default=50)
     options = parser.parse_args()
 
-    peer = Peer(options.model)
+    session = yolo_peer.open_session(options.model, "cpu", len(os.sched_getaffinity(0)))
     flags = ["--listen=127.0.0.1:0", "--http-listen=127.0.0.1:0"]
     flags += [f"--device={options.device}", f"--model={options.model}"]
     with (
@@ -93,7 +71,7 @@ def main() -> None:
             for _ in range(options.turns):
                 take_turn(partial(client.detect_photos, file), ours, found)
                 take_turn(partial(post, connection, file), over_http, posted)
-                take_turn(partial(peer.boxes, file), theirs, expected)
+                take_turn(partial(peer_boxes, session, file), theirs, expected)
             np.testing.assert_allclose(found[-1][0].boxes, expected[-1], atol=0.1)
             np.testing.assert_allclose(posted[-1], expected[-1], atol=0.1)
             stages = ", ".join(

@@ -1,4 +1,4 @@
-"""Plots latency against throughput, from the curves that `bench/run wire` saved."""
+"""Plots latency against throughput, from the curves that a benchmark saved."""
 
 import argparse
 import json
@@ -16,11 +16,16 @@ def main() -> None:
     saved = json.loads(options.curves.read_text())
 
     figure = Figure(figsize=(10, 4.6), layout="constrained")
-    figure.suptitle(f"YOLOv8 predict at fixed arrival rates\n{saved['hardware']}", size="medium")
+    figure.suptitle(f"{saved['work']} at fixed arrival rates\n{saved['hardware']}", size="medium")
     for axes, quantile in zip(figure.subplots(1, 2, sharey=True), ("p50", "p99"), strict=True):
         for (name, runs), marker in zip(saved["curves"].items(), "xo^sDvP", strict=False):
             rates = [run["requests_per_second"] for run in runs]
             axes.loglog(rates, [run[f"{quantile}_us"] for run in runs], marker=marker, label=name)
+        if floors := saved.get("floors"):
+            axes.axhline(
+                floors["latency_us"], color="grey", linestyle="--", label="The model alone"
+            )
+            axes.axvline(floors["rate"], color="grey", linestyle="--")
         axes.set(xlabel="Frames a second", ylabel=f"{quantile} latency, µs")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(LogLocator(subs=(1, 3)))

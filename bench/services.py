@@ -2,14 +2,22 @@
 
 import json
 import re
+import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from google.protobuf import descriptor_pb2, message_factory
+
+SHARES_OF_CAPACITY = [0.1, 0.3, 0.5, 0.7, 0.8, 0.9]
 Run = dict[str, Any]  # One run of `tensorctl bench --json`.
+
+
+def median_of(runs: Sequence[Run], figure: str) -> float:
+    return statistics.median(float(run[figure]) for run in runs)
 
 
 @dataclass
@@ -31,6 +39,12 @@ class Service:
         run: Run = self.ask("bench", *arguments, "--duration", f"{seconds}s")
         return run
 
+    def curve(self, seconds: float, work: Sequence[object], capacity: float) -> list[Run]:
+        """Runs at fixed arrival rates, up to nearly `capacity`."""
+        return [
+            self.bench(seconds, *work, "--rate", capacity * share) for share in SHARES_OF_CAPACITY
+        ]
+
     def resident_megabytes(self) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
@@ -51,3 +65,10 @@ def serving(binaries: Path, *command: object) -> Iterator[Service]:
             yield Service(binaries, address[1], process.pid, http[1] if http else "")
         finally:
             process.terminate()
+
+
+def protocol_messages(descriptors: Path) -> dict[str, Any]:
+    """tensord's message classes by name, for a peer that speaks its protocol."""
+    files = descriptor_pb2.FileDescriptorSet.FromString(descriptors.read_bytes()).file
+    messages = message_factory.GetMessages(files)
+    return {name.removeprefix("tensord.v1."): message for name, message in messages.items()}

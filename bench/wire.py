@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ import bare_tcp
 import heads
 import numpy as np
 import overload
-from services import Run, Service, serving
+from services import Run, Service, median_of, serving
 from timing import Row, print_table
 
 COLUMNS = ["Request", "p50, 1 caller", "p99, 1 caller", "Frames/s, 8 callers", "Answers"]
@@ -35,7 +34,6 @@ UNPLOTTED = {
     "Stored, B=32": "--transport stored --batch 32",
     "CUDA IPC, B=32": "--transport cuda-ipc --batch 32",
 }
-SHARES_OF_CAPACITY = [0.1, 0.3, 0.5, 0.7, 0.8, 0.9]
 REPEATS = 3
 
 Request = tuple[Service, Sequence[object]]
@@ -58,9 +56,9 @@ def transport_row(name: str, measure: Callable[[int], Run]) -> Row:
     """`measure` takes the number of callers."""
     alone, loaded = ([measure(callers) for _ in range(REPEATS)] for callers in (1, 8))
     figures = [
-        statistics.median(run["p50_us"] for run in alone),
-        statistics.median(run["p99_us"] for run in alone),
-        statistics.median(run["requests_per_second"] * run["batch"] for run in loaded),
+        median_of(alone, "p50_us"),
+        median_of(alone, "p99_us"),
+        median_of(loaded, "requests_per_second") * loaded[0]["batch"],
     ]
     agrees = not any(run["errors"] for run in alone + loaded)
     return Row([name, *(f"{x:,.0f}" for x in figures), "agree" if agrees else "FAIL"], agrees)
@@ -77,12 +75,8 @@ def transport_rows(requests: dict[str, Request], head: Path, seconds: float) -> 
 def curve(request: Request, seconds: float) -> list[Run]:
     """Fixed arrival rates, up to what a closed loop reaches."""
     server, work = request
-    callers = ["--concurrency", 16]
-    capacity = server.bench(seconds, *work, *callers)["requests_per_second"]
-    return [
-        server.bench(2 * seconds, *work, *callers, "--rate", capacity * share)
-        for share in SHARES_OF_CAPACITY
-    ]
+    loaded = [*work, "--concurrency", 16]
+    return server.curve(2 * seconds, loaded, server.bench(seconds, *loaded)["requests_per_second"])
 
 
 def same_detections(ours: Service, peer: Service, detect: Sequence[object]) -> bool:
@@ -129,7 +123,8 @@ def compare(options: argparse.Namespace, tensord: list[object], detect: list[obj
             if "curves" in options.parts:
                 plotted = [name for name in requests if name == PEER or name in TRANSPORTS]
                 curves = {name: curve(requests[name], options.seconds) for name in plotted}
-                options.curves.write_text(json.dumps({"hardware": hardware, "curves": curves}))
+                saved = {"work": "YOLOv8 predict", "hardware": hardware, "curves": curves}
+                options.curves.write_text(json.dumps(saved))
                 agrees &= not any(run["errors"] for runs in curves.values() for run in runs)
             return agrees
 

@@ -1,0 +1,141 @@
+"""Serves the same photo with tensord and with a Python service, at rising arrival rates.
+
+The Python service is photo_service.py. It is tried with several numbers of worker processes. The
+floor is the model alone in ONNX Runtime, with its input already on the device. On a GPU, both need
+the package onnxruntime-gpu in place of onnxruntime.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yolo_peer
+from services import Run, Service, median_of, serving
+from timing import Row, print_table
+
+BUILD = Path(__file__).parents[1] / "build"
+CORES = len(os.sched_getaffinity(0))
+COLUMNS = ["Service", "p50 in ms, 1 caller", "Most photos/s", "Wrong answers"]
+MAX_BATCH = {"cpu": 1, "cuda": 32}  # On the CPU, a batch is slower than its photos one by one.
+CALLERS = {"cpu": 8 * CORES, "cuda": 256}
+
+
+def model_seconds(model: Path, device: str, threads: int, size: int, seconds: float) -> float:
+    """The median time of one batch."""
+    session = yolo_peer.open_session(model, device, threads)
+    binding = session.io_binding()
+    binding.bind_cpu_input("images", np.zeros((size, 3, *[yolo_peer.SIDE] * 2), np.float32))
+    binding.bind_output(session.get_outputs()[0].name, device)
+    times: list[float] = []
+    while len(times) < 5 or sum(times[1:]) < seconds:
+        start = time.perf_counter()
+        session.run_with_iobinding(binding)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def floors(options: argparse.Namespace) -> dict[str, float]:
+    def seconds(threads: int, size: int) -> float:
+        return model_seconds(options.model, options.device, threads, size, options.seconds / 2)
+
+    # The most photos a second come from a session for each core, or from two that share the GPU.
+    sessions, size = CORES if options.device == "cpu" else 2, MAX_BATCH[options.device]
+    with ThreadPoolExecutor(sessions) as pool:
+        rate = sum(pool.map(lambda _: size / seconds(1, size), range(sessions)))
+    return {"latency_us": 1e6 * seconds(CORES, 1), "rate": rate}
+
+
+def boxes_of(server: Service, photo: Path) -> Any:
+    (image,) = server.ask("detect", photo, "--model=m")["images"]
+    return np.reshape([found["box"] for found in image["detections"] if found["score"] > 0.3], -1)
+
+
+def commands(options: argparse.Namespace) -> Iterator[tuple[str, list[object]]]:
+    device = f"--device={options.device}"
+    ours = ["--listen=127.0.0.1:0", device, f"--model=m={options.model}"]
+    tensord = BUILD / "bin" / "tensord"
+    yield "tensord", [tensord, *ours]
+    if options.device == "cpu" and CORES > 1:
+        yield f"tensord, instances: {CORES}", [tensord, *ours, f"--model-instances={CORES}"]
+    script = Path(__file__).with_name("photo_service.py")
+    descriptors = BUILD / "proto" / "generated" / "descriptors.pb"
+    peer = [script, descriptors, options.model, device, f"--max-batch={MAX_BATCH[options.device]}"]
+    for workers in options.workers:
+        yield f"Python, workers: {workers}", [sys.executable, *peer, f"--workers={workers}"]
+
+
+def row_of(name: str, latency_us: float, rate: float, agrees: bool = True) -> Row:
+    return Row(
+        [name, f"{latency_us / 1e3:.1f}", f"{rate:,.1f}", "none" if agrees else "SOME"], agrees
+    )
+
+
+def compare(options: argparse.Namespace, servers: dict[str, Service]) -> bool:
+    work, callers = ["detect", options.photo, "--model=m"], CALLERS[options.device]
+    loaded = [*work, "--concurrency", callers]
+    for server in servers.values():
+        server.bench(1, *loaded)
+    # A machine's speed drifts, so the services take turns.
+    bounds = []
+    alone: dict[str, list[Run]] = {name: [] for name in servers}
+    busy: dict[str, list[Run]] = {name: [] for name in servers}
+    for _ in range(options.turns):
+        bounds.append(floors(options))
+        for name, server in servers.items():
+            alone[name].append(server.bench(options.seconds / 2, *work))
+            busy[name].append(server.bench(options.seconds, *loaded))
+
+    floor = {key: median_of(bounds, key) for key in bounds[0]}
+    rows = [row_of("The model alone", floor["latency_us"], floor["rate"])]
+    curves: dict[str, list[Run]] = {}
+    expected = boxes_of(servers["tensord"], options.photo)
+    for name, server in servers.items():
+        rate = median_of(busy[name], "requests_per_second")
+        curves[name] = server.curve(2 * options.seconds, loaded, rate)
+        boxes = boxes_of(server, options.photo)
+        agrees = boxes.shape == expected.shape and np.allclose(boxes, expected, rtol=0, atol=1)
+        agrees &= not any(run["errors"] for run in alone[name] + busy[name] + curves[name])
+        rows.append(row_of(name, median_of(alone[name], "p50_us"), rate, agrees))
+    saved = {
+        "work": f"{options.photo.name} to boxes with {options.model.name}",
+        "hardware": f"{options.device} back end, {CORES} cores",
+        "curves": curves,
+        "floors": floor,
+    }
+    options.curves.write_text(json.dumps(saved))
+    return print_table(COLUMNS, rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/run against_python", description=__doc__)
+    add = parser.add_argument
+    add("model", type=Path, help="YOLOv8 at 640x640 in f32, with a free batch axis")
+    add("photo", type=Path)
+    add("--device", choices=yolo_peer.PROVIDERS, default="cpu")
+    add("--workers", nargs="+", type=int, default=sorted({1, max(CORES // 2, 1), CORES}))
+    add(
+        "--seconds", type=float, default=5, help="of each run; one at a fixed rate takes twice this"
+    )
+    add("--turns", type=int, default=5)
+    add("--curves", type=Path, default=Path("build/curves.json"), help="for `bench/run plot`")
+    options = parser.parse_args()
+
+    with ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(serving(BUILD / "bin", *command))
+            for name, command in commands(options)
+        }
+        return 0 if compare(options, servers) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
