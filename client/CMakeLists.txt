@@ -6,6 +6,7 @@ tensord_library(client
     connection.cc
     cuda_driver.cc
     program.cc
+    raw_rows.cc
     serialize.cc
     shared_region.cc
     stream.cc

@@ -5,6 +5,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "tensord/client/channel.h"
+#include "tensord/client/raw_rows.h"
 #include "tensord/client/route.h"
 #include "tensord/client/waiter.h"
 #include "tensord/proto/metadata.h"
@@ -100,6 +101,7 @@ absl::Status Connection::CallOnce(const RpcMethod& method, const grpc::ByteBuffe
   grpc::Status status;
   waiter.Await([&](void* tag) { call->Finish(&answer, &status, tag); });
   if (status.ok()) status = grpc::SerializationTraits<MessageLite>::Deserialize(&answer, &response);
+  if (status.ok()) UnpackRawRows(response);
   return Convert(status, context);
 }
 
@@ -121,6 +123,7 @@ void Connection::Attempt(Pending* pending) {
                           pending->response, [this, pending](const grpc::Status& status) {
                             absl::Status result = Convert(status, *pending->context);
                             if (pending->attempts.ShouldRepeat(result)) return Attempt(pending);
+                            if (result.ok()) UnpackRawRows(pending->response);
                             pending->done(std::move(result));
                             // The context holds a reference to the channel, and the channel must
                             // not be destroyed on one of its own threads. So free the context
@@ -149,6 +152,7 @@ void Connection::Prepare(const CallOptions& options, grpc::ClientContext& contex
     context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
   }
   if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
+  context.AddMetadata(kRawRowsKey, "1");
   if (to_replicas_) context.AddMetadata(kStatelessKey, "1");
   if (!options.camera.empty()) {
     constexpr size_t kLongestName = 255;

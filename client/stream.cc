@@ -4,6 +4,7 @@
 
 #include "tensord/client/anchor_filter.h"
 #include "tensord/client/connection.h"
+#include "tensord/client/raw_rows.h"
 #include "tensord/client/waiter.h"
 #include "tensord/core/mutex.h"
 
@@ -97,6 +98,7 @@ absl::StatusOr<v1::StreamResponse> Stream::Receive() {
     state_->ending.Update(absl::OutOfRangeError("the stream has no more responses"));
   }
   TD_RETURN_IF_ERROR(state_->ending);
+  internal::UnpackRawRows(response);
   const MutexLock lock(state_->mutex);
   if (state_->unanswered.empty()) return absl::InternalError("the server answered no request");
   state_->unanswered.front().Restore(*response.mutable_result());

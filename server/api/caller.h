@@ -13,6 +13,7 @@ struct Caller {
   engine::Origin origin;
   engine::ExternalRef message;        // The received message, if tensor data is still in it.
   bool ends_stream_on_error = false;  // Triton's clients can ask for that.
+  bool reads_raw_rows = false;
 };
 
 inline absl::Status RefuseStateless() {

@@ -22,11 +22,19 @@ engine::Step StepOf(const v1::DecodeBoxesRequest& request) {
   return {&request.op(), {{.name = request.store_as(), .store = true}}};
 }
 
-template <typename Response>
-absl::Status Answer(absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, Response& response) {
+template <typename Request, typename Response>
+absl::Status Answer(const Caller& caller, const Request& request,
+                    absl::StatusOr<engine::Outcome> outcome, Metrics& metrics, Response& response) {
   TD_RETURN_IF_ERROR(outcome.status());
   metrics.RecordRun(*outcome);
-  AddResults(*outcome, response);
+  if constexpr (std::is_same_v<Request, v1::DetectRequest>) {
+    // The tracker reads the repeated fields.
+    AddResults(*outcome, response, caller.reads_raw_rows && !request.has_tracking());
+  } else if constexpr (std::is_same_v<Request, v1::NmsRequest>) {
+    AddResults(*outcome, response, caller.reads_raw_rows);
+  } else {
+    AddResults(*outcome, response);
+  }
   for (const auto& [name, spec] : outcome->stored) {
     (*response.add_stored() = ToProto(name, spec)).set_version(outcome->stored_version);
   }
@@ -110,7 +118,8 @@ absl::Status JobRunner::Run(const Caller& caller, const Request& request, Respon
   Planned planned;
   TD_RETURN_IF_ERROR(Plan(caller, request, planned));
   const auto run = [&] {
-    return Answer(runtime_.batcher.Run(planned.program, caller.interrupt), metrics_, response);
+    return Answer(caller, request, runtime_.batcher.Run(planned.program, caller.interrupt),
+                  metrics_, response);
   };
   if constexpr (kHasHead<Request>) {
     if (request.has_tracking()) {
@@ -170,7 +179,7 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
       if constexpr (kHasPhotos<decltype(held)>) {
         return absl::OkStatus();
       } else if constexpr (kHasHead<decltype(held)>) {
-        TD_RETURN_IF_ERROR(Answer(std::move(*outcome++), metrics_, answer));
+        TD_RETURN_IF_ERROR(Answer(caller, held, std::move(*outcome++), metrics_, answer));
         if (!held.has_tracking()) return absl::OkStatus();
         // Join the camera's line only now. If all the jobs joined earlier, this thread could wait
         // behind a frame that it has yet to track itself.
@@ -178,7 +187,7 @@ absl::Status JobRunner::RunBatch(const Caller& caller, const v1::BatchRequest& r
         TD_RETURN_IF_ERROR(frames.Join(held.tracking(), answer.images_size()));
         return frames.Track(answer);
       } else {
-        return Answer(std::move(*outcome++), metrics_, answer);
+        return Answer(caller, held, std::move(*outcome++), metrics_, answer);
       }
     });
   }

@@ -8,8 +8,11 @@ namespace {
 // One image's part of the fetched outputs of detect or nms.
 class ImageRows {
  public:
-  ImageRows(engine::Outcome& outcome, int64_t image)
-      : outcome_(outcome), image_(image), count_(Entry<int32_t>("counts")[0]) {}
+  ImageRows(engine::Outcome& outcome, int64_t image, bool allow_raw)
+      : outcome_(outcome),
+        image_(image),
+        count_(Entry<int32_t>("counts")[0]),
+        is_raw_(allow_raw && count_ >= kLeastRawRows) {}
 
   template <typename T>
   std::span<const T> Entry(const char* name) const {
@@ -27,26 +30,39 @@ class ImageRows {
     return all.first(all.size() / tensor->spec.dim(1) * count_);
   }
 
-  template <typename T>
-  void Copy(const char* name, google::protobuf::RepeatedField<T>* field) const {
+  // Fills `field` of `message`, or else the member of its RawRows that `raw_field` returns.
+  template <typename Message, typename T>
+  void Copy(const char* name, Message& message, google::protobuf::RepeatedField<T>* field,
+            std::string* (v1::RawRows::*raw_field)()) const {
     const std::span<const T> values = Rows<T>(name);
-    field->Add(values.data(), values.data() + values.size());
+    if (values.empty()) return;
+    if (is_raw_) {
+      (message.mutable_raw()->*raw_field)()->assign(reinterpret_cast<const char*>(values.data()),
+                                                    values.size_bytes());
+    } else {
+      field->Add(values.data(), values.data() + values.size());
+    }
   }
 
   template <typename Message>
   void CopyShared(Message& message) const {
     message.set_invalid(Entry<int32_t>("invalid")[0]);
     message.set_truncated(Entry<uint8_t>("truncated")[0] != 0);
-    Copy("boxes", message.mutable_boxes());
-    Copy("rotated_boxes", message.mutable_rotated_boxes());
-    Copy("scores", message.mutable_scores());
-    Copy("classes", message.mutable_classes());
+    Copy("boxes", message, message.mutable_boxes(), &v1::RawRows::mutable_boxes);
+    Copy("rotated_boxes", message, message.mutable_rotated_boxes(),
+         &v1::RawRows::mutable_rotated_boxes);
+    Copy("scores", message, message.mutable_scores(), &v1::RawRows::mutable_scores);
+    Copy("classes", message, message.mutable_classes(), &v1::RawRows::mutable_classes);
   }
 
  private:
+  // For fewer rows, the extra messages and strings cost as much as they save.
+  static constexpr int32_t kLeastRawRows = 64;
+
   engine::Outcome& outcome_;
   int64_t image_;
   int32_t count_;
+  bool is_raw_;
 };
 
 int64_t FetchedImages(engine::Outcome& outcome) {
@@ -91,25 +107,26 @@ v1::Timings TimingsOf(const engine::Outcome& outcome) {
   return timings;
 }
 
-void AddResults(engine::Outcome& outcome, v1::DetectResponse& response) {
+void AddResults(engine::Outcome& outcome, v1::DetectResponse& response, bool allow_raw) {
   response.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
   for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
-    const ImageRows rows(outcome, image);
+    const ImageRows rows(outcome, image, allow_raw);
     v1::Detections& detections = *response.add_images();
     rows.CopyShared(detections);
-    rows.Copy("anchors", detections.mutable_anchors());
-    rows.Copy("tiles", detections.mutable_tiles());
-    rows.Copy("keypoints", detections.mutable_keypoints());
+    rows.Copy("anchors", detections, detections.mutable_anchors(), &v1::RawRows::mutable_anchors);
+    rows.Copy("tiles", detections, detections.mutable_tiles(), &v1::RawRows::mutable_tiles);
+    rows.Copy("keypoints", detections, detections.mutable_keypoints(),
+              &v1::RawRows::mutable_keypoints);
     if (outcome.Find("masks") != nullptr) CopyMasks(rows, *detections.mutable_masks());
   }
 }
 
-void AddResults(engine::Outcome& outcome, v1::NmsResponse& response) {
+void AddResults(engine::Outcome& outcome, v1::NmsResponse& response, bool allow_raw) {
   for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
-    const ImageRows rows(outcome, image);
+    const ImageRows rows(outcome, image, allow_raw);
     v1::Kept& kept = *response.add_images();
     rows.CopyShared(kept);
-    rows.Copy("indices", kept.mutable_indices());
+    rows.Copy("indices", kept, kept.mutable_indices(), &v1::RawRows::mutable_indices);
   }
 }
 

@@ -14,8 +14,9 @@ absl::Status HoldImages(engine::Program& program);
 
 v1::Timings TimingsOf(const engine::Outcome& outcome);
 
-void AddResults(engine::Outcome& outcome, v1::DetectResponse& response);
-void AddResults(engine::Outcome& outcome, v1::NmsResponse& response);
+// With `allow_raw`, an image with many rows gets them as RawRows.
+void AddResults(engine::Outcome& outcome, v1::DetectResponse& response, bool allow_raw = false);
+void AddResults(engine::Outcome& outcome, v1::NmsResponse& response, bool allow_raw = false);
 void AddResults(engine::Outcome& outcome, v1::DecodeBoxesResponse& response);
 void AddResults(engine::Outcome& outcome, v1::SortResponse& response);
 void AddResults(engine::Outcome& outcome, v1::RunResponse& response);

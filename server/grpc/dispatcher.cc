@@ -124,7 +124,8 @@ class Dispatcher::Call final : private Event {
     caller_ = {.interrupt = [this] { return CheckInterrupt(); },
                .origin = {.connection = private_api::ConnectionOf(context_),
                           .stateless = Header(kStatelessKey).has_value()},
-               .ends_stream_on_error = Header("triton_grpc_error") == "true"};
+               .ends_stream_on_error = Header("triton_grpc_error") == "true",
+               .reads_raw_rows = Header(kRawRowsKey).has_value()};
     if (const absl::Status admitted = Admit(); !admitted.ok()) return Finish(admitted);
     caller_.origin.charge = &charge_.emplace(&pass_.memory());
     context_.AddTrailingMetadata(kBootIdKey, dispatcher_.options_.boot_id);

@@ -1,15 +1,19 @@
 // Streams, batches, shared memory and the anchor filter, against a real server in this process.
+#include <numeric>
 #include <thread>
 
 #include <absl/strings/str_join.h>
+#include <grpcpp/create_channel.h>
 
 #include "tensord/client/anchor_filter.h"
 #include "tensord/client/program.h"
 #include "tensord/client/shared_region.h"
 #include "tensord/client/stream.h"
+#include "tensord/proto/metadata.h"
 #include "tensord/server/server.h"
 #include "tensord/tests/support/lanes.h"
 #include "tensord/tests/support/random_heads.h"
+#include "tensord/v1/service.grpc.pb.h"
 
 namespace tensord::test {
 namespace {
@@ -92,6 +96,75 @@ TEST_F(TransportTest, AStreamAnswersInOrderAndOutlastsABadJob) {
   sender.join();
   EXPECT_TRUE(Fails(stream.Receive(), StatusCode::kOutOfRange, "no more"));
   EXPECT_TRUE(Fails(stream.Send(v1::StreamRequest()), StatusCode::kFailedPrecondition, "closed"));
+}
+
+TEST_F(TransportTest, LongResultsTravelAsRawRowsOnlyToClientsThatAskAndAreTheSame) {
+  const auto stub = v1::TensorService::NewStub(
+      grpc::CreateChannel(server_->address(), grpc::InsecureChannelCredentials()));
+  const auto through_stub = [&](const v1::Job& job, bool asks) {
+    grpc::ClientContext context;
+    if (asks) context.AddMetadata(kRawRowsKey, "1");
+    v1::JobResult result;
+    const grpc::Status status = job.has_nms()
+                                    ? stub->Nms(&context, job.nms(), result.mutable_nms())
+                                    : stub->Detect(&context, job.detect(), result.mutable_detect());
+    EXPECT_TRUE(status.ok()) << status.error_message();
+    return result;
+  };
+  const auto images_of = [](const auto& response) {
+    std::string bytes;
+    for (const auto& image : response.images()) bytes += image.SerializeAsString();
+    return bytes;
+  };
+  const auto rows_of = [&](const v1::JobResult& result) {
+    return images_of(result.detect()) + images_of(result.nms());
+  };
+
+  std::vector<v1::Job> jobs;
+  const std::string many = "score_threshold {value: 0.1} iou_threshold: 0.9 ";
+  for (const v1::Head head : {v1::HEAD_YOLOV8, v1::HEAD_YOLO_POSE, v1::HEAD_YOLO_OBB}) {
+    *jobs.emplace_back().mutable_detect() = Random(head, {2, 900, 3}, 1, many);
+  }
+  v1::Job tiled = jobs[0];
+  *tiled.mutable_detect()->mutable_op()->mutable_tile_offsets() =
+      Inline(F32({2, 2}, {0, 0, 900, 0}));
+  jobs.push_back(std::move(tiled));
+  std::vector<float> corners(size_t{4} * 300);
+  std::iota(corners.begin(), corners.end(), 0.0F);
+  for (const char* options :
+       {"", "suppression: SUPPRESSION_SOFT_LINEAR", "suppression: SUPPRESSION_MERGE"}) {
+    auto& op = *jobs.emplace_back().mutable_nms()->mutable_op() = Parse<v1::NmsOp>(options);
+    *op.mutable_boxes() = Inline(F32({300, 4}, corners));
+    *op.mutable_scores() = Inline(F32({300}, {corners.begin() + 1, corners.begin() + 301}));
+  }
+
+  for (const v1::Job& job : jobs) {
+    const v1::JobResult plain = through_stub(job, false);
+    const v1::JobResult raw = through_stub(job, true);
+    const std::string expected = rows_of(plain);
+    if (job.has_nms()) {
+      EXPECT_EQ(plain.nms().images(0).indices_size(), 300);
+      EXPECT_EQ(raw.nms().images(0).raw().indices().size(), 1200);
+      EXPECT_TRUE(images_of(client_.Nms(job.nms()).value()) == expected);
+      EXPECT_TRUE(images_of(client_.NmsAsync(job.nms()).get().value()) == expected);
+    } else {
+      EXPECT_FALSE(plain.detect().images(0).has_raw());
+      EXPECT_TRUE(raw.detect().images(0).has_raw() && raw.detect().images(0).boxes().empty());
+      EXPECT_TRUE(images_of(client_.Detect(job.detect()).value()) == expected);
+      EXPECT_TRUE(images_of(client_.DetectAsync(job.detect()).get().value()) == expected);
+      v1::MergeRequest merge;
+      *merge.add_lists()->mutable_detections() = raw.detect().images(0);
+      EXPECT_TRUE(Fails(client_.Merge(merge), StatusCode::kInvalidArgument, "raw: expected none"));
+    }
+    v1::BatchRequest batch;
+    *batch.add_jobs() = job;
+    EXPECT_TRUE(rows_of(client_.Batch(batch).value().results(0)) == expected);
+    Stream stream(client_);
+    v1::StreamRequest frame;
+    *frame.mutable_job() = job;
+    ASSERT_OK(stream.Send(frame));
+    EXPECT_TRUE(rows_of(stream.Receive().value().result()) == expected);
+  }
 }
 
 TEST_F(TransportTest, ACallerThatSpinsGetsTheSameAnswersAndKeepsItsDeadline) {

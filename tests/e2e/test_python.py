@@ -234,6 +234,30 @@ def test_a_bad_argument_is_named(client, head, options, expected):
         client.detect(**{"predictions": head, "head": "yolov8"} | options)
 
 
+def test_the_arguments_of_put_in_the_wrong_order(client):
+    with pytest.raises(tensord.InvalidArgumentError, match="expected a name or None, got ndarray"):
+        client.put("name", np.ones(3))
+
+
+@pytest.mark.parametrize("count", [63, 64, 20_000])
+def test_short_and_long_results_are_the_same_kind_of_array(client, count):
+    boxes = np.arange(4 * count, dtype=np.float32).reshape(count, 4)
+    scores = np.linspace(0.5, 0.9, count, dtype=np.float32)
+    (kept,) = client.nms(boxes, scores)
+    head = np.vstack([boxes[:, :2].T + 1, np.full((2, count), 2), scores]).astype(np.float32)
+    (found,) = client.detect(head[None], "yolov8", max_detections=count)
+    backwards = np.arange(count, dtype=np.int32)[::-1]
+    for got, expected in (
+        (kept.indices, backwards),
+        (found.anchors, backwards),
+        (found.classes, 0 * backwards),
+        (found.scores, scores[::-1]),
+        (found.boxes, boxes[::-1]),
+    ):
+        np.testing.assert_array_equal(got, expected, strict=True)
+        assert got.flags.writeable
+
+
 def test_errors_carry_the_code_and_the_message(client, cpu_server, tmp_path):
     with pytest.raises(tensord.ResourceExhaustedError):
         client.fill(shape=2**45)

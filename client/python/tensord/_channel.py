@@ -101,7 +101,9 @@ class Endpoint:
         self.address = address or os.environ.get("TENSORD_ADDRESS") or "127.0.0.1:50051"
         self.is_replicas = self.address.startswith(_REPLICAS)
         self._tls = tls or _tls_from_environment()
-        self.metadata: list[tuple[str, str]] = [("tensord-stateless", "1")] * self.is_replicas
+        self.metadata: list[tuple[str, str]] = [("tensord-raw-rows", "1")]
+        if self.is_replicas:
+            self.metadata.append(("tensord-stateless", "1"))
         if (token := token or _token_from_environment()) is not None:
             if not re.fullmatch("[!-~]{1,4096}", token.strip()):
                 raise InvalidArgumentError(

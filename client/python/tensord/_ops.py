@@ -282,18 +282,18 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         clamp: bool | None = None,
         out: str | None = None,
     ) -> One:
-        """Make anchors on grids: by grid, row, column, then shape. Output: anchors, f32 [A, 4] as
-        cx, cy, w, h.
+        """Make anchors on grids, ordered by grid, row, column and then shape. Output: anchors, f32
+        [A, 4] as cx, cy, w, h.
 
         input_size: The size of the network's input.
         grids: The columns and rows of each grid.
         shapes: Widths and heights in input pixels: w1,h1,w2,h2 and so on.
         shapes_per_grid: How many of the shapes, in order, each grid takes. Default: every grid
         takes them all.
-        steps: For each grid, the distance between centres. Default: the input size over the
-        grid's.
+        steps: For each grid, the distance between the centres of its cells. Default: the input
+        size divided by the grid size.
         offset: The first centre, in steps. Default: 0.5.
-        normalize: Give fractions of the input size.
+        normalize: Return the anchors as fractions of the input size.
         clamp: Clamp each normalised value to [0, 1].
         """
         return self._one("generate_anchors", out,
@@ -308,7 +308,7 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         value: float | None = None,
         out: str | None = None,
     ) -> One:
-        """A tensor of one value.
+        """A tensor filled with one value.
 
         shape: Default: a scalar.
         dtype: Default: f32.
@@ -326,7 +326,7 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         dtype: DType | None = None,
         out: str | None = None,
     ) -> One:
-        """start, start + step, and so on, up to but without stop.
+        """The values start, start + step, and so on, up to but not including stop.
 
         start: Default: 0.
         stop: Required.
@@ -345,13 +345,13 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         off_value: float | None = None,
         out: str | None = None,
     ) -> One:
-        """One value where all the coordinates are equal, and another elsewhere. By default, the
-        identity.
+        """A tensor with one value on its diagonal, where all the indices are equal, and another
+        value elsewhere. By default it is the identity.
 
         shape: Of any rank.
         dtype: Default: f32.
-        value: On the diagonal. Default: 1.
-        off_value: Off it. Default: 0.
+        value: The value on the diagonal. Default: 1.
+        off_value: The value everywhere else. Default: 0.
         """
         return self._one("fill_diagonal", out,
             shape=shape, dtype=dtype, value=value, off_value=off_value)
@@ -365,7 +365,8 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         coefficients: float | Sequence[float] | None = None,
         out: str | None = None,
     ) -> One:
-        """An offset, plus a coefficient times each coordinate.
+        """A tensor in which each element is the offset plus, for each axis, a coefficient times
+        the element's index on that axis.
 
         shape: Of any rank.
         dtype: Default: f32.
@@ -393,7 +394,7 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         """Random values. Each depends only on the seed and its place in row-major order.
 
         shape: Default: a scalar.
-        dtype: Normals need a float type. Default: f32.
+        dtype: The normal distribution needs a float type. Default: f32.
         distribution: Default: uniform.
         seed: Default: 0.
         low: For uniform: the lowest value. Default: 0.
@@ -417,10 +418,11 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         layout: WeightLayout | None = None,
         out: str | None = None,
     ) -> One:
-        """Initial weights. The variance is 1 / fan-in for LeCun, 2 / (fan-in + fan-out) for
-        Xavier, and 2 / fan-in for He. Normals are not truncated.
+        """Initial weights for a layer. The variance is 1 / fan-in for LeCun, 2 / (fan-in + fan-
+        out) for Xavier, and 2 / fan-in for He. Normal distributions are not truncated.
 
-        shape: Of a dense layer or a convolution. A vector's length is both its fans.
+        shape: The shape of the weights of a dense layer or a convolution. For a vector, fan-in
+        and fan-out are both its length.
         dtype: Default: f32.
         initializer: Required.
         seed: Default: 0.
@@ -439,7 +441,8 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         seed: int | None = None,
         out: str | None = None,
     ) -> One:
-        """0 with the given probability, and otherwise 1 / (1 - probability).
+        """A random mask in which each element is 0 with the given probability, and otherwise 1 /
+        (1 - probability).
 
         shape: Default: a scalar.
         dtype: A float type. Default: f32.
@@ -458,7 +461,8 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         seed: int | None = None,
         out: Sequence[str] | None = None,
     ) -> Many:
-        """1 with the given probability, and otherwise 0. Outputs: mask, complement.
+        """A random mask in which each element is 1 with the given probability, and otherwise 0.
+        Outputs: mask, complement.
 
         shape: Default: a scalar.
         dtype: Default: f32.
@@ -493,16 +497,16 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         roi: int | Sequence[int] | None = None,
         out: Sequence[str] | None = None,
     ) -> Many:
-        """M x + b on the channels of every pixel, in f32, then rounded and saturated. Outputs: one
-        for each image operand.
+        """Replace the channels x of every pixel by matrix x + offset. The result is computed in
+        f32, then rounded and saturated. Outputs: one for each image operand.
 
-        images: One or more, of any sizes, with the channels last.
-        matrix: [out, in]; or [B, out, in] for B images, given apart or as the first axis of one
-        operand.
+        images: One or more images of any sizes, with the channels last.
+        matrix: [out, in], or [B, out, in] for a matrix per image. The B images may be separate
+        operands, or the first axis of one operand.
         offset: A number, [out] or [B, out].
-        dtype: Default: the image's.
-        roi: x,y,width,height: transform and return only this region. One for all, or one for
-        each operand.
+        dtype: Default: the image's type.
+        roi: x,y,width,height: transform and return only this region. Give one region for all
+        the image operands, or one for each.
         """
         return self._many("linear_transform", len(images), out,
             images=images, matrix=matrix, offset=offset, dtype=dtype, roi=roi)
@@ -542,15 +546,16 @@ class Functions(Applier[One, Many], Generic[One, Many]):
 
         images: Each is RGB pixels as u8 [H, W, 3] or [B, H, W, 3], or a file's bytes as decode-
         image takes them.
-        size: Of the result. Required.
-        resize: How an image is fitted to that size. Give detect the same, to map the boxes
-        back. Default: stretch.
+        size: The size of each image in the result. Required.
+        resize: How an image is fitted to the size. Give detect the same value, so that it maps
+        the boxes back correctly. Default: stretch.
         filter: Default: opencv-linear.
         fill: The value of the padding before it is normalised, from 0 to 255. Default: 0.
         bgr: Put the channels of the result in the order blue, green, red.
-        mean: For values from 0 to 255: one number, or one for each channel of the result.
-        Default: 0.
-        deviation: Likewise. Default: 1.
+        mean: The mean to subtract, on the scale of 0 to 255: one number, or one for each
+        channel of the result. Default: 0.
+        deviation: The deviation to divide by, on the same scale: one number, or one for each
+        channel of the result. Default: 1.
         layout: channels-first is [B, 3, H, W], and channels-last [B, H, W, 3]. Default:
         channels-first.
         dtype: f32, f16, bf16, u8 or i8. Default: f32.
@@ -568,10 +573,11 @@ class Functions(Applier[One, Many], Generic[One, Many]):
         model: str | None = None,
         out: Sequence[str] | None = None,
     ) -> Many:
-        """Runs one of the server's models. Outputs: the model's in its own order.
+        """Runs one of the server's models. Outputs: the model's outputs in the order that it
+        declares them.
 
-        inputs: In the model's order. The first axis of each is the batch, which may have any
-        length.
+        inputs: The model's inputs, in the order that it declares them. The first axis of each
+        is the batch, which may have any length.
         model: The model's name. Required.
         """
         return self._many("run_model", len(out) if out else 1, out,
@@ -587,86 +593,93 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         out: Sequence[str] | None = None,
         **options: Unpack[DetectOptions],
     ) -> Many:
-        """Turn a detector's raw head into detections. What is left out has the head's own default.
-        Outputs: boxes, scores, classes, anchors, counts, invalid, truncated; then, where they
-        apply, tiles, rotated_boxes, keypoints, masks, mask_grids.
+        """Turn a detector's raw output, its head, into detections. An option that you leave out
+        takes the default for that kind of head. In shapes, B is the number of images, A of
+        anchors and C of classes. Outputs: boxes, scores, classes, anchors, counts, invalid,
+        truncated; then, where they apply, tiles, rotated_boxes, keypoints, masks, mask_grids.
 
-        predictions: The head's tensor, with a batch axis: f32, f16 or bf16, or integers of 8 or
-        16 bits to dequantize. If the head has several tensors, this one holds the scores.
+        predictions: The head's tensor, with a batch axis: f32, f16 or bf16, or with the
+        dequantize option 8-bit or 16-bit integers. If the head has several tensors, give the
+        one with the scores here.
         head: The kind of head.
-        anchors: [A, 4] as cx, cy, w, h: for ssd and squeezedet, or in place of the anchors of a
-        grid.
+        anchors: [A, 4] as cx, cy, w, h: the anchors for ssd and squeezedet. For a head with a
+        grid, they replace the grid's anchors.
         boxes: The boxes or deltas, if the predictions do not hold them: [B, A, 4], or [B, R,
         4C] for rcnn.
-        proposals: For rcnn: [B, R, 4] as corners.
-        protos: The prototypes, to get masks: [B, M, H, W].
-        num_classes: The C of the head's shape. It is checked against the tensor.
+        proposals: For rcnn: the R proposals of each image, [B, R, 4] as x1, y1, x2, y2.
+        protos: The mask prototypes, [B, M, H, W]. Give them to get masks.
+        num_classes: The number of classes. It is checked against the tensor's shape.
         input_size: The size of the network's input.
-        image_size: The size of the source image, one for all or one each. Boxes are mapped to
-        its pixels.
-        scale: Input pixels per source pixel, in place of what the two sizes imply. The flag
-        also takes X,Y.
-        pad: The letterbox's padding in input pixels, in place of what the two sizes imply.
+        image_size: The size of the source image: one size for all images, or one for each.
+        Boxes are mapped to the source image's pixels.
+        scale: Input pixels per source pixel. By default it follows from the input size and the
+        image size. The flag also takes X,Y.
+        pad: The letterbox's padding in input pixels. By default it follows from the input size
+        and the image size.
         shift: Added to the boxes, in source pixels.
         clip: Clip boxes to the source image.
         score_threshold: A candidate needs a score above this.
         class_thresholds: A score threshold for each class, in place of the common one.
         only_classes: Keep only these classes.
-        multi_label: Make a candidate of every class of an anchor, not only of its best.
+        multi_label: Consider every class of an anchor as a candidate, not only its best class.
         class_agnostic: Let boxes of different classes suppress each other.
-        iou_threshold: An overlap above this suppresses.
+        iou_threshold: A box suppresses a worse box if their overlap is above this.
         suppression: What a box does to the worse boxes that it overlaps.
         overlap: The measure of overlap. Default: iou.
         sigma: For soft-gaussian. Default: 0.5.
         score_inclusive: Let a score equal to the threshold pass.
         iou_inclusive: Let an overlap equal to the threshold suppress.
         plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
-        max_candidates: Per image, suppress among only this many best candidates.
-        max_detections: Per image, return at most this many.
-        max_per_class: Per image, return at most this many of a class.
+        max_candidates: Per image, only this many of the best candidates go into suppression.
+        max_detections: Per image, return at most this many detections.
+        max_per_class: Per image, return at most this many detections of each class.
         variances: For the ssd coding: x, y, w, h. Default: 0.1,0.1,0.2,0.2.
         weights: For the rcnn coding: x, y, w, h. Default: 10,10,5,5, or 1,1,1,1 for retinanet.
         mask_size: The size of a mask, which covers the network's input. Default: that of the
         prototypes.
-        tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
+        tile_offsets: [B, 2]: treat the batch as tiles of one image, at these x, y offsets. The
         options above apply to each tile, and the tiles' detections are then joined into one
         list.
         tile_suppression: How to join tiles. Default: merge, or greedy for rotated boxes.
         tile_overlap: The measure of overlap for joining tiles. Default: ios.
-        tile_threshold: An overlap above this joins. Default: 0.5.
+        tile_threshold: Detections of the tiles are joined if their overlap is above this.
+        Default: 0.5.
         objectness: The objectness or centreness, if the predictions do not hold it: [B, A] or
         [B, A, 1].
         keypoints: The keypoints or landmarks, if the predictions do not hold them: [B, A, 2K]
         or [B, A, 3K].
-        classes: [B, A]: each anchor's class, for a head with one score an anchor.
+        classes: [B, A]: each anchor's class, for a head that has one score per anchor.
         counts: [B], integers: how many anchors of each image are in use. The rest are padding.
         layout: Whether an anchor's values are on the axis after the batch, or on the last.
-        parts: What an anchor's values are, in order. A part that has an operand of its own is
-        left out of the predictions.
-        activation: What turns the scores into probabilities. With one, the objectness gets a
-        sigmoid too.
-        background: Which score is for no object.
-        objectness_rule: How the objectness and a class's probability make a score.
-        box_coding: What the values of a box are.
+        parts: The parts that make up an anchor's values, in order. A part that you give as a
+        separate operand is not expected in the predictions.
+        activation: The function that turns the scores into probabilities. Unless it is none,
+        the objectness also goes through a sigmoid.
+        background: Which of the scores, if any, is for the background class.
+        objectness_rule: How the objectness and a class's probability are combined into a score.
+        box_coding: How the values of a box are encoded.
         box_units: What boxes, anchors and keypoints are measured in.
-        dfl_bins: For the dfl coding. Default: 16.
-        strides: Of the levels of the grid of anchors, in the order of the anchors.
+        dfl_bins: For the dfl coding: the number of logits for each side of a box. Default: 16.
+        strides: The stride of each level of the anchor grid, in the order in which the head has
+        the levels.
         grid_offset: The centre of a grid's first cell, in strides.
         anchors_per_cell: How many anchors each cell of the grid has.
         anchor_shapes: The width and height of each anchor of a cell, level by level:
         w1,h1,w2,h2 and so on. Default: the stride.
-        keypoint_values: 2 for x and y, or 3 with a visibility.
-        protos_layout: channels-last for protos of [B, H, W, M].
-        dequantize: SCALE,ZERO_POINT: a stored number stands for (number - zero point) * scale.
-        One pair is for all the tensors of integers. Or give a pair for each tensor: the
-        predictions of each level, likewise the boxes, objectness and keypoints, then the
-        protos.
-        max_per_level: Per image, keep only this many best candidates of each level.
+        keypoint_values: The number of values per keypoint: 2 for x and y, or 3 with a
+        visibility.
+        protos_layout: The layout of the protos. Give channels-last if they are [B, H, W, M].
+        dequantize: SCALE,ZERO_POINT for a quantised head: a stored number stands for (number -
+        zero point) * scale. Give one pair for all the integer tensors, or a pair for each
+        tensor in this order: the predictions, boxes, objectness and keypoints, each level by
+        level, and then the protos.
+        max_per_level: Per image, keep only this many of the best candidates of each level.
         resize: How the source image was fitted to the input.
-        scale_y: With a scale, the vertical one, if it differs.
-        check: Refuse a head whose shape or data contradicts the options, or with false, do not
-        look. By default it is refused, but the heads from yolov8 to detr get a warning instead,
-        unless one of the options from objectness to scale_y is set.
+        scale_y: The vertical scale, if it differs from scale.
+        check: If true, refuse a head whose shape or data contradicts the options. If false,
+        skip the check. By default such a head is refused, except that the heads listed from
+        yolov8 to detr only cause a warning, as long as none of the options from objectness to
+        scale_y is set.
         """
         return self._many("detect", 7, out,
             predictions=self, head=head, **options)
@@ -686,21 +699,23 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         ignored.
         classes: [N] or [B, N], whole numbers. Only boxes of one class suppress each other.
         counts: [B], integers: how many rows of each image are boxes. The rest are padding.
-        tile_offsets: [B, 2]: the batch is the tiles of one image, at these x, y offsets. The
+        tile_offsets: [B, 2]: treat the batch as tiles of one image, at these x, y offsets. The
         result is one list, in which box n of tile b has the index b * N + n.
         box_format: Default: xyxy.
         score_threshold: A candidate needs a score above this. Default: none.
         class_agnostic: Let boxes of different classes suppress each other.
-        iou_threshold: An overlap above this suppresses. Default: 0.5.
+        iou_threshold: A box suppresses a worse box if their overlap is above this. Default:
+        0.5.
         suppression: What a box does to the worse boxes that it overlaps. Default: greedy.
         overlap: The measure of overlap. Default: iou.
         sigma: For soft-gaussian. Default: 0.5.
         score_inclusive: Let a score equal to the threshold pass.
         iou_inclusive: Let an overlap equal to the threshold suppress.
         plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
-        max_candidates: Per image, suppress among only this many best candidates. Default: none.
-        max_detections: Per image, return at most this many. Default: none.
-        max_per_class: Per image, return at most this many of a class. Default: none.
+        max_candidates: Per image, only this many of the best candidates go into suppression.
+        Default: none.
+        max_detections: Per image, return at most this many boxes. Default: none.
+        max_per_class: Per image, return at most this many boxes of each class. Default: none.
         """
         return self._many("nms", 7, out,
             boxes=self, scores=scores, **options)
@@ -733,9 +748,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         max_size_delta: Clamp the size deltas to this. Default: ln(1000 / 16) for rcnn, and
         otherwise none.
         input_size: The size of the network's input. Default for squeezedet: 1248x384.
-        image_size: The size of the source image, one for all or one each. Boxes are mapped to
-        its pixels.
-        scale: Input pixels per source pixel, in place of what the two sizes imply.
+        image_size: The size of the source image: one size for all images, or one for each.
+        Boxes are mapped to the source image's pixels.
+        scale: Input pixels per source pixel. By default it follows from the input size and the
+        image size.
         pad: The letterbox's padding in input pixels.
         shift: Added to the boxes, in source pixels.
         clip: Clip boxes to the source image. Default: yes, except for ssd.
@@ -772,8 +788,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """Clip boxes to [0, width] and [0, height]. Output: boxes, f32.
 
         boxes: [N, 4] or [B, N, 4].
-        image_size: One for all images, or one each.
-        box_format: Of the input and the output. Default: xyxy.
+        image_size: One size for all images, or one for each.
+        box_format: The format of both the input and the output boxes. Default: xyxy.
         """
         return self._one("clip_boxes", out,
             boxes=self, image_size=image_size, box_format=box_format)
@@ -794,12 +810,14 @@ class Methods(Operators[One, Many], Generic[One, Many]):
 
         boxes: [N, 4] or [B, N, 4].
         input_size: The size of the network's input. Default: 640x640.
-        image_size: The size of the source image, one for all or one each.
-        scale: Input pixels per source pixel, in place of what the two sizes imply.
-        pad: The padding in input pixels, in place of what the two sizes imply.
+        image_size: The size of the source image: one size for all images, or one for each.
+        scale: Input pixels per source pixel. By default it follows from the input size and the
+        image size.
+        pad: The letterbox's padding in input pixels. By default it follows from the input size
+        and the image size.
         shift: Added to the boxes, in source pixels.
         clip: Clip boxes to the source image. Default: yes.
-        box_format: Of the input and the output. Default: xyxy.
+        box_format: The format of both the input and the output boxes. Default: xyxy.
         """
         return self._one("undo_letterbox", out,
             boxes=self, input_size=input_size, image_size=image_size, scale=scale, pad=pad,
@@ -817,8 +835,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """The overlap of every pair of boxes. Output: overlaps, f32 [N, M] or [B, N, M].
 
         first: [N, 4] or [B, N, 4], with 5 in place of 4 for rotated boxes.
-        second: [M, 4] or [B, M, 4], likewise.
-        metric: Default: iou. Rotated boxes have iou, ios and probiou.
+        second: [M, 4] or [B, M, 4], with 5 in place of 4 for rotated boxes.
+        metric: Rotated boxes support only iou, ios and probiou. Default: iou.
         box_format: Default: xyxy.
         plus_one: Measure a width as x2 - x1 + 1, and a height likewise.
         """
@@ -840,22 +858,23 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         out: Sequence[str] | None = None,
     ) -> Many:
         """Weighted boxes fusion: replace the boxes that several models found for one object by
-        their mean, weighted by score. It gives the fused boxes best first, the index of each
-        one's best member, and the row that each input box went into. Outputs: boxes, scores,
-        classes, indices, counts, invalid, groups.
+        their mean, weighted by score. The fused boxes come best first. For each of them,
+        indices has its best input box. For each input box, groups has the fused box that it
+        went into. Outputs: boxes, scores, classes, indices, counts, invalid, groups.
 
         boxes: [N, 4]: the boxes of all the models, in f32, f16 or bf16.
         scores: [N].
-        models: [N], integers: the number of each box's model, from 0.
+        models: [N], integers: which model found each box, counting from 0.
         classes: [N], whole numbers. Only boxes of one class are fused.
-        weights: One for each model. Required.
-        box_format: Of the input and the output. Default: xyxy.
+        weights: The weight of each model. Required.
+        box_format: The format of both the input and the output boxes. Default: xyxy.
         score_threshold: A box needs a score above this, and above 0.
         iou_threshold: A box joins the fused box that it overlaps most, if their IoU is above
         this. Default: 0.55.
-        fused_score: How the members' scores make the fused box's. Default: avg.
-        allow_overflow: For avg: do not scale the score down for more members than models, so
-        that it can exceed 1.
+        fused_score: How a fused box's score is computed from the scores of its input boxes.
+        Default: avg.
+        allow_overflow: For avg: do not scale the score down when more boxes are fused than
+        there are models. The score can then exceed 1.
         """
         return self._many("fuse_boxes", 7, out,
             boxes=self, scores=scores, models=models, classes=classes, weights=weights,
@@ -889,22 +908,25 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         scores: [N] or [B, N], from 0 to 1.
         classes: [N] or [B, N], whole numbers.
         counts: [B], integers: how many rows of each frame are boxes. The rest are padding.
-        state: What this op returned for the frame before. Without it, or with an empty tensor,
-        tracking starts anew.
-        box_format: Of the input and the output. Default: xyxy.
-        frame: The number of the first frame. Frames that it skips age the tracks, and the
-        state's own frame is not counted again. Default: the one after the state's.
+        state: The state that this op returned for the previous frame. Without it, or with an
+        empty tensor, tracking starts anew.
+        box_format: The format of both the input and the output boxes. Default: xyxy.
+        frame: The number of the first frame. If it skips some numbers, the tracks age by that
+        many frames. If it repeats the state's last frame, that frame is not counted twice.
+        Default: the frame after the state's last.
         high_threshold: A detection with at least this score is matched first, and can bring
         back a lost track. Default: 0.5.
-        low_threshold: A weaker detection keeps a track going if its score is above this.
-        Default: 0.1.
+        low_threshold: A detection below the high threshold can still continue a track if its
+        score is above this. Default: 0.1.
         birth_threshold: A detection needs at least this score to start a track. Default: 0.1
         above the high threshold.
-        match_threshold: A first match needs 1 - IoU * score to be below this. Default: 0.8.
+        match_threshold: In the first round of matching, a track and a detection match only if 1
+        - IoU * score is below this. Default: 0.8.
         max_lost_frames: A track expires once it has been lost for more frames than this.
         Default: 30.
         by_class: Match a track only to detections of its own class.
-        iou_only: Match by 1 - IoU, without the score, as the reference does in dense crowds.
+        iou_only: Match by 1 - IoU, without the score, as the original ByteTrack does for dense
+        crowds.
         """
         return self._many("track", 10, out,
             boxes=self, scores=scores, classes=classes, counts=counts, state=state,
@@ -951,8 +973,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         dtype: DType | None = None,
         out: str | None = None,
     ) -> One:
-        """Another type. Values round to the nearest, ties to even, and finite ones saturate. For
-        an integer type, NaN gives 0.
+        """Convert to another type. Values round to the nearest, with ties to even, and finite
+        values saturate. For an integer type, NaN gives 0.
 
         dtype: Required.
         """
@@ -984,8 +1006,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
     ) -> One:
         """Part of a tensor. Each list has an entry for each sliced axis.
 
-        axis: Default: the first axes.
-        start: A negative one counts from the end. Default: the first element, or the last if
+        axis: The axes to slice. Default: the first axes.
+        start: A negative start counts from the end. Default: the first element, or the last if
         the step is negative.
         length: How many elements to take. Default: up to the end.
         step: It may be negative. Default: 1.
@@ -1017,7 +1039,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """A tensor cut along an axis. Outputs: a part for each size.
 
         axis: Default: 0.
-        sizes: They add up to the size of the axis. One may be -1, for whatever is left.
+        sizes: The sizes of the parts, which must add up to the size of the axis. One may be -1,
+        for whatever is left.
         """
         return self._many("split", len(as_list(sizes)), out,
             input=self, axis=axis, sizes=sizes)
@@ -1030,7 +1053,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
     ) -> One:
         """A tensor repeated along its axes.
 
-        repeats: How often, for each of the last axes. More than the rank adds axes in front.
+        repeats: How many times to repeat along each of the last axes. If there are more numbers
+        than axes, new axes are added in front.
         """
         return self._one("tile", out,
             input=self, repeats=repeats)
@@ -1042,10 +1066,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         axis: int | None = None,
         out: str | None = None,
     ) -> One:
-        """The entries of an axis that the indices name. The shape of the indices takes that axis's
-        place.
+        """Pick entries along an axis by index. In the result, the shape of the indices replaces
+        that axis.
 
-        indices: Integers. A negative one counts from the end.
+        indices: Integers. A negative index counts from the end.
         axis: Default: 0.
         """
         return self._one("gather", out,
@@ -1058,12 +1082,12 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         axis: int | None = None,
         out: str | None = None,
     ) -> One:
-        """For each place of the indices, the entry that it names along one axis, as NumPy's
-        function of this name. It takes the rows that sort, top_k or nms chose in each image of
-        a batch.
+        """Pick one element along an axis for each element of the indices, like NumPy's
+        take_along_axis. Use it to get the rows that sort, top_k or nms chose in each image of a
+        batch.
 
-        indices: Integers, of the input's rank. A negative one counts from the end. The other
-        axes broadcast.
+        indices: Integers, with the same rank as the input. A negative index counts from the
+        end. The other axes broadcast.
         axis: Default: -1.
         """
         return self._one("take_along_axis", out,
@@ -1082,13 +1106,14 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         beta: float | None = None,
         out: str | None = None,
     ) -> One:
-        """A copy in which a region is alpha times the values, plus beta times what it was. The
-        region is given as for slice.
+        """A copy of the input in which a region is replaced by alpha times the values, plus beta
+        times the region's old contents. The region is given as for slice.
 
         values: A number, or a tensor that broadcasts to the region.
         axis: Default: the first axes.
         start: Default: the first element, or the last if the step is negative.
-        length: Default: the size of the values along that axis; if they lack it, up to the end.
+        length: Default: the size of the values along that axis, or up to the end if the values
+        have no such axis.
         step: Default: 1.
         index: In place of start, length and step: one position on each axis.
         alpha: Default: 1.
@@ -1107,7 +1132,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
     ) -> One:
         """The diagonals of a tensor's matrices, as a new last axis.
 
-        offset: Above the main diagonal if positive, and below it if negative.
+        offset: Which diagonal to take: above the main diagonal if positive, and below it if
+        negative.
         axes: The axes of the rows and the columns. Default: the last two.
         """
         return self._one("diagonal", out,
@@ -1119,7 +1145,8 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         *,
         out: str | None = None,
     ) -> One:
-        """A copy with new diagonals in the matrices of the last two axes.
+        """A copy of the input in which the diagonal of each matrix is replaced. The matrices are
+        the last two axes.
 
         values: A number, a vector, or a vector for each matrix.
         """
@@ -1132,9 +1159,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         *,
         out: str | None = None,
     ) -> One:
-        """A copy in which the matrices of the last two axes keep only their diagonals.
+        """A copy of the input in which everything but the diagonal of each matrix is replaced. The
+        matrices are the last two axes.
 
-        values: For all the other elements: a number, or a tensor that broadcasts.
+        values: The new elements off the diagonal: a number, or a tensor that broadcasts.
         """
         return self._one("set_off_diagonal", out,
             input=self, values=values)
@@ -1151,7 +1179,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a + alpha b. The operands broadcast. Integers wrap around.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         alpha: Default: 1.
         accumulate: beta times this is added to the result.
         beta: Default: 1.
@@ -1171,7 +1199,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a - alpha b. The operands broadcast. Integers wrap around.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         alpha: Default: 1.
         accumulate: beta times this is added to the result.
         beta: Default: 1.
@@ -1191,7 +1219,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """alpha a b. The operands broadcast. Integers wrap around.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         alpha: Default: 1.
         accumulate: beta times this is added to the result.
         beta: Default: 1.
@@ -1208,11 +1236,11 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         beta: float | None = None,
         out: str | None = None,
     ) -> One:
-        """alpha a / b. Integers round down, and dividing one by zero is an error. The operands
-        broadcast. Integers wrap around.
+        """alpha a / b. Integer division rounds down, and an integer division by zero is an error.
+        The operands broadcast. Integers wrap around.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         alpha: Default: 1.
         accumulate: beta times this is added to the result.
         beta: Default: 1.
@@ -1229,7 +1257,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """base^exponent. The operands broadcast. For integers, a negative exponent is an error.
 
         base: A tensor or a number.
-        exponent: Likewise, of the same type.
+        exponent: A tensor of the same type as the base, or a number.
         """
         return self._one("pow", out,
             base=self, exponent=exponent)
@@ -1239,7 +1267,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         *,
         out: str | None = None,
     ) -> One:
-        """The magnitude.
+        """The absolute value.
         """
         return self._one("abs", out,
             input=self)
@@ -1366,7 +1394,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """min(max(input, min), max). The operands broadcast.
 
         min: A number or a tensor. Default: none.
-        max: Likewise.
+        max: A number or a tensor. Default: none.
         """
         return self._one("clip", out,
             input=self, min=min, max=max)
@@ -1380,7 +1408,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a == b. The operands broadcast, and the result is bool.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("equal", out,
             a=self, b=b)
@@ -1394,7 +1422,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a != b. The operands broadcast, and the result is bool.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("not_equal", out,
             a=self, b=b)
@@ -1408,7 +1436,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a < b. The operands broadcast, and the result is bool.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("less", out,
             a=self, b=b)
@@ -1422,7 +1450,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a <= b. The operands broadcast, and the result is bool.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("less_equal", out,
             a=self, b=b)
@@ -1436,7 +1464,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a > b. The operands broadcast, and the result is bool.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("greater", out,
             a=self, b=b)
@@ -1450,7 +1478,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """a >= b. The operands broadcast, and the result is bool.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("greater_equal", out,
             a=self, b=b)
@@ -1466,7 +1494,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
 
         condition: bool.
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         """
         return self._one("where", out,
             condition=self, a=a, b=b)
@@ -1494,10 +1522,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         beta: float | None = None,
         out: str | None = None,
     ) -> One:
-        """alpha times the sum; i64 for integers and bool.
+        """alpha times the sum. The result is i64 for integers and bool.
 
         axes: Default: all.
-        keep_dims: Keep those axes, with a size of 1.
+        keep_dims: Keep the reduced axes, with a size of 1.
         alpha: Default: 1.
         accumulate: beta times this is added to the result.
         beta: Default: 1.
@@ -1513,10 +1541,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         keep_dims: bool | None = None,
         out: str | None = None,
     ) -> One:
-        """The mean; f64 for integers.
+        """The mean. The result is f64 for integers.
 
         axes: Default: all.
-        keep_dims: Keep those axes, with a size of 1.
+        keep_dims: Keep the reduced axes, with a size of 1.
         """
         return self._one("mean", out,
             input=self, axes=axes, keep_dims=keep_dims)
@@ -1531,7 +1559,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """The largest value, or NaN if there is one.
 
         axes: Default: all.
-        keep_dims: Keep those axes, with a size of 1.
+        keep_dims: Keep the reduced axes, with a size of 1.
         """
         return self._one("max", out,
             input=self, axes=axes, keep_dims=keep_dims)
@@ -1546,7 +1574,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """The smallest value, or NaN if there is one.
 
         axes: Default: all.
-        keep_dims: Keep those axes, with a size of 1.
+        keep_dims: Keep the reduced axes, with a size of 1.
         """
         return self._one("min", out,
             input=self, axes=axes, keep_dims=keep_dims)
@@ -1558,10 +1586,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         keep_dims: bool | None = None,
         out: str | None = None,
     ) -> One:
-        """The largest magnitude; i64 for integers.
+        """The largest absolute value. The result is i64 for integers.
 
         axes: Default: all.
-        keep_dims: Keep those axes, with a size of 1.
+        keep_dims: Keep the reduced axes, with a size of 1.
         """
         return self._one("max_abs", out,
             input=self, axes=axes, keep_dims=keep_dims)
@@ -1573,10 +1601,10 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         keep_dims: bool | None = None,
         out: str | None = None,
     ) -> One:
-        """The root of the sum of squares; f64 for integers.
+        """The square root of the sum of squares. The result is f64 for integers.
 
         axes: Default: all.
-        keep_dims: Keep those axes, with a size of 1.
+        keep_dims: Keep the reduced axes, with a size of 1.
         """
         return self._one("l2_norm", out,
             input=self, axes=axes, keep_dims=keep_dims)
@@ -1592,7 +1620,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         (i64), values.
 
         axis: Default: the flattened tensor.
-        keep_dims: Keep that axis, with a size of 1.
+        keep_dims: Keep the reduced axis, with a size of 1.
         """
         return self._many("argmax", 2, out,
             input=self, axis=axis, keep_dims=keep_dims)
@@ -1608,7 +1636,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         (i64), values.
 
         axis: Default: the flattened tensor.
-        keep_dims: Keep that axis, with a size of 1.
+        keep_dims: Keep the reduced axis, with a size of 1.
         """
         return self._many("argmin", 2, out,
             input=self, axis=axis, keep_dims=keep_dims)
@@ -1650,7 +1678,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """Whether |a - b| <= atol + rtol |b| everywhere, as a bool scalar. The operands broadcast.
 
         a: A tensor or a number.
-        b: Likewise, of the same type.
+        b: A tensor of the same type as a, or a number.
         rtol: Default: 1e-5.
         atol: Default: 1e-8.
         equal_nan: Let NaN equal NaN.
@@ -1708,14 +1736,16 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         counts as a row on the left and as a column on the right. Outputs: a product for each b.
 
         a: f16, bf16, f32 or f64.
-        b: One or more: of a's type, f16 or bf16 for an f32 a, or a quantised matrix.
+        b: One or more tensors. Each has the type of a, or is a quantised matrix. If a is f32,
+        it may also be f16 or bf16.
         transpose_a: Swap a's last two axes first.
-        transpose_b: Likewise. Quantised weights are fastest so, stored as [outputs, inputs].
+        transpose_b: Swap b's last two axes first. Quantised weights are fastest when they are
+        stored as [outputs, inputs] and used with this option.
         alpha: Default: 1.
         accumulate: beta times this is added to the result. It broadcasts, so it can be a bias.
         beta: Default: 1.
         tf32: Let a GPU round f32 inputs to TF32, which is faster.
-        scales: For a b of i4, i8 or i16: its scales, as quantize gives them.
+        scales: If b is i4, i8 or i16: the scales that quantize returned for it.
         """
         return self._one("matmul", out,
             a=self, b=[b], transpose_a=transpose_a, transpose_b=transpose_b, alpha=alpha,
@@ -1738,14 +1768,16 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         counts as a row on the left and as a column on the right. Outputs: a product for each b.
 
         a: f16, bf16, f32 or f64.
-        b: One or more: of a's type, f16 or bf16 for an f32 a, or a quantised matrix.
+        b: One or more tensors. Each has the type of a, or is a quantised matrix. If a is f32,
+        it may also be f16 or bf16.
         transpose_a: Swap a's last two axes first.
-        transpose_b: Likewise. Quantised weights are fastest so, stored as [outputs, inputs].
+        transpose_b: Swap b's last two axes first. Quantised weights are fastest when they are
+        stored as [outputs, inputs] and used with this option.
         alpha: Default: 1.
         accumulate: beta times this is added to the result. It broadcasts, so it can be a bias.
         beta: Default: 1.
         tf32: Let a GPU round f32 inputs to TF32, which is faster.
-        scales: For a b of i4, i8 or i16: its scales, as quantize gives them.
+        scales: If b is i4, i8 or i16: the scales that quantize returned for it.
         """
         return self._many("matmul", len(b), out,
             a=self, b=b, transpose_a=transpose_a, transpose_b=transpose_b, alpha=alpha,
@@ -1759,14 +1791,14 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         group_size: int | None = None,
         out: Sequence[str] | None = None,
     ) -> Many:
-        """Floats to GGUF blocks, or to integers with scales. Outputs: quantized; then, for i4, i8
-        and i16, scales (f32).
+        """Quantise floats to GGUF blocks, or to integers with scales. Outputs: quantized; then,
+        for i4, i8 and i16, scales (f32).
 
         input: Finite f32, f16 or bf16.
         dtype: q4_0, q8_0, q4_k, q6_k, i4, i8 or i16. Required.
-        granularity: For integers: a scale for the tensor, for each index of the first axis, or
-        for each group along the last. Default: group if a group size is given, and otherwise
-        tensor.
+        granularity: For integer types: whether there is one scale for the whole tensor, one for
+        each index of the first axis (channel), or one for each group along the last axis.
+        Default: group if a group size is given, and otherwise tensor.
         group_size: Default: 32.
         """
         return self._many("quantize", 1 if str(dtype).startswith("q") else 2, out,
@@ -1782,7 +1814,7 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         """The values that a quantised tensor stands for.
 
         input: q4_0, q8_0, q4_k, q6_k, i4, i8 or i16.
-        scales: For i4, i8 and i16: as quantize gives them.
+        scales: For i4, i8 and i16: the scales that quantize returned.
         dtype: f32, f16 or bf16. Default: f32.
         """
         return self._one("dequantize", out,
@@ -1797,16 +1829,16 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         roi: int | Sequence[int] | None = None,
         out: str | None = None,
     ) -> One:
-        """M x + b on the channels of every pixel, in f32, then rounded and saturated. Outputs: one
-        for each image operand.
+        """Replace the channels x of every pixel by matrix x + offset. The result is computed in
+        f32, then rounded and saturated. Outputs: one for each image operand.
 
-        images: One or more, of any sizes, with the channels last.
-        matrix: [out, in]; or [B, out, in] for B images, given apart or as the first axis of one
-        operand.
+        images: One or more images of any sizes, with the channels last.
+        matrix: [out, in], or [B, out, in] for a matrix per image. The B images may be separate
+        operands, or the first axis of one operand.
         offset: A number, [out] or [B, out].
-        dtype: Default: the image's.
-        roi: x,y,width,height: transform and return only this region. One for all, or one for
-        each operand.
+        dtype: Default: the image's type.
+        roi: x,y,width,height: transform and return only this region. Give one region for all
+        the image operands, or one for each.
         """
         return self._one("linear_transform", out,
             images=[self], matrix=matrix, offset=offset, dtype=dtype, roi=roi)
@@ -1819,11 +1851,12 @@ class Methods(Operators[One, Many], Generic[One, Many]):
         layout: ActivationLayout | None = None,
         out: str | None = None,
     ) -> One:
-        """One dimension x of activations as f32 pixels, with the channels as a new last axis. One
-        channel is x itself. More are max(-x, 0), max(x, 0), 0, and then 1.
+        """Turn one dimension of the activations into f32 pixels, with the channels as a new last
+        axis. With one channel, a pixel is the activation x itself. With more, the channels are
+        max(-x, 0), max(x, 0), 0, and 1 for any further ones.
 
         activations: [samples..., D] if sample-major, and [D, samples...] if dimension-major.
-        dimension: Which of the D to show. Default: 0.
+        dimension: Which of the D dimensions to show. Default: 0.
         channels: Default: 3.
         layout: Default: sample-major.
         """

@@ -16,12 +16,23 @@ Floats = NDArray[np.float32]
 Integers = NDArray[np.int32]
 
 
+def _array(values: Any, dtype: type[np.generic]) -> NDArray[Any]:
+    """`values` is a repeated field, or a field of RawRows."""
+    if isinstance(values, bytes):
+        return np.frombuffer(values, dtype).copy()  # The copy is writable.
+    return np.fromiter(values, dtype, len(values))
+
+
 def _floats(values: Any, *each: int) -> Floats:
-    return np.fromiter(values, np.float32, len(values)).reshape(-1, *each)
+    return _array(values, np.float32).reshape(-1, *each)
 
 
 def _integers(values: Any) -> Integers:
-    return np.fromiter(values, np.int32, len(values))
+    return _array(values, np.int32)
+
+
+def _rows_of(image: Message) -> Message:
+    return image.raw if image.HasField("raw") else image
 
 
 @dataclass(frozen=True)
@@ -197,19 +208,21 @@ class Detections(_Rows):
 
     @classmethod
     def _read(cls, image: Message, image_size: Size | None) -> Self:
-        count, size = len(image.scores), image.masks.size
-        keypoints = _floats(image.keypoints, 3)
+        rows = _rows_of(image)
+        scores = _floats(rows.scores)
+        count, size = len(scores), image.masks.size
+        keypoints = _floats(rows.keypoints, 3)
         lines = np.frombuffer(image.masks.bits, np.uint8)
         lines = lines.reshape(count if size.width else 0, size.height, -(-size.width // 8))
         return cls(
-            boxes=_floats(image.boxes, 4),
-            scores=_floats(image.scores),
-            classes=_integers(image.classes),
-            anchors=_integers(image.anchors),
+            boxes=_floats(rows.boxes, 4),
+            scores=scores,
+            classes=_integers(rows.classes),
+            anchors=_integers(rows.anchors),
             invalid=image.invalid,
             truncated=image.truncated,
-            tiles=_integers(image.tiles),
-            rotated_boxes=_floats(image.rotated_boxes, 5),
+            tiles=_integers(rows.tiles),
+            rotated_boxes=_floats(rows.rotated_boxes, 5),
             keypoints=keypoints.reshape(count, len(keypoints) // max(count, 1), 3),
             masks=np.unpackbits(lines, axis=-1, count=size.width).view(np.bool_),
             mask_extent=_floats(image.masks.extent),
@@ -237,12 +250,13 @@ class Kept(_Rows):
 
     @classmethod
     def _read(cls, image: Message) -> Self:
+        rows = _rows_of(image)
         return cls(
-            indices=_integers(image.indices),
+            indices=_integers(rows.indices),
             invalid=image.invalid,
             truncated=image.truncated,
-            scores=_floats(image.scores),
-            classes=_integers(image.classes),
-            boxes=_floats(image.boxes, 4),
-            rotated_boxes=_floats(image.rotated_boxes, 5),
+            scores=_floats(rows.scores),
+            classes=_integers(rows.classes),
+            boxes=_floats(rows.boxes, 4),
+            rotated_boxes=_floats(rows.rotated_boxes, 5),
         )

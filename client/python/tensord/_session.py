@@ -72,6 +72,8 @@ class Session:
     def claim(self, name: str | None, persist: bool = False) -> Claim:
         if persist and name is None:
             raise InvalidArgumentError("expected a name for a tensor that persists, got none")
+        if not isinstance(name, str | None):
+            raise InvalidArgumentError(f"expected a name or None, got {type(name).__name__}")
         if name == "":
             raise InvalidArgumentError("expected a name or None, got an empty name")
         claim = Claim(name or f"tmp/{secrets.token_hex(12)}")

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 if find_spec("tensord._engine") is None:
     raise ImportError(
         "this is the pure Python package of tensord, which has only the client;"
-        " tensord.local needs the compiled one, which `pip install .` builds from the repository"
+        " tensord.local needs the compiled one, which scripts/wheel in the repository builds"
     )
 
 from . import ops
