@@ -28,7 +28,7 @@ def main() -> None:
             axes.axvline(floors["rate"], color="grey", linestyle="--")
         axes.set(xlabel="Frames a second", ylabel=f"{quantile} latency, µs")
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter("{x:,.0f}")
             axis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3)
