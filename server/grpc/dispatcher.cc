@@ -334,6 +334,33 @@ class Dispatcher::Call final : private Event {
   int64_t progress_ = 0;
 };
 
+// Refuses a call of a method that no service has, and deletes itself. gRPC would refuse it too, but
+// its handler in release 1.51 has a race that crashes a server with several polling threads.
+class Dispatcher::UnknownCall final : private Event {
+ public:
+  explicit UnknownCall(Dispatcher& dispatcher)
+      : alive_(CountIn(dispatcher.calls_)), dispatcher_(dispatcher) {
+    grpc::ServerCompletionQueue* queue = dispatcher.queue_.get();
+    dispatcher.unknown_methods_.RequestCall(&context_, &stream_, queue, queue,
+                                            static_cast<Event*>(this));
+  }
+
+ private:
+  void Happened(bool ok) override {
+    if (!ok || std::exchange(refused_, true)) return delete this;
+    new UnknownCall(dispatcher_);
+    stream_.Finish(ToGrpc(absl::UnimplementedError(
+                       absl::StrCat("this server has no method ", Quoted(context_.method())))),
+                   static_cast<Event*>(this));
+  }
+
+  const Counted alive_;
+  Dispatcher& dispatcher_;
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  bool refused_ = false;
+};
+
 Dispatcher::Dispatcher(grpc::ServerBuilder& builder,
                        std::span<const std::unique_ptr<Service>> services, Admission& admission,
                        Options options)
@@ -349,6 +376,7 @@ Dispatcher::Dispatcher(grpc::ServerBuilder& builder,
     }
     builder.RegisterService(&registered);
   }
+  builder.RegisterAsyncGenericService(&unknown_methods_);
 }
 
 Dispatcher::~Dispatcher() = default;
@@ -356,6 +384,7 @@ Dispatcher::~Dispatcher() = default;
 void Dispatcher::Start() {
   pollers_.emplace(*queue_, options_.spin, options_.max_threads);
   for (const Route& route : routes_) new Call(*this, route);
+  new UnknownCall(*this);
   sweeper_ = Every(kSweepPeriod, [this] { Sweep(); });
 }
 

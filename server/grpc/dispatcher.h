@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/server_builder.h>
 
 #include "tensord/core/mutex.h"
@@ -43,6 +44,7 @@ class Dispatcher {
 
  private:
   class Call;
+  class UnknownCall;
   struct Route;
 
   // Ends the calls that have waited too long for their clients.
@@ -52,6 +54,7 @@ class Dispatcher {
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::list<private_api::RawService> registered_;
   std::list<Route> routes_;
+  grpc::AsyncGenericService unknown_methods_;
   Admission& admission_;
   std::optional<Pollers> pollers_;
 

@@ -240,6 +240,23 @@ TEST_F(DispatcherTest, IdleStreamsGiveWayOnceAllPlacesAreTaken) {
   }
 }
 
+TEST_F(DispatcherTest, ManyCallsOfAnUnknownMethodAreRefusedBesideOtherWork) {
+  Start(30s);
+  const auto call_often = [&] {
+    const auto channel = Connect();
+    for (int round = 0; round < 40; ++round) {
+      ASSERT_OK(Ask(channel, 1));  // Overlapping requests make several threads poll.
+      std::list<ClientCall> calls;
+      for (int i = 0; i < 20; ++i) calls.emplace_back(channel, "/test/Absent");
+      for (ClientCall& call : calls) {
+        ASSERT_TRUE(Fails(call.Outcome(), absl::StatusCode::kUnimplemented, "/test/Absent"));
+      }
+    }
+  };
+  std::array<std::jthread, 12> callers;
+  for (std::jthread& caller : callers) caller = std::jthread(call_often);
+}
+
 TEST_F(DispatcherTest, CallersThatLeaveAtAnyPointAndAStopLeaveNothingBehind) {
   Start(2ms);
   std::atomic<int> calls = 0;
