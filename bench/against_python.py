@@ -25,7 +25,7 @@ from timing import Row, print_table
 BUILD = Path(__file__).parents[1] / "build"
 CORES = len(os.sched_getaffinity(0))
 COLUMNS = ["Service", "p50 in ms, 1 caller", "Most photos/s", "Wrong answers"]
-MAX_BATCH = {"cpu": 1, "cuda": 32}  # On the CPU, a batch is slower than its photos one by one.
+MAX_BATCH = {"cpu": 1, "cuda": 32}  # On the CPU, a batch is no faster than single photos.
 CALLERS = {"cpu": 8 * CORES, "cuda": 256}
 
 
