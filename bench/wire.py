@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import bare_tcp
+import dense
 import heads
 import numpy as np
 import overload
@@ -34,6 +35,8 @@ UNPLOTTED = {
     "Stored, B=32": "--transport stored --batch 32",
     "CUDA IPC, B=32": "--transport cuda-ipc --batch 32",
 }
+ANSWER_COLUMNS = ["Request", "p50", "Less a ping", "The server's compute"]
+VAL = ["--multi-label", "--score-threshold", "0.001"]
 REPEATS = 3
 
 Request = tuple[Service, Sequence[object]]
@@ -42,7 +45,7 @@ Request = tuple[Service, Sequence[object]]
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run wire", description=__doc__)
     add = parser.add_argument
-    parts = ["transports", "curves", "overload"]
+    parts = ["transports", "curves", "answers", "overload"]
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--device", default="auto", help="as for tensord")
     add("--yolov8", type=Path, metavar="HEAD.npy", help="default: generated")
@@ -129,11 +132,33 @@ def compare(options: argparse.Namespace, tensord: list[object], detect: list[obj
             return agrees
 
 
+def answer_rows(
+    options: argparse.Namespace, tensord: list[object], detect: list[object], folder: Path
+) -> Iterator[Row]:
+    """The inputs are stored, so the time beyond a ping and the compute is that of the answer."""
+    scene = dense.clusters(1_000_000)
+    for name, values in scene.items():
+        np.save(folder / f"{name}.npy", values)
+    requests: dict[str, list[object]] = {
+        "Val, B=32": [*detect, *VAL, "--batch", 32],
+        "NMS, 1,000,000 boxes": ["nms", *(folder / f"{name}.npy" for name in scene)],
+    }
+    with serving(options.build / "bin", *tensord) as server:
+        ping = median_of([server.bench(options.seconds, "ping") for _ in range(REPEATS)], "p50_us")
+        for name, work in requests.items():
+            runs = [
+                server.bench(options.seconds, *work, "--transport=stored") for _ in range(REPEATS)
+            ]
+            total = median_of(runs, "p50_us")
+            figures = [total, total - ping, median_of([x["server"] for x in runs], "compute_us")]
+            yield Row([name, *(f"{x:,.0f}" for x in figures)], not any(x["errors"] for x in runs))
+
+
 def overload_rows(
     options: argparse.Namespace, tensord: list[object], detect: list[object]
 ) -> Iterator[Row]:
-    val = "--multi-label --score-threshold 0.001 --max-detections 10 --transport stored --batch 128"
-    for title, flags in (("Val, top 10, stored, B=128", val.split()), ("Predict, inline", [])):
+    val = [*VAL, "--max-detections=10", "--transport=stored", "--batch=128"]
+    for title, flags in (("Val, top 10, stored, B=128", val), ("Predict, inline", [])):
         with serving(options.build / "bin", *tensord, "--max-queue", overload.MAX_QUEUE) as server:
             yield from overload.rows(server, title, [*detect, *flags], 20 * options.seconds)
 
@@ -147,7 +172,12 @@ def main() -> int:
         values = np.load(options.yolov8) if options.yolov8 else heads.generated_yolo(0)
         np.save(head, values.astype(np.float32))
         detect = ["detect", head, "--head", "yolov8"]
-        agrees = options.parts == ["overload"] or compare(options, tensord, detect)
+        agrees = True
+        if {"transports", "curves"} & {*options.parts}:
+            agrees &= compare(options, tensord, detect)
+        if "answers" in options.parts:
+            rows = answer_rows(options, tensord, detect, Path(folder))
+            agrees &= print_table(ANSWER_COLUMNS, rows)
         if "overload" in options.parts:
             agrees &= print_table(overload.COLUMNS, overload_rows(options, tensord, detect))
     return 0 if agrees else 1
