@@ -96,7 +96,7 @@ absl::Status OrderSpatially(Context& context, std::span<const BoxIndex::Entry> e
   TD_RETURN_IF_ERROR(ForEachCpu(context, count, kCostOfBox, [&](int64_t rank) {
     // As many of the group's high bits as fit, in signed order.
     const uint64_t group = (static_cast<uint32_t>(entries[rank].group) ^ 0x80000000U) >> rank_bits;
-    const uint32_t place = Place(entries[rank].box, xs.data(), ys.data());
+    const uint32_t place = Place(entries[rank].box, xs.data(), ys.data(), count);
     order[rank] = (group << kPlaceBits | place) << rank_bits | rank;
   }));
   TD_RETURN_IF_ERROR(SortDescending(context, {order, entries.size()}));

@@ -9,10 +9,24 @@ namespace tensord::kernels {
 
 inline constexpr int32_t kNoRank = std::numeric_limits<int32_t>::max();
 
+// A length or an area as the high half of a float, whose bits order as the numbers do. NaN, as from
+// an infinite side times an empty one, overlaps nothing and so counts as 0.
+struct Coarse {
+  __device__ static Coarse Below(float value) { return {static_cast<uint16_t>(Bits(value) >> 16)}; }
+  __device__ static Coarse Above(float value) {
+    return {static_cast<uint16_t>((Bits(value) + 0xFFFF) >> 16)};
+  }
+  __device__ static uint32_t Bits(float value) { return value > 0 ? __float_as_uint(value) : 0; }
+
+  __device__ float get() const { return __uint_as_float(uint32_t{bits} << 16); }
+
+  uint16_t bits;
+};
+
 // Bounds on the boxes under a node. A tag is a few bits of a box's image and group.
 struct alignas(16) NodeBounds {
   Box box;
-  float min_area, max_area;
+  Coarse min_area, max_area, max_width, max_height;
   int32_t min_rank;
   uint16_t min_tag, max_tag;
 };
@@ -40,6 +54,12 @@ struct BoxTree {
   Box* boxes = nullptr;  // These two by position in the tree.
   LeafEntry* entries = nullptr;
   int32_t* positions = nullptr;  // By rank.
+
+  // How many searches to launch at once. This bounds a phase's length, even if each search has to
+  // compare its box with all the others.
+  int64_t SearchesPerPhase() const {
+    return RoundUp((int64_t{1} << 36) / ranking.total, Ranking::kAlignment);
+  }
 
   __device__ uint32_t Tag(int32_t rank, int32_t group) const {
     const uint32_t id = static_cast<uint32_t>(rank) / ranking.width * tags_per_image + group;
@@ -98,14 +118,15 @@ class RivalSearch {
         tag_(tree.Tag(rank, group)),
         area_(tree.AreaOf(rank, box, rule)) {}
 
-  // `children(level, node)` gives the children worth entering. `visit(leaf, rivals)` gets a bit
-  // for each rival in a leaf, and returns whether to go on. Both must be uniform across the warp.
+  // `children(level, node)` gives the children worth entering, which at level 0 are boxes. Each
+  // lane uses only its own bit. `visit(leaf, rivals)` gets a bit for each such box that is a rival,
+  // and returns whether to go on, uniformly across the warp.
   template <typename Children, typename Visit>
   __device__ void Run(Children children, Visit visit) const {
     if (end_rank_ <= first_rank_) return;
     int level = tree_.levels - 1;
     int32_t node = 0;
-    uint32_t pending = children(level, node) & Reachable(level, node);
+    uint32_t pending = Reachable(level, node, children(level, node));
     uint32_t stacked = 0;  // Lane l holds what is pending at level l.
     while (true) {
       if (pending == 0) {
@@ -117,36 +138,44 @@ class RivalSearch {
       const int32_t child = node * kWarp + __ffs(pending) - 1;
       pending &= pending - 1;
       if (level == 1) {
-        if (!visit(child, RivalsIn(child))) return;
+        if (!visit(child, RivalsIn(child, children(0, child)))) return;
         continue;
       }
       if (Lane() == level) stacked = pending;
       --level;
       node = child;
-      pending = children(level, node) & Reachable(level, node);
+      pending = Reachable(level, node, children(level, node));
     }
   }
 
  private:
-  __device__ uint32_t Reachable(int level, int32_t node) const {
+  __device__ uint32_t Reachable(int level, int32_t node, uint32_t wanted) const {
     const NodeBounds bounds = tree_.bounds[level - 1][node * kWarp + Lane()];
+    const float width = Min(bounds.box.x2, box_.x2) - Max(bounds.box.x1, box_.x1) + rule_.pixel;
+    const float height = Min(bounds.box.y2, box_.y2) - Max(bounds.box.y1, box_.y1) + rule_.pixel;
+    const float within =
+        fminf(width, bounds.max_width.get()) * fminf(height, bounds.max_height.get());
     const float shared =
-        fminf(Intersection(bounds.box, box_, rule_.pixel), fminf(area_, bounds.max_area));
-    const float whole = rule_.over_smaller ? fminf(area_, bounds.min_area)
-                                           : area_ + (fmaxf(bounds.min_area, shared) - shared);
+        fminf(width > 0 && height > 0 ? within : 0, fminf(area_, bounds.max_area.get()));
+    const float min_area = bounds.min_area.get();
+    const float whole =
+        rule_.over_smaller ? fminf(area_, min_area) : area_ + (fmaxf(min_area, shared) - shared);
     const bool too_little = shared <= 0 || shared < whole * kBoundSlack * rule_.min_overlap;
-    return __ballot_sync(kAllLanes, (bounds.min_rank < end_rank_) & (bounds.min_tag <= tag_) &
-                                        (tag_ <= bounds.max_tag) &
+    return __ballot_sync(kAllLanes, HasLane(wanted) & (bounds.min_rank < end_rank_) &
+                                        (bounds.min_tag <= tag_) & (tag_ <= bounds.max_tag) &
                                         !(too_little && rule_.min_overlap > 0));
   }
 
-  __device__ uint32_t RivalsIn(int32_t leaf) const {
+  __device__ uint32_t RivalsIn(int32_t leaf, uint32_t wanted) const {
     const LeafEntry entry = tree_.entries[leaf * kWarp + Lane()];
     const Box box = tree_.boxes[leaf * kWarp + Lane()];
     return __ballot_sync(
-        kAllLanes, entry.rank >= first_rank_ && entry.rank < end_rank_ && entry.group == group_ &&
+        kAllLanes, (HasLane(wanted) & (entry.rank >= first_rank_) & (entry.rank < end_rank_) &
+                    (entry.group == group_)) &&
                        Overlaps<kRotated>(rule_, tree_.ranking, entry.rank, box, rank_, box_));
   }
+
+  __device__ static bool HasLane(uint32_t lanes) { return (~lanes >> Lane() & 1) == 0; }
 
   const BoxTree& tree_;
   const Rule& rule_;

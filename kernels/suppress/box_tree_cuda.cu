@@ -36,23 +36,30 @@ struct MakeSpatialKey {
     uint64_t order = (uint64_t{1} << (tree.tag_bits + kPlaceBits)) - 1;
     if (tree.ranking.keys[rank] != 0) {
       order = uint64_t{tree.Tag(rank, tree.ranking.groups[rank])} << kPlaceBits |
-              Place(tree.ranking.boxes[rank], samples, samples + kAxisSamples);
+              Place(tree.ranking.boxes[rank], samples, samples + kAxisSamples, tree.ranking.width);
     }
     keys[rank] = order << rank_bits | rank;
   }
 };
 
 __device__ NodeBounds EmptyBounds() {
-  return {{kInfinity, kInfinity, -kInfinity, -kInfinity}, kInfinity, 0, kNoRank, 0xFFFF, 0};
+  return {.box = {kInfinity, kInfinity, -kInfinity, -kInfinity},
+          .min_area = Coarse::Below(kInfinity),
+          .min_rank = kNoRank,
+          .min_tag = 0xFFFF};
 }
 
 __device__ NodeBounds WarpBounds(const NodeBounds& own) {
+  const auto least = [](uint16_t value) { return static_cast<uint16_t>(WarpMin<uint32_t>(value)); };
+  const auto most = [](uint16_t value) { return static_cast<uint16_t>(WarpMax<uint32_t>(value)); };
   return {{WarpMin(own.box.x1), WarpMin(own.box.y1), WarpMax(own.box.x2), WarpMax(own.box.y2)},
-          WarpMin(own.min_area),
-          WarpMax(own.max_area),
+          {least(own.min_area.bits)},
+          {most(own.max_area.bits)},
+          {most(own.max_width.bits)},
+          {most(own.max_height.bits)},
           WarpMin(own.min_rank),
-          static_cast<uint16_t>(WarpMin<uint32_t>(own.min_tag)),
-          static_cast<uint16_t>(WarpMax<uint32_t>(own.max_tag))};
+          least(own.min_tag),
+          most(own.max_tag)};
 }
 
 // A block builds 32 leaves and their parent.
@@ -72,8 +79,14 @@ __global__ void __launch_bounds__(kFullBlock)
       const Box box = tree.ranking.boxes[rank];
       const float area = tree.AreaOf(rank, box, rule);
       const auto tag = static_cast<uint16_t>(tree.Tag(rank, entry.group));
-      // An infinite side times an empty one is NaN, and overlaps nothing.
-      own = {box, fmaxf(area, 0), fmaxf(area, 0), rank, tag, tag};
+      own = {box,
+             Coarse::Below(area),
+             Coarse::Above(area),
+             Coarse::Above(box.x2 - box.x1 + rule.pixel),
+             Coarse::Above(box.y2 - box.y1 + rule.pixel),
+             rank,
+             tag,
+             tag};
     }
   }
   tree.boxes[position] = own.box;

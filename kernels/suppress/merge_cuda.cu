@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   RivalSearch<false>(tree, rule, own.rank, box, own.group, own.rank)
       .Run([&](int level, int32_t node) { return static_cast<uint32_t>(tree.State(level, node)); },
            [&](int32_t leaf, uint32_t rivals) {
-             if (((rivals & tree.State(0, leaf)) >> Lane() & 1) != 0) {
+             if ((rivals >> Lane() & 1) != 0) {
                owner = Min(owner, tree.entries[leaf * kWarp + Lane()].rank);
              }
              return true;
@@ -50,8 +50,7 @@ absl::Status MergeDropped(Context& context, const Rule& rule, const BoxTree& tre
   const int32_t total = tree.ranking.total;
   TD_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(merged, tree.ranking.boxes, total * sizeof(Box),
                                                 cudaMemcpyDeviceToDevice, context.stream())));
-  // Bound each phase's length, even if every box has to be compared with all the others.
-  const int64_t step = RoundUp((int64_t{1} << 36) / total, Ranking::kAlignment);
+  const int64_t step = tree.SearchesPerPhase();
   for (int64_t first = 0; first < total; first += step) {
     if (first > 0) TD_RETURN_IF_ERROR(context.FinishPhase());
     const int64_t blocks = Min(step, total - first) / (kMergeThreads / kWarp);

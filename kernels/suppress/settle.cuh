@@ -40,8 +40,9 @@ class Chunk {
   static constexpr int kSize = kWords * kWarp;
 
   // The rivals, in `other_word`, of this lane's box in `word`.
-  __device__ uint32_t& rivals(int word, int other_word) {
-    return rivals_[Triangle(word) + other_word][Lane()];
+  __device__ uint32_t& rivals(int word, int other_word) { return rivals(word, other_word, Lane()); }
+  __device__ uint32_t& rivals(int word, int other_word, int lane) {
+    return rivals_[Triangle(word) + other_word][lane];
   }
 
   // Sets one of the 1, 2 or 4 equal parts of those rivals, which other warps may set the rest of.

@@ -161,7 +161,7 @@ struct MarkKept {
 absl::Status SearchForAll(Context& context, void (*kernel)(RoundsWork, int32_t),
                           const RoundsWork& work) {
   const int64_t total = work.tree.ranking.total;
-  const int64_t step = RoundUp((int64_t{1} << 36) / total, Ranking::kAlignment);
+  const int64_t step = work.tree.SearchesPerPhase();
   for (int64_t first = 0; first < total && *work.unsuited == 0; first += step) {
     TD_RETURN_IF_ERROR(Launch(
         context, kernel, {Min(step, total - first) / kRoundWarps, kRoundThreads}, work, first));

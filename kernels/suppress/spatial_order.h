@@ -22,10 +22,19 @@ TD_PORTABLE int64_t SampledBox(int sample, int64_t count) { return sample * coun
 
 namespace spatial_internal {
 
-// The power of 4 at or below `length`, as an exponent of 2 from -16 to 46.
-TD_PORTABLE int SizeExponent(float length) {
-  const int exponent = static_cast<int>(std::bit_cast<uint32_t>(length) >> 23 & 0xFF) - 127;
-  return Clamp(exponent, -16, 46) & ~1;
+// The power of 2 at or below `length`, as an exponent from -16 to 47.
+TD_PORTABLE int Exponent(float length) {
+  return Clamp(static_cast<int>(std::bit_cast<uint32_t>(length) >> 23 & 0xFF) - 127, -16, 47);
+}
+
+TD_PORTABLE float PowerOfTwo(int exponent) {
+  return std::bit_cast<float>(static_cast<uint32_t>(exponent + 127) << 23);
+}
+
+// The share of the boxes' centres that a length covers along an axis, roughly.
+TD_PORTABLE float ShareCovered(float length, const float* samples) {
+  const float middle_half = samples[kAxisSamples * 3 / 4] - samples[kAxisSamples / 4];
+  return length < middle_half ? length / middle_half : 1.0F;
 }
 
 // A class from 0 to 6. It is 3 if the sides are within a factor of 8, and moves by one for each
@@ -39,9 +48,7 @@ TD_PORTABLE int AspectClass(float width, float height) {
 }
 
 // Snapping to a grid of about the box's size gives a pile of near-equal boxes few distinct places.
-TD_PORTABLE uint32_t Quantile(float low, float high, const float* samples) {
-  const auto cell =
-      std::bit_cast<float>(static_cast<uint32_t>(SizeExponent(high - low) + 127) << 23);
+TD_PORTABLE uint32_t Quantile(float low, float high, float cell, const float* samples) {
   const float position = floorf(Middle(low, high) / cell) * cell;
   int below = 0;
   for (int step = kAxisSamples / 2; step > 0; step /= 2) {
@@ -70,17 +77,36 @@ TD_PORTABLE uint32_t HilbertIndex(uint32_t x, uint32_t y) {
 }  // namespace spatial_internal
 
 // kPlaceBits: the classes of size and aspect, then the position along a Hilbert curve. The samples
-// are sorted.
-TD_PORTABLE uint32_t Place(const Box& box, const float* x_samples, const float* y_samples) {
+// are sorted, and come from `count` boxes.
+//
+// A search enters each class of a similar shape, so classes are usually wide: a factor of 4 in
+// size. But boxes that each cover very many centres differ more in shape than in position. They
+// get a class for each factor of 2 in width and in height, and give up two bits of position.
+TD_PORTABLE uint32_t Place(const Box& box, const float* x_samples, const float* y_samples,
+                           int64_t count) {
   namespace internal = spatial_internal;
+  constexpr float kCrowd = 10000;
   const float width = box.x2 - box.x1;
   const float height = box.y2 - box.y1;
-  const int size = internal::SizeExponent(Max(width, height)) / 2 + 8;
-  const auto shape =
-      static_cast<uint32_t>(size << kAspectBits | internal::AspectClass(width, height));
-  return shape << (2 * kAxisBits) |
-         internal::HilbertIndex(internal::Quantile(box.x1, box.x2, x_samples),
-                                internal::Quantile(box.y1, box.y2, y_samples));
+  const int x_exponent = internal::Exponent(width);
+  const int y_exponent = internal::Exponent(height);
+  const int longer = Max(x_exponent, y_exponent);
+  const float side = internal::PowerOfTwo(longer & ~1);
+  const bool crowded = static_cast<float>(count) * internal::ShareCovered(side, x_samples) *
+                           internal::ShareCovered(side, y_samples) >
+                       kCrowd;
+  const int class_mask = crowded ? ~0 : ~1;
+  const uint32_t position = internal::HilbertIndex(
+      internal::Quantile(box.x1, box.x2, internal::PowerOfTwo(x_exponent & class_mask), x_samples),
+      internal::Quantile(box.y1, box.y2, internal::PowerOfTwo(y_exponent & class_mask), y_samples));
+  if (crowded) {
+    const auto shape =
+        static_cast<uint32_t>((longer + 16) << 4 | (Clamp(x_exponent - y_exponent, -7, 7) + 7));
+    return shape << (2 * kAxisBits - 2) | position >> 2;
+  }
+  const auto shape = static_cast<uint32_t>((longer + 16) / 2 << kAspectBits |
+                                           internal::AspectClass(width, height));
+  return shape << (2 * kAxisBits) | position;
 }
 
 // Multiplying class ids by this spreads them evenly over the high bits, whatever their pattern. It

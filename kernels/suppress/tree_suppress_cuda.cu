@@ -5,9 +5,10 @@
 // consecutive ranks, started in order, poll those leaves and publish their own verdicts. Rivals
 // within a block are settled in shared memory, which keeps long chains fast. A box with more
 // rivals than its list holds searches again when the list runs out, and by then can go straight
-// to the kept boxes, which keeps piles fast.
+// to the kept boxes, which keeps piles fast. foresight.cuh speeds up chains that cross many blocks.
 #include "tensord/kernels/launch.cuh"
 #include "tensord/kernels/suppress/box_tree.cuh"
+#include "tensord/kernels/suppress/foresight.cuh"
 #include "tensord/kernels/suppress/near_boxes.cuh"
 #include "tensord/kernels/suppress/settle.cuh"
 
@@ -33,6 +34,7 @@ struct alignas(2) ListState {
 struct Control {
   uint32_t next_block;
   uint32_t stop;
+  uint32_t finished_blocks;
 };
 
 struct TreeWork {
@@ -45,6 +47,8 @@ struct TreeWork {
 };
 
 __device__ int32_t BlockStart(int32_t rank) { return rank / kRanksPerBlock * kRanksPerBlock; }
+
+__device__ void Prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
 
 // One warp per box, in the tree's order so that neighbours share cached nodes.
 template <bool kRotated>
@@ -70,16 +74,13 @@ __global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ TreeWo
   if (Lane() == 0) work.list_states[own.rank] = state;
 }
 
-// Returns the position of a rival that beats the box. Failing that, it lists the undecided rivals
-// afresh and returns -1.
+// Returns the position of a rival that beats the box. Failing that, it lists afresh the rivals that
+// are not dropped, and returns -1.
 template <bool kRotated>
 __device__ int32_t SearchAgain(const TreeWork& work, int32_t rank, ListState& state) {
   const Box box = work.tree.ranking.boxes[rank];
   const int32_t group = work.tree.ranking.groups[rank];
   const bool fast = work.rule.method == Suppression::kFast;
-  const auto verdicts_in = [&](int level, int32_t node) -> NodeState {
-    return fast ? kAllLanes : __shfl_sync(kAllLanes, work.tree.State(level, node), 0);
-  };
   const RivalSearch<kRotated> search(work.tree, work.rule, rank, box, group, BlockStart(rank));
   int32_t winner = -1;
   state = {0, true};
@@ -87,17 +88,16 @@ __device__ int32_t SearchAgain(const TreeWork& work, int32_t rank, ListState& st
   for (int pass = 0; pass < (fast ? 1 : 2) && winner < 0; ++pass) {
     search.Run(
         [&](int level, int32_t node) -> uint32_t {
-          const NodeState verdicts = verdicts_in(level, node);
+          if (level == 0) Prefetch(&work.tree.boxes[node * kWarp + Lane()]);
+          const NodeState verdicts = fast ? kAllLanes : work.tree.State(level, node);
           return pass == 0 ? verdicts : ~(verdicts >> 32);
         },
         [&](int32_t leaf, uint32_t rivals) {
           if (rivals == 0) return true;
-          const NodeState verdicts = verdicts_in(0, leaf);
-          if (const uint32_t kept = rivals & verdicts; kept != 0) {
-            winner = leaf * kWarp + __ffs(kept) - 1;
+          if (pass == 0) {
+            winner = leaf * kWarp + __ffs(rivals) - 1;
             return state.complete = false;
           }
-          if (pass == 0 || (rivals & ~(verdicts >> 32)) == 0) return true;
           if (Lane() == 0) work.lists[int64_t{rank} * kListed + state.size] = {leaf, rivals};
           return state.complete = ++state.size < kListed;
         });
@@ -107,31 +107,43 @@ __device__ int32_t SearchAgain(const TreeWork& work, int32_t rank, ListState& st
   return winner;
 }
 
-// Clears the bits of `pending` whose listed rivals are all dropped. Returns whether one is kept.
-__device__ bool Poll(const TreeWork& work, int32_t rank, uint32_t& pending) {
+// Clears the bits of `pending` whose listed rivals are all dropped. Returns the position of a kept
+// rival, or -1.
+__device__ int32_t Poll(const TreeWork& work, int32_t rank, uint32_t& pending) {
   const LeafRivals* list = work.lists + int64_t{rank} * kListed;
-  uint32_t rivals[kListed];
+  LeafRivals listed[kListed];
   NodeState verdicts[kListed];
 #pragma unroll
   for (int i = 0; i < kListed; ++i) {
     const bool wanted = (pending >> i & 1) != 0;
-    const LeafRivals listed = wanted ? list[i] : LeafRivals{};
-    rivals[i] = listed.boxes;
-    verdicts[i] = wanted ? work.tree.State(0, listed.leaf) : 0;
+    listed[i] = wanted ? list[i] : LeafRivals{};
+    verdicts[i] = wanted ? work.tree.State(0, listed[i].leaf) : 0;
   }
-  bool beaten = false;
+  LeafRivals kept = {};
 #pragma unroll
   for (int i = 0; i < kListed; ++i) {
-    beaten |= (rivals[i] & verdicts[i]) != 0;
-    if ((rivals[i] & ~(verdicts[i] >> 32)) == 0) pending &= ~(1U << i);
+    if (const uint32_t boxes = listed[i].boxes & verdicts[i]; boxes != 0)
+      kept = {listed[i].leaf, boxes};
+    if ((listed[i].boxes & ~(verdicts[i] >> 32)) == 0) pending &= ~(1U << i);
   }
-  return beaten;
+  return kept.leaf * kWarp + __ffs(kept.boxes) - 1;
+}
+
+// Blocks that poll in vain slow down the few that can make progress. So a block sleeps if it has
+// been stuck for a while, but never for as long as the unfinished blocks before it should take.
+__device__ void Nap(const volatile Control& control, uint32_t block, int idle_rounds) {
+  constexpr int kNanosecondsPerBlock = 250;
+  constexpr int kBlocksAwake = 8;
+  if (idle_rounds < 2) return;
+  const int ahead = static_cast<int>(block - control.finished_blocks) - kBlocksAwake;
+  if (ahead > 0) __nanosleep(Min(ahead, 2 * idle_rounds) * kNanosecondsPerBlock);
 }
 
 template <bool kRotated>
 struct TreeShared {
   NearBoxes<kRanksPerBlock, kRotated> near;
   Chunk chunk;
+  Foresight foresight;
   uint32_t block;
 };
 
@@ -175,20 +187,54 @@ __global__ void __launch_bounds__(kRanksPerBlock)
     beaten |= fast && rivals != 0;
   }
 
+  const bool all_are_rivals =
+      __all_sync(kAllLanes, !undecided() || shared.chunk.rivals(warp, warp) == LanesBelow());
   uint32_t pending = (1U << list.size) - 1;
-  while (true) {
+  const auto waiting = [&] { return undecided() && !beaten && (pending != 0 || !list.complete); };
+  const auto stopping = [&] { return clock64() - started > kPhaseCycles || stop != 0; };
+  // In a pile or a chain, the box that beats one lane often beats the warp's other boxes too.
+  const auto try_winner = [&](int32_t winner) {
+    if (!waiting()) return;
+    const LeafEntry entry = work.tree.entries[winner];
+    beaten = entry.group == group &&
+             Overlaps<kRotated>(work.rule, ranking, entry.rank, work.tree.boxes[winner], rank, box);
+  };
+  for (int left = 0, idle_rounds = 0;;) {
     const bool open = undecided();
-    if (open && pending != 0) beaten |= Poll(work, rank, pending);
+    const int32_t polled = open && !beaten && pending != 0 ? Poll(work, rank, pending) : -1;
+    beaten |= polled >= 0;
+    if (const uint32_t lanes = __ballot_sync(kAllLanes, polled >= 0);
+        lanes != 0 && __any_sync(kAllLanes, waiting() && !list.complete)) {
+      try_winner(__shfl_sync(kAllLanes, polled, __ffs(lanes) - 1));
+    }
     const Verdicts all =
         shared.chunk.Settle(warp, verdicts, beaten, pending != 0 || !list.complete);
     verdicts = {__shfl_sync(kAllLanes, all.kept, warp), __shfl_sync(kAllLanes, all.dropped, warp)};
     if (open && !undecided()) work.tree.Publish(position, (verdicts.kept >> Lane() & 1) != 0);
-    if (!__syncthreads_or(undecided())) break;
+    const int left_before = left;
+    left = __syncthreads_count(undecided());
+    if (left == 0) break;
+    idle_rounds = left == left_before ? idle_rounds + 1 : 0;
+    if (threadIdx.x == 0) Nap(*work.control, shared.block, idle_rounds);
 
-    // Search for only a few boxes at a time, since their verdicts often decide the rest.
+    if (left >= Foresight::kFewestBoxes &&
+        __syncthreads_count(waiting()) <= Foresight::kMostGates) {
+      const bool known = shared.foresight.Await(shared.chunk, undecided(), waiting(), beaten, [&] {
+        for (bool last = false; !last && !beaten && pending != 0;) {
+          last = stopping();
+          beaten = Poll(work, rank, pending) >= 0;
+        }
+        return !waiting();
+      });
+      if (known) continue;
+    }
+
+    // Search for only a few boxes at a time, since their verdicts often decide the rest. If the
+    // warp's boxes all overlap, only the best one that is left searches.
     for (int searches = 0; searches < kSearchesBetweenVerdicts; ++searches) {
-      const uint32_t lanes =
-          __ballot_sync(kAllLanes, undecided() && !beaten && pending == 0 && !list.complete);
+      const uint32_t live = __ballot_sync(kAllLanes, undecided() && !beaten);
+      uint32_t lanes = __ballot_sync(kAllLanes, waiting() && pending == 0);
+      if (all_are_rivals) lanes &= live & -live;
       if (lanes == 0) break;
       const int thread = warp * kWarp + __ffs(lanes) - 1;
       ListState found;
@@ -197,22 +243,18 @@ __global__ void __launch_bounds__(kRanksPerBlock)
         list = found;
         pending = (1U << found.size) - 1;
       }
-      if (winner < 0 || !undecided()) continue;
-      // In a cluster or a chain, the winner often beats the warp's other boxes too.
-      const LeafEntry entry = work.tree.entries[winner];
-      beaten |= entry.group == group && Overlaps<kRotated>(work.rule, ranking, entry.rank,
-                                                           work.tree.boxes[winner], rank, box);
+      if (winner >= 0) try_winner(winner);
     }
-    const bool expired = clock64() - started > kPhaseCycles;
     // Before stopping, publish any box that just lost, or a search that takes a whole phase would
     // be repeated for ever.
-    if (__syncthreads_or(expired || (threadIdx.x == 0 && stop != 0))) {
+    if (__syncthreads_or(threadIdx.x == 0 && stopping())) {
       if (undecided() && beaten) work.tree.Publish(position, false);
       if (threadIdx.x == 0) work.control->stop = report->unfinished = 1;
       return;
     }
   }
   if (Lane() == 0) work.kept[rank / kWarp] = verdicts.kept;
+  if (threadIdx.x == 0) atomicAdd(&work.control->finished_blocks, 1);
 }
 
 // Queues `write` at the end of every phase, so that the final result needs no extra wait.

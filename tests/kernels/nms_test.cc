@@ -222,6 +222,21 @@ TEST_P(NmsTest, RotatedBoxes) {
   }
 }
 
+// On a GPU, the boxes that overlap an earlier block decide how the chain goes on in their own.
+TEST_P(NmsTest, UnevenChainsOfEveryWidth) {
+  for (const int32_t reach : {1, 2, 3, 5, 8, 9, 30, 300}) {
+    Random random(reach);
+    std::vector<Candidate> chain(4000);
+    for (int32_t i = 0; Candidate & link : chain) {
+      const float left = 3 * (static_cast<float>(i) + random.Uniform(-0.2F, 0.2F));
+      const float width = 9 * (static_cast<float>(reach) + 0.5F);
+      link = {{left, 0, left + width, 10}, static_cast<float>(-i), 0, i};
+      ++i;
+    }
+    ExpectReferenceAloneAndInABatch(chain, "");
+  }
+}
+
 TEST_P(NmsTest, MillionBoxChainKeepsEveryOther) {
   constexpr int32_t kCount = 1'000'000;
   std::vector<int32_t> expected(kCount / 2);
