@@ -88,18 +88,23 @@ absl::Status WriteKeypoints(Context& context, const DetectPlan& plan, const Dete
   const TensorView* offsets = inputs.tile_offsets;
   Buffer storage;
   TD_ASSIGN_OR_RETURN(const auto maps, MakeLookup(context, plan.keypoint_maps, storage));
-  return ForEach(
-      context, int64_t{plan.images} * rows * plan.keypoints,
-      GatherKeypoints{.head = DescribeTensors(plan, inputs),
-                      .per_row = plan.keypoints,
-                      .values = plan.description.keypoint_values,
-                      .notes = context.report().notes,
-                      .maps = maps,
-                      .rows = {outputs.selection.indices, plan.rows, rows},
-                      .tiles = offsets != nullptr ? outputs.tiles : nullptr,
-                      .offsets = offsets != nullptr ? offsets->data : nullptr,
-                      .offset_type = offsets != nullptr ? offsets->spec.dtype() : DType::kF32,
-                      .keypoints = outputs.keypoints});
+  const auto gather = [&]<typename Source>(const Source& source) {
+    return ForEach(context, int64_t{plan.images} * rows * plan.keypoints,
+                   GatherKeypoints<Source>{
+                       .source = source,
+                       .per_row = plan.keypoints,
+                       .values = plan.description.keypoint_values,
+                       .notes = context.report().notes,
+                       .maps = maps,
+                       .rows = {outputs.selection.indices, plan.rows, rows},
+                       .tiles = offsets != nullptr ? outputs.tiles : nullptr,
+                       .offsets = offsets != nullptr ? offsets->data : nullptr,
+                       .offset_type = offsets != nullptr ? offsets->spec.dtype() : DType::kF32,
+                       .keypoints = outputs.keypoints});
+  };
+  const DescribedHead head = DescribeTensors(plan, inputs);
+  return PlainKeypoints::Suits(head) ? gather(PlainKeypoints{head.levels[0].fields[kExtrasSlot]})
+                                     : gather(CodedKeypoints{head});
 }
 
 // In the units of the head's boxes.

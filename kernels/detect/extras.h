@@ -41,14 +41,55 @@ struct ExtraRows {
   int32_t rows;
 };
 
+// A keypoint in the network's input.
+struct Keypoint {
+  Point point;
+  float visibility = 0;
+};
+
+// Reads the keypoints of any head. `first` is the index of a keypoint's first value, and it has
+// `values` of them. With two, its visibility is 1.
+struct CodedKeypoints {
+  TD_PORTABLE Keypoint Read(int image, int32_t anchor, int32_t first, int32_t values) const {
+    const Spot spot = head.Locate(image, anchor);
+    float stored[3];
+    head.Values(spot, kExtrasSlot, first, first + values - 1, stored);
+    const float visibility = head.activation == Activation::kNone ? stored[2] : Sigmoid(stored[2]);
+    return {head.DecodeKeypoint(spot, {stored[0], stored[1]}), values == 2 ? 1 : visibility};
+  }
+
+  DescribedHead head;
+};
+
+// The same for one tensor of keypoints that need no decoding. A whole description would lengthen
+// the launch of a kernel by several microseconds.
+struct PlainKeypoints {
+  static bool Suits(const DescribedHead& head) {
+    return head.level_count == 1 && head.levels[0].stacked == 1 && head.coding < BoxCoding::kLtrb &&
+           head.activation == Activation::kNone;
+  }
+
+  TD_PORTABLE Keypoint Read(int image, int32_t anchor, int32_t first, int32_t values) const {
+    const int64_t start = Spot{.image = image, .item = anchor, .shape = 0}.In(field);
+    float stored[3];
+    field.Read(
+        [&](int i) { return start + int64_t{first + Min(i, values - 1)} * field.value_stride; },
+        stored);
+    return {{stored[0], stored[1]}, values == 2 ? 1 : stored[2]};
+  }
+
+  Field field;
+};
+
 // One call per keypoint of every row.
+template <typename Source>
 struct GatherKeypoints {
   // No visibility is this high, even as a logit.
   static constexpr float kMostVisibility = 16;
 
-  DescribedHead head;
+  Source source;
   int32_t per_row;
-  int32_t values;  // Of a keypoint. With two, its visibility is 1.
+  int32_t values;  // Of a keypoint.
   ImageNote* notes;
   Lookup<ImageMap> maps;
   ExtraRows rows;
@@ -65,12 +106,9 @@ struct GatherKeypoints {
     float visibility = 0;
     if (anchor >= 0) {
       const int image = tiles != nullptr ? tiles[row] : rows.ImageOf(row);
-      const Spot spot = head.Locate(image, anchor);
-      float stored[3];
-      head.Values(spot, kExtrasSlot, first, first + values - 1, stored);
-      point = maps[image](head.DecodeKeypoint(spot, {stored[0], stored[1]}));
-      visibility =
-          values == 2 ? 1 : (head.activation == Activation::kNone ? stored[2] : Sigmoid(stored[2]));
+      const Keypoint found = source.Read(image, anchor, first, values);
+      point = maps[image](found.point);
+      visibility = found.visibility;
       if (visibility > kMostVisibility) NoteBadVisibility(notes[image]);
       if (tiles != nullptr) {
         point.x += static_cast<float>(NumberAt(offsets, offset_type, int64_t{2} * image));

@@ -4,7 +4,8 @@
 namespace tensord::kernels {
 
 TD_INSTANTIATE_FOR_EACH(LocateInTiles);
-TD_INSTANTIATE_FOR_EACH(GatherKeypoints);
+TD_INSTANTIATE_FOR_EACH(GatherKeypoints<CodedKeypoints>);
+TD_INSTANTIATE_FOR_EACH(GatherKeypoints<PlainKeypoints>);
 TD_INSTANTIATE_FOR_EACH(GatherMaskParts);
 TD_INSTANTIATE_FOR_EACH(AssembleMasks);
 
