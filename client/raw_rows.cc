@@ -1,38 +1,50 @@
 #include "tensord/client/raw_rows.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "tensord/v1/service.pb.h"
 
 namespace tensord::internal {
 namespace {
 
-template <typename T>
-void UnpackField(const std::string& bytes, google::protobuf::RepeatedField<T>* field) {
-  const int count = static_cast<int>(bytes.size() / sizeof(T));
-  if (count == 0) return;
-  field->Reserve(field->size() + count);
-  std::memcpy(field->AddNAlreadyReserved(count), bytes.data(), count * sizeof(T));
+// Gives each image its rows of `bytes`.
+template <typename Image, typename T>
+void Distribute(const std::string& bytes, const v1::RawRows& raw,
+                google::protobuf::RepeatedPtrField<Image>& images,
+                google::protobuf::RepeatedField<T>* (Image::*field_of)()) {
+  const size_t rows = std::accumulate(raw.counts().begin(), raw.counts().end(), size_t{0});
+  if (bytes.empty() || rows == 0) return;
+  const size_t per_row = bytes.size() / sizeof(T) / rows;
+  const char* next = bytes.data();
+  for (int image = 0; image < std::min(images.size(), raw.counts_size()); ++image) {
+    const auto count = static_cast<int>(raw.counts(image) * per_row);
+    if (count == 0) continue;
+    google::protobuf::RepeatedField<T>& field = *(images[image].*field_of)();
+    field.Reserve(field.size() + count);
+    std::memcpy(field.AddNAlreadyReserved(count), next, count * sizeof(T));
+    next += count * sizeof(T);
+  }
 }
 
 template <typename Response>
 void UnpackImages(Response& response) {
-  for (auto& image : *response.mutable_images()) {
-    if (!image.has_raw()) continue;
-    const v1::RawRows& raw = image.raw();
-    UnpackField(raw.boxes(), image.mutable_boxes());
-    UnpackField(raw.rotated_boxes(), image.mutable_rotated_boxes());
-    UnpackField(raw.scores(), image.mutable_scores());
-    UnpackField(raw.classes(), image.mutable_classes());
-    if constexpr (std::is_same_v<Response, v1::NmsResponse>) {
-      UnpackField(raw.indices(), image.mutable_indices());
-    } else {
-      UnpackField(raw.anchors(), image.mutable_anchors());
-      UnpackField(raw.tiles(), image.mutable_tiles());
-      UnpackField(raw.keypoints(), image.mutable_keypoints());
-    }
-    image.clear_raw();
+  if (!response.has_raw()) return;
+  const v1::RawRows& raw = response.raw();
+  auto& images = *response.mutable_images();
+  using Image = std::remove_cvref_t<decltype(images[0])>;
+  Distribute(raw.boxes(), raw, images, &Image::mutable_boxes);
+  Distribute(raw.rotated_boxes(), raw, images, &Image::mutable_rotated_boxes);
+  Distribute(raw.scores(), raw, images, &Image::mutable_scores);
+  Distribute(raw.classes(), raw, images, &Image::mutable_classes);
+  if constexpr (std::is_same_v<Image, v1::Kept>) {
+    Distribute(raw.indices(), raw, images, &Image::mutable_indices);
+  } else {
+    Distribute(raw.anchors(), raw, images, &Image::mutable_anchors);
+    Distribute(raw.tiles(), raw, images, &Image::mutable_tiles);
+    Distribute(raw.keypoints(), raw, images, &Image::mutable_keypoints);
   }
+  response.clear_raw();
 }
 
 void UnpackJob(v1::JobResult& result) {

@@ -193,7 +193,6 @@ absl::Status CheckMasks(const v1::Masks& masks, int64_t count) {
 }
 
 absl::Status CheckLengths(const v1::Detections& found) {
-  if (found.has_raw()) return Invalid("raw: expected none in a request; use the repeated fields");
   const int64_t count = found.scores_size();
   const auto check = [&](const char* name, int64_t length, int64_t each, bool is_optional) {
     if (length == each * count || (is_optional && length == 0)) return absl::OkStatus();

@@ -1,5 +1,8 @@
 #include "tensord/server/api/responses.h"
 
+#include <cstring>
+#include <numeric>
+
 #include "tensord/proto/convert.h"
 
 namespace tensord::server {
@@ -8,11 +11,8 @@ namespace {
 // One image's part of the fetched outputs of detect or nms.
 class ImageRows {
  public:
-  ImageRows(engine::Outcome& outcome, int64_t image, bool allow_raw)
-      : outcome_(outcome),
-        image_(image),
-        count_(Entry<int32_t>("counts")[0]),
-        is_raw_(allow_raw && count_ >= kLeastRawRows) {}
+  ImageRows(engine::Outcome& outcome, int64_t image)
+      : outcome_(outcome), image_(image), count_(Entry<int32_t>("counts")[0]) {}
 
   template <typename T>
   std::span<const T> Entry(const char* name) const {
@@ -21,49 +21,68 @@ class ImageRows {
     return tensor.values<T>().subspan(image_ * each, each);
   }
 
-  // The rows in use. Empty if the output was not fetched.
+  // The rows in use. Empty if the output was not fetched, or has been taken.
   template <typename T>
   std::span<const T> Rows(const char* name) const {
     const HostTensor* tensor = outcome_.Find(name);
-    if (tensor == nullptr || count_ == 0) return {};
+    if (tensor == nullptr || tensor->bytes.empty()) return {};
     const std::span<const T> all = Entry<T>(name);
     return all.first(all.size() / tensor->spec.dim(1) * count_);
   }
 
-  // Fills `field` of `message`, or else the member of its RawRows that `raw_field` returns.
-  template <typename Message, typename T>
-  void Copy(const char* name, Message& message, google::protobuf::RepeatedField<T>* field,
-            std::string* (v1::RawRows::*raw_field)()) const {
+  template <typename T>
+  void Copy(const char* name, google::protobuf::RepeatedField<T>* field) const {
     const std::span<const T> values = Rows<T>(name);
-    if (values.empty()) return;
-    if (is_raw_) {
-      (message.mutable_raw()->*raw_field)()->assign(reinterpret_cast<const char*>(values.data()),
-                                                    values.size_bytes());
-    } else {
-      field->Add(values.data(), values.data() + values.size());
-    }
+    field->Add(values.data(), values.data() + values.size());
   }
 
   template <typename Message>
   void CopyShared(Message& message) const {
     message.set_invalid(Entry<int32_t>("invalid")[0]);
     message.set_truncated(Entry<uint8_t>("truncated")[0] != 0);
-    Copy("boxes", message, message.mutable_boxes(), &v1::RawRows::mutable_boxes);
-    Copy("rotated_boxes", message, message.mutable_rotated_boxes(),
-         &v1::RawRows::mutable_rotated_boxes);
-    Copy("scores", message, message.mutable_scores(), &v1::RawRows::mutable_scores);
-    Copy("classes", message, message.mutable_classes(), &v1::RawRows::mutable_classes);
+    Copy("boxes", message.mutable_boxes());
+    Copy("rotated_boxes", message.mutable_rotated_boxes());
+    Copy("scores", message.mutable_scores());
+    Copy("classes", message.mutable_classes());
   }
 
  private:
-  // For fewer rows, the extra messages and strings cost as much as they save.
-  static constexpr int32_t kLeastRawRows = 64;
-
   engine::Outcome& outcome_;
   int64_t image_;
   int32_t count_;
-  bool is_raw_;
 };
+
+// Takes an output's bytes, with the padding between the images' rows removed in place.
+std::string TakeJoined(HostTensor& padded, std::span<const int32_t> counts) {
+  std::string bytes = std::exchange(padded.bytes, {});
+  const size_t image_bytes = bytes.size() / counts.size();
+  const size_t row_bytes = image_bytes / padded.spec.dim(1);
+  size_t filled = 0;
+  for (size_t image = 0; image < counts.size(); ++image) {
+    const size_t first = image * image_bytes;
+    if (first > filled) std::memmove(&bytes[filled], &bytes[first], counts[image] * row_bytes);
+    filled += counts[image] * row_bytes;
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+// Takes the outputs that RawRows has a field for, if the result is long enough to gain from that.
+template <typename Response>
+void TakeRawRows(engine::Outcome& outcome, Response& response) {
+  constexpr int64_t kLeastRows = 64;
+  const HostTensor* fetched_counts = outcome.Find("counts");
+  if (fetched_counts == nullptr) return;
+  const std::span<const int32_t> counts = fetched_counts->values<int32_t>();
+  if (std::accumulate(counts.begin(), counts.end(), int64_t{0}) < kLeastRows) return;
+  v1::RawRows& raw = *response.mutable_raw();
+  for (engine::Fetched& output : outcome.fetched) {
+    const auto* field = v1::RawRows::descriptor()->FindFieldByName(output.name);
+    if (field == nullptr || field->is_repeated() || output.tensor.bytes.empty()) continue;
+    v1::RawRows::GetReflection()->SetString(&raw, field, TakeJoined(output.tensor, counts));
+  }
+  raw.mutable_counts()->Add(counts.begin(), counts.end());
+}
 
 int64_t FetchedImages(engine::Outcome& outcome) {
   const HostTensor* counts = outcome.Find("counts");
@@ -109,24 +128,25 @@ v1::Timings TimingsOf(const engine::Outcome& outcome) {
 
 void AddResults(engine::Outcome& outcome, v1::DetectResponse& response, bool allow_raw) {
   response.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
+  if (allow_raw) TakeRawRows(outcome, response);
   for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
-    const ImageRows rows(outcome, image, allow_raw);
+    const ImageRows rows(outcome, image);
     v1::Detections& detections = *response.add_images();
     rows.CopyShared(detections);
-    rows.Copy("anchors", detections, detections.mutable_anchors(), &v1::RawRows::mutable_anchors);
-    rows.Copy("tiles", detections, detections.mutable_tiles(), &v1::RawRows::mutable_tiles);
-    rows.Copy("keypoints", detections, detections.mutable_keypoints(),
-              &v1::RawRows::mutable_keypoints);
+    rows.Copy("anchors", detections.mutable_anchors());
+    rows.Copy("tiles", detections.mutable_tiles());
+    rows.Copy("keypoints", detections.mutable_keypoints());
     if (outcome.Find("masks") != nullptr) CopyMasks(rows, *detections.mutable_masks());
   }
 }
 
 void AddResults(engine::Outcome& outcome, v1::NmsResponse& response, bool allow_raw) {
+  if (allow_raw) TakeRawRows(outcome, response);
   for (int64_t image = 0; image < FetchedImages(outcome); ++image) {
-    const ImageRows rows(outcome, image, allow_raw);
+    const ImageRows rows(outcome, image);
     v1::Kept& kept = *response.add_images();
     rows.CopyShared(kept);
-    rows.Copy("indices", kept, kept.mutable_indices(), &v1::RawRows::mutable_indices);
+    rows.Copy("indices", kept.mutable_indices());
   }
 }
 

@@ -14,7 +14,7 @@ absl::Status HoldImages(engine::Program& program);
 
 v1::Timings TimingsOf(const engine::Outcome& outcome);
 
-// With `allow_raw`, an image with many rows gets them as RawRows.
+// With `allow_raw`, a long result gets its rows as RawRows, which are moved out of `outcome`.
 void AddResults(engine::Outcome& outcome, v1::DetectResponse& response, bool allow_raw = false);
 void AddResults(engine::Outcome& outcome, v1::NmsResponse& response, bool allow_raw = false);
 void AddResults(engine::Outcome& outcome, v1::DecodeBoxesResponse& response);

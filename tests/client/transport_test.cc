@@ -126,6 +126,9 @@ TEST_F(TransportTest, LongResultsTravelAsRawRowsOnlyToClientsThatAskAndAreTheSam
     *jobs.emplace_back().mutable_detect() = Random(head, {2, 900, 3}, 1, many);
   }
   v1::Job tiled = jobs[0];
+  // Without a cap, the images have different numbers of rows.
+  *jobs.emplace_back().mutable_detect() =
+      Random(v1::HEAD_YOLOV8, {9, 900, 3}, 1, "score_threshold {value: 0.5} max_detections {}");
   *tiled.mutable_detect()->mutable_op()->mutable_tile_offsets() =
       Inline(F32({2, 2}, {0, 0, 900, 0}));
   jobs.push_back(std::move(tiled));
@@ -144,17 +147,14 @@ TEST_F(TransportTest, LongResultsTravelAsRawRowsOnlyToClientsThatAskAndAreTheSam
     const std::string expected = rows_of(plain);
     if (job.has_nms()) {
       EXPECT_EQ(plain.nms().images(0).indices_size(), 300);
-      EXPECT_EQ(raw.nms().images(0).raw().indices().size(), 1200);
+      EXPECT_EQ(raw.nms().raw().indices().size(), 1200);
       EXPECT_TRUE(images_of(client_.Nms(job.nms()).value()) == expected);
       EXPECT_TRUE(images_of(client_.NmsAsync(job.nms()).get().value()) == expected);
     } else {
-      EXPECT_FALSE(plain.detect().images(0).has_raw());
-      EXPECT_TRUE(raw.detect().images(0).has_raw() && raw.detect().images(0).boxes().empty());
+      EXPECT_FALSE(plain.detect().has_raw());
+      EXPECT_TRUE(raw.detect().has_raw() && raw.detect().images(0).boxes().empty());
       EXPECT_TRUE(images_of(client_.Detect(job.detect()).value()) == expected);
       EXPECT_TRUE(images_of(client_.DetectAsync(job.detect()).get().value()) == expected);
-      v1::MergeRequest merge;
-      *merge.add_lists()->mutable_detections() = raw.detect().images(0);
-      EXPECT_TRUE(Fails(client_.Merge(merge), StatusCode::kInvalidArgument, "raw: expected none"));
     }
     v1::BatchRequest batch;
     *batch.add_jobs() = job;

@@ -258,6 +258,16 @@ def test_short_and_long_results_are_the_same_kind_of_array(client, count):
         assert got.flags.writeable
 
 
+def test_a_long_result_is_divided_among_images_of_different_lengths(client):
+    counts = [70, 0, 3, 100, 0]
+    boxes = np.arange(2000, dtype=np.float32).reshape(5, 100, 4)
+    scores = np.tile(np.linspace(0.9, 0.5, 100, dtype=np.float32), (5, 1))
+    results = client.nms(boxes, scores, counts=np.array(counts), suppression="merge")
+    for kept, own, count in zip(results, boxes, counts, strict=True):
+        assert kept.indices.tolist() == list(range(count))
+        np.testing.assert_array_equal(kept.boxes, own[:count], strict=True)
+
+
 def test_errors_carry_the_code_and_the_message(client, cpu_server, tmp_path):
     with pytest.raises(tensord.ResourceExhaustedError):
         client.fill(shape=2**45)

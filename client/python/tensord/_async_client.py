@@ -155,7 +155,7 @@ class AsyncClient(Connection[_One, _Many]):
     ) -> list[Kept]:
         fields = {"boxes": boxes, "scores": scores, **options}
         response = await self._compute(self._session.op_job("Nms", fields))
-        return [Kept._read(image) for image in response.images]
+        return Kept._read_all(response)
 
     async def put(
         self,

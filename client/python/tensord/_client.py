@@ -189,7 +189,7 @@ class Client(Connection[Tensor, tuple[Tensor, ...]]):
         """Exact non-maximum suppression. Boxes without a batch axis are one image."""
         fields = {"boxes": boxes, "scores": scores, **options}
         response = self._compute(self._session.op_job("Nms", fields))
-        return [Kept._read(image) for image in response.images]
+        return Kept._read_all(response)
 
     def put(
         self,

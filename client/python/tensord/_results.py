@@ -2,6 +2,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,9 +18,9 @@ Integers = NDArray[np.int32]
 
 
 def _array(values: Any, dtype: type[np.generic]) -> NDArray[Any]:
-    """`values` is a repeated field, or a field of RawRows."""
-    if isinstance(values, bytes):
-        return np.frombuffer(values, dtype).copy()  # The copy is writable.
+    """`values` is a repeated field, or one image's part of RawRows."""
+    if isinstance(values, np.ndarray):
+        return values.view(dtype)
     return np.fromiter(values, dtype, len(values))
 
 
@@ -31,8 +32,21 @@ def _integers(values: Any) -> Integers:
     return _array(values, np.int32)
 
 
-def _rows_of(image: Message) -> Message:
-    return image.raw if image.HasField("raw") else image
+def _rows_by_image(response: Message) -> Sequence[Any]:
+    """For each image, something with the repeated fields of Detections and Kept."""
+    if not response.HasField("raw"):
+        images: Sequence[Any] = response.images
+        return images
+    edges = [0, *itertools.accumulate(response.raw.counts)]
+    parts: dict[str, list[Any]] = {}
+    for name in {*response.raw.DESCRIPTOR.fields_by_name} - {"counts"}:
+        values = np.frombuffer(getattr(response.raw, name), np.uint32).copy()  # Now writable.
+        each = len(values) // edges[-1]
+        parts[name] = [
+            values[each * start : each * end] for start, end in itertools.pairwise(edges)
+        ]
+    rows = zip(*parts.values(), strict=True)
+    return [SimpleNamespace(**dict(zip(parts, arrays, strict=True))) for arrays in rows]
 
 
 @dataclass(frozen=True)
@@ -204,11 +218,12 @@ class Detections(_Rows):
 
     @classmethod
     def _read_all(cls, op: Message, response: Message) -> list[Self]:
-        return list(map(cls._read, response.images, itertools.cycle(image_sizes(op))))
+        sizes = itertools.cycle(image_sizes(op))
+        return list(map(cls._read, response.images, sizes, _rows_by_image(response)))
 
     @classmethod
-    def _read(cls, image: Message, image_size: Size | None) -> Self:
-        rows = _rows_of(image)
+    def _read(cls, image: Message, image_size: Size | None, rows: Any = None) -> Self:
+        rows = image if rows is None else rows
         scores = _floats(rows.scores)
         count, size = len(scores), image.masks.size
         keypoints = _floats(rows.keypoints, 3)
@@ -249,8 +264,11 @@ class Kept(_Rows):
     rotated_boxes: Floats
 
     @classmethod
-    def _read(cls, image: Message) -> Self:
-        rows = _rows_of(image)
+    def _read_all(cls, response: Message) -> list[Self]:
+        return list(map(cls._read, response.images, _rows_by_image(response)))
+
+    @classmethod
+    def _read(cls, image: Message, rows: Any) -> Self:
         return cls(
             indices=_integers(rows.indices),
             invalid=image.invalid,
