@@ -73,7 +73,14 @@ absl::StatusOr<Outcome> Batcher::Run(Program& program, const Interrupt& interrup
   absl::StatusOr<Lease> lane = device_.lanes().Await(self.ticket, interrupt);
   const std::vector<Waiter*> together = Leave(self, lane.ok() && *lane != nullptr);
   TD_RETURN_IF_ERROR(lane.status());
-  if (together.size() > 1) RunTogether(**lane, together);
+  if (together.size() > 1) {
+    // Waking the others takes a while, so the next batch gets the lane first.
+    const absl::Cleanup wake_others = [&] {
+      if (self.outcome) lane->reset();
+      for (Waiter* other : std::span(together).subspan(1)) other->ticket.Dismiss();
+    };
+    RunTogether(**lane, together);
+  }
   if (self.outcome) return *std::move(self.outcome);
 
   if (*lane == nullptr) {
@@ -110,10 +117,7 @@ void Batcher::RunTogether(Lane& lane, std::span<Waiter* const> waiters) {
     }
     return status;
   };
-  const absl::Cleanup release = [&] {
-    lane.Begin(waiters[0]->interrupt);
-    for (Waiter* other : waiters.subspan(1)) other->ticket.Dismiss();
-  };
+  const absl::Cleanup restore = [&] { lane.Begin(waiters[0]->interrupt); };
   if (!kernels::DeviceHealth().ok()) return;
   lane.Begin(all_gone);
   const Clock::time_point start = Clock::now();
