@@ -67,4 +67,29 @@ class Budget {
   std::atomic<int64_t> peak_ = 0;
 };
 
+// Memory that a library allocates itself, counted in a budget until destruction. Only one thread at
+// a time may grow it.
+class Reservation {
+ public:
+  explicit Reservation(Budget& budget) : budget_(budget) {}
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() { budget_.Release(bytes_); }
+
+  // It never shrinks.
+  absl::Status GrowTo(int64_t bytes) {
+    if (bytes <= bytes_) return absl::OkStatus();
+    TD_RETURN_IF_ERROR(budget_.Reserve(bytes - bytes_));
+    bytes_ = bytes;
+    return absl::OkStatus();
+  }
+  absl::Status GrowBy(int64_t bytes) { return GrowTo(bytes_ + bytes); }
+
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  Budget& budget_;
+  std::atomic<int64_t> bytes_ = 0;
+};
+
 }  // namespace tensord::engine

@@ -81,7 +81,12 @@ class BatchedNetwork final : public Network {
         const auto rest = least[std::max<int64_t>(count - part.batch, 0)];
         return part.run_time + (part.graph != nullptr ? rest - hidden : rest);
       };
-      first_part_[count] = &*std::ranges::min_element(sizes_, {}, total_time);
+      // Only the nearest sizes are candidates. Other work on the GPU can distort the warm-up's
+      // times, and a free choice could then cut every batch into small parts.
+      const auto fitting = std::ranges::lower_bound(sizes_, count, {}, &SizedModel::batch);
+      const auto smaller =
+          fitting->batch > count && fitting != sizes_.begin() ? fitting - 1 : fitting;
+      first_part_[count] = &*std::ranges::min_element(smaller, fitting + 1, {}, total_time);
       least[count] = total_time(*first_part_[count]);
     }
   }
@@ -153,7 +158,7 @@ class NetworkLoader {
     facts.nanoseconds_per_item =
         static_cast<double>(largest.run_time.count()) / static_cast<double>(largest.batch);
     facts.cpu_nodes = largest.session->NodesOnCpu();
-    if (largest.session->stream() != nullptr) {
+    if (largest.session->stream().get() != nullptr) {
       absl::StrAppend(&facts.runtime, ", in batches of up to ", largest.batch,
                       largest.graph != nullptr ? ", as CUDA graphs" : ", without CUDA graphs");
       if (!why_no_graph_.empty()) absl::StrAppend(&facts.runtime, " since ", why_no_graph_);
@@ -181,12 +186,13 @@ class NetworkLoader {
       for (TensorSpec& spec : inputs) spec = WithBatch(spec, batch);
       Stopwatch stopwatch;
       TD_ASSIGN_OR_RETURN(outputs, size.session->WarmUp(inputs));
-      if (run % plan_.trials.size() == 0) size.run_time = stopwatch.Lap();
+      if (run % plan_.trials.size() == 0)
+        size.run_time = stopwatch.Lap() / size.session->instances();
       TD_RETURN_IF_ERROR(
           LearnOutputs(outputs, batch, sizes_.empty() && run == 0, plan_.facts.outputs));
     }
     if constexpr (kernels::kCudaBuilt) {
-      if (plan_.graphs && plan_.trials.size() == 1 && size.session->stream() != nullptr) {
+      if (plan_.graphs && plan_.trials.size() == 1 && size.session->stream().get() != nullptr) {
         TD_RETURN_IF_ERROR(TryToRecord(size, inputs, outputs));
       }
     }

@@ -94,14 +94,13 @@ void AppendProviders(OnnxEnvironment& environment, CUstream_st* stream,
 class OnnxInstance {
  public:
   OnnxInstance(OnnxEnvironment& environment, Ort::Session session)
-      : budget_(environment.device.budget()),
+      : memory_(environment.device.budget()),
         session_(std::move(session)),
         arena_(session_, environment.device_memory) {}
-  ~OnnxInstance() { budget_.Release(reserved_); }
 
   Ort::Session& session() { return session_; }
   const Ort::Session& session() const { return session_; }
-  int64_t memory_bytes() const { return reserved_; }
+  int64_t memory_bytes() const { return memory_.bytes(); }
 
   // Charges the arena's growth to the budget. The arena holds the weights and the runs' working
   // memory, and never shrinks.
@@ -112,17 +111,13 @@ class OnnxInstance {
     if (text == nullptr || !absl::SimpleAtoi(text, &held)) {
       return absl::InternalError("ONNX Runtime does not say how much memory it holds");
     }
-    if (held <= reserved_) return absl::OkStatus();
-    TD_RETURN_IF_ERROR(budget_.Reserve(held - reserved_));
-    reserved_ = held;
-    return absl::OkStatus();
+    return memory_.GrowTo(held);
   }
 
  private:
-  Budget& budget_;
+  Reservation memory_;
   Ort::Session session_;
   Ort::Allocator arena_;
-  std::atomic<int64_t> reserved_ = 0;
 };
 
 class OnnxSession final : public Session {
@@ -166,7 +161,8 @@ class OnnxSession final : public Session {
     });
   }
 
-  CUstream_st* stream() const override { return stream_.get(); }
+  const SessionStream& stream() const override { return stream_; }
+  int instances() const override { return static_cast<int>(instances_.size()); }
 
   absl::Status Capture(Views inputs, Views outputs) override {
     return CatchOnnxErrors([&] {
@@ -185,7 +181,7 @@ class OnnxSession final : public Session {
 
   std::vector<std::string> NodesOnCpu() const override {
     std::vector<std::string> nodes;
-    if (stream() == nullptr && environment_.options.provider.empty()) return nodes;
+    if (stream_.get() == nullptr && environment_.options.provider.empty()) return nodes;
     for (const auto& part : instances_[0].session().GetEpGraphAssignmentInfo()) {
       if (part.GetEpName() != "CPUExecutionProvider") continue;
       for (const auto& node : part.GetNodes()) {

@@ -4,8 +4,7 @@
 
 #include "tensord/core/tensor.h"
 #include "tensord/engine/device/interrupt.h"
-
-struct CUstream_st;
+#include "tensord/engine/models/session_stream.h"
 
 namespace tensord::engine {
 
@@ -17,13 +16,15 @@ class Session {
 
   virtual ~Session() = default;
 
-  // Runs the model on zeros, and returns the types and shapes of its outputs.
+  // How many runs can go at once, each on its own copy of the model.
+  virtual int instances() const { return 1; }
+  // Runs each instance in turn on zeros, and returns the types and shapes of the outputs.
   virtual absl::StatusOr<std::vector<TensorSpec>> WarmUp(std::span<const TensorSpec> inputs) = 0;
   // The outputs are complete when it returns.
   virtual absl::Status Run(const Interrupt& interrupt, Views inputs, Views outputs) = 0;
 
-  // On a GPU, the stream that all its work goes to. Otherwise null.
-  virtual CUstream_st* stream() const = 0;
+  // All its work goes here.
+  virtual const SessionStream& stream() const = 0;
   // Queues a run on that stream, which is capturing a CUDA graph. If the graph is kept, the session
   // is not run again, and the memory that this run used must last as long as the session.
   virtual absl::Status Capture(Views inputs, Views outputs) = 0;

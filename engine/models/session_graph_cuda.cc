@@ -38,15 +38,15 @@ absl::Status CheckRepeatableCopy(cudaGraphNode_t node,
 
 class CudaSessionGraph final : public SessionGraph {
  public:
-  CudaSessionGraph(Device& device, Session& session) : device_(device), session_(session) {}
+  CudaSessionGraph(Device& device, Session& session)
+      : device_(device), session_(session), stream_(session.stream()), reserved_(device.budget()) {}
 
   ~CudaSessionGraph() override {
     cudaSetDevice(device_.ordinal);
-    cudaStreamSynchronize(session_.stream());
+    stream_.Wait().IgnoreError();
     graph_.reset();
     if (allocates_) cudaDeviceGraphMemTrim(device_.ordinal);
     for (const cudaHostNodeParams& call : clean_up_) call.fn(call.userData);
-    device_.budget().Release(reserved_);
   }
 
   // A graph that left out part of the work would give stale answers. So it is captured with zeros,
@@ -67,12 +67,12 @@ class CudaSessionGraph final : public SessionGraph {
     TD_RETURN_IF_ERROR(FillInputs(true));
     for (int run = 0; run < 3; ++run) {
       Stopwatch stopwatch;
-      TD_RETURN_IF_ERROR(CudaStatus(cudaGraphLaunch(graph_.get(), session_.stream())));
-      TD_RETURN_IF_ERROR(CudaStatus(cudaStreamSynchronize(session_.stream())));
+      TD_RETURN_IF_ERROR(CudaStatus(cudaGraphLaunch(graph_.get(), stream_.get())));
+      TD_RETURN_IF_ERROR(stream_.Wait());
       run_time_ = std::min(run_time_, stopwatch.Lap());
     }
     if (allocates_) {
-      TD_RETURN_IF_ERROR(Reserve(std::max<int64_t>(MemoryOfGraphs() - before, 0)));
+      TD_RETURN_IF_ERROR(reserved_.GrowBy(MemoryOfGraphs() - before));
       // The runs before the capture allocated from the default pool. Release what it has cached.
       cudaMemPool_t pool = nullptr;
       TD_RETURN_IF_ERROR(CudaStatus(cudaDeviceGetDefaultMemPool(&pool, device_.ordinal)));
@@ -87,29 +87,24 @@ class CudaSessionGraph final : public SessionGraph {
   // allocates has to map its memory again on another stream, so all runs go to the session's.
   absl::Status Queue(kernels::Context& context, Session::Views inputs,
                      Session::Views outputs) override {
-    cudaStream_t stream = session_.stream();
     const MutexLock lock(mutex_);
     absl::Status status;
     for (size_t i = 0; i < inputs.size() && status.ok(); ++i) {
-      status = Copy(inputs_[i].data, inputs[i].data, inputs[i].spec.bytes(), stream);
+      status = stream_.Copy(inputs_[i].data, inputs[i].data, inputs[i].spec.bytes());
     }
-    if (status.ok()) status = CudaStatus(cudaGraphLaunch(graph_.get(), stream));
+    if (status.ok()) status = CudaStatus(cudaGraphLaunch(graph_.get(), stream_.get()));
     for (size_t i = 0; i < outputs.size() && status.ok(); ++i) {
-      status = Copy(outputs[i].data, outputs_[i].data, outputs[i].spec.bytes(), stream);
+      status = stream_.Copy(outputs[i].data, outputs_[i].data, outputs[i].spec.bytes());
     }
-    status.Update(CudaStatus(cudaEventRecord(event_.get(), stream)));
+    status.Update(CudaStatus(cudaEventRecord(event_.get(), stream_.get())));
     status.Update(CudaStatus(cudaStreamWaitEvent(context.stream(), event_.get())));
     return status;
   }
 
   std::chrono::nanoseconds run_time() const override { return run_time_; }
-  int64_t memory_bytes() const override { return reserved_; }
+  int64_t memory_bytes() const override { return reserved_.bytes(); }
 
  private:
-  static absl::Status Copy(void* to, const void* from, int64_t bytes, cudaStream_t stream) {
-    return CudaStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
-  }
-
   // The memory of all the process's graphs. Only models' graphs allocate, and models load one at a
   // time, so a change in this total belongs to the graph being recorded.
   int64_t MemoryOfGraphs() const {
@@ -120,16 +115,10 @@ class CudaSessionGraph final : public SessionGraph {
     return static_cast<int64_t>(bytes);
   }
 
-  absl::Status Reserve(int64_t bytes) {
-    TD_RETURN_IF_ERROR(device_.budget().Reserve(bytes));
-    reserved_ += bytes;
-    return absl::OkStatus();
-  }
-
   absl::Status Allocate(std::span<const TensorSpec> specs, std::vector<TensorView>& views) {
     for (const TensorSpec& spec : specs) {
-      TD_RETURN_IF_ERROR(Reserve(spec.bytes()));
-      TD_ASSIGN_OR_RETURN(memory_.emplace_back(), kernels::AllocateOnDevice(spec.bytes()));
+      TD_RETURN_IF_ERROR(reserved_.GrowBy(spec.bytes()));
+      TD_ASSIGN_OR_RETURN(memory_.emplace_back(), stream_.Allocate(spec.bytes()));
       views.push_back({spec, memory_.back().get()});
     }
     return absl::OkStatus();
@@ -151,32 +140,31 @@ class CudaSessionGraph final : public SessionGraph {
         }
       }
       for (int64_t at = 0; at < input.spec.bytes(); at += item.bytes()) {
-        TD_RETURN_IF_ERROR(
-            Copy(input.as<char>() + at, values.data(), item.bytes(), session_.stream()));
+        TD_RETURN_IF_ERROR(stream_.Copy(input.as<char>() + at, values.data(), item.bytes()));
       }
     }
-    return CudaStatus(cudaStreamSynchronize(session_.stream()));
+    return stream_.Wait();
   }
 
   absl::StatusOr<std::string> ReadOutputs() {
     std::string bytes;
     for (const TensorView& output : outputs_) {
       bytes.resize(bytes.size() + output.spec.bytes());
-      TD_RETURN_IF_ERROR(Copy(bytes.data() + bytes.size() - output.spec.bytes(), output.data,
-                              output.spec.bytes(), session_.stream()));
-      TD_RETURN_IF_ERROR(CudaStatus(cudaStreamSynchronize(session_.stream())));
+      TD_RETURN_IF_ERROR(stream_.Copy(bytes.data() + bytes.size() - output.spec.bytes(),
+                                      output.data, output.spec.bytes()));
+      TD_RETURN_IF_ERROR(stream_.Wait());
     }
     return bytes;
   }
 
   absl::Status Capture() {
     TD_RETURN_IF_ERROR(
-        CudaStatus(cudaStreamBeginCapture(session_.stream(), cudaStreamCaptureModeRelaxed)));
+        CudaStatus(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed)));
     absl::Status status = session_.Capture(inputs_, outputs_);
     cudaGraph_t captured = nullptr;
-    status.Update(CudaStatus(cudaStreamEndCapture(session_.stream(), &captured)));
+    status.Update(CudaStatus(cudaStreamEndCapture(stream_.get(), &captured)));
     const kernels::CudaGraph graph(captured);
-    if (!status.ok()) return absl::AbortedError("it waits for the GPU as it runs");
+    if (!status.ok()) return absl::AbortedError("CUDA could not record its run");
     size_t count = 0;
     TD_RETURN_IF_ERROR(CudaStatus(cudaGraphGetNodes(captured, nullptr, &count)));
     std::vector<cudaGraphNode_t> nodes(count);
@@ -213,9 +201,10 @@ class CudaSessionGraph final : public SessionGraph {
 
   Device& device_;
   Session& session_;
-  int64_t reserved_ = 0;
+  const SessionStream& stream_;
+  Reservation reserved_;
   bool allocates_ = false;
-  std::vector<kernels::DeviceMemory> memory_;
+  std::vector<std::shared_ptr<void>> memory_;
   std::vector<TensorView> inputs_;  // The graph has these addresses.
   std::vector<TensorView> outputs_;
   std::vector<cudaHostNodeParams> clean_up_;

@@ -79,17 +79,13 @@ class TorchSession final : public Session {
     if (container_ != nullptr) {
       library_.Call("AOTInductorModelContainerDelete", container_).IgnoreError();
     }
-    device_.budget().Release(reserved_);
   }
 
   absl::Status Start() {
     const std::string place = on_gpu() ? absl::StrCat("cuda:", device_.ordinal) : "cpu";
     TD_RETURN_IF_ERROR(library_.Call("AOTInductorModelContainerCreateWithDevice", &container_,
                                      size_t{1}, place.c_str(), model_.kernel_folder.c_str()));
-    const auto weights = static_cast<int64_t>(std::filesystem::file_size(model_.library));
-    TD_RETURN_IF_ERROR(device_.budget().Reserve(weights));
-    reserved_ = weights;
-    return absl::OkStatus();
+    return weights_.GrowTo(static_cast<int64_t>(std::filesystem::file_size(model_.library)));
   }
 
   absl::StatusOr<std::vector<TensorSpec>> WarmUp(std::span<const TensorSpec> inputs) override {
@@ -127,7 +123,7 @@ class TorchSession final : public Session {
     return turns_.Take(interrupt, run, [] {});
   }
 
-  CUstream_st* stream() const override { return stream_.get(); }
+  const SessionStream& stream() const override { return stream_; }
 
   absl::Status Capture(Views inputs, Views outputs) override {
     std::vector<TorchTensor> lent;
@@ -148,7 +144,7 @@ class TorchSession final : public Session {
     return status;
   }
 
-  int64_t memory_bytes() const override { return reserved_; }
+  int64_t memory_bytes() const override { return weights_.bytes(); }
 
  private:
   bool on_gpu() const { return stream_.get() != nullptr; }
@@ -193,7 +189,7 @@ class TorchSession final : public Session {
   const ModelLibrary library_;
   const SessionStream stream_;
   void* container_ = nullptr;
-  int64_t reserved_ = 0;
+  Reservation weights_{device_.budget()};
 };
 
 }  // namespace

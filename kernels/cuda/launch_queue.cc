@@ -115,7 +115,7 @@ void LaunchQueue::StartPending() {
 cudaGraphExec_t LaunchQueue::GraphOfPending() {
   Key key;
   for (const KernelLaunch& launch : pending_) key.emplace_back(launch.kernel, launch.early);
-  if (graphs_.size() == kMostGraphs) graphs_.clear();
+  if (graphs_.size() == kMostGraphs && !graphs_.contains(key)) graphs_.clear();
   const auto [entry, is_new] = graphs_.try_emplace(std::move(key));
   Graph& graph = entry->second;
   if ((is_new ? graph.Build(pending_) : graph.Update(pending_)).ok()) return graph.executable.get();

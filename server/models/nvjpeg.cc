@@ -43,10 +43,7 @@ class Nvjpeg::Worker {
  public:
   Worker(Nvjpeg& owner, kernels::CudaStream stream, nvjpegJpegState_t state)
       : owner_(owner), stream_(std::move(stream)), state_(state, owner.functions_->destroy_state) {}
-  ~Worker() {
-    owner_.reserved_ -= reserved_;
-    owner_.device_.budget().Release(reserved_);
-  }
+  ~Worker() { owner_.reserved_ -= memory_.bytes(); }
 
   absl::Status Decode(std::span<const Task> tasks) {
     TD_RETURN_IF_ERROR(ReserveFor(tasks));
@@ -76,10 +73,10 @@ class Nvjpeg::Worker {
   absl::Status ReserveFor(std::span<const Task> tasks) {
     longest_batch_ = std::max(longest_batch_, std::ssize(tasks));
     for (const Task& task : tasks) most_pixels_ = std::max(most_pixels_, task.photo->pixel_count());
-    const int64_t more = (owner_.in_hardware_ ? 3 : 9) * longest_batch_ * most_pixels_ - reserved_;
-    TD_RETURN_IF_ERROR(owner_.device_.budget().Reserve(more));
-    reserved_ += more;
-    owner_.reserved_ += more;
+    const int64_t before = memory_.bytes();
+    TD_RETURN_IF_ERROR(
+        memory_.GrowTo((owner_.in_hardware_ ? 3 : 9) * longest_batch_ * most_pixels_));
+    owner_.reserved_ += memory_.bytes() - before;
     return absl::OkStatus();
   }
 
@@ -89,7 +86,7 @@ class Nvjpeg::Worker {
   int batch_ = 0;
   int64_t longest_batch_ = 0;
   int64_t most_pixels_ = 0;
-  int64_t reserved_ = 0;
+  engine::Reservation memory_{owner_.device_.budget()};
 };
 
 Nvjpeg::Nvjpeg(engine::Device& device, void* library)
@@ -145,12 +142,12 @@ size_t Nvjpeg::BatchLength(std::span<const Task> tasks) {
   return count;
 }
 
-// A worker that has failed is not used again.
+// A new worker takes over 100 ms to make, so workers are kept unless they fail or together hold
+// much of the memory.
 absl::Status Nvjpeg::Decode(std::span<const Task> tasks) {
-  constexpr int64_t kMostBytesToKeep = int64_t{2} << 30;
   TD_ASSIGN_OR_RETURN(std::unique_ptr<Worker> worker, TakeWorker());
   TD_RETURN_IF_ERROR(worker->Decode(tasks));
-  if (reserved_ <= std::min(device_.budget().limit() / 8, kMostBytesToKeep)) {
+  if (reserved_ <= device_.budget().limit() / 8) {
     const MutexLock lock(mutex_);
     idle_.push_back(std::move(worker));
   }
