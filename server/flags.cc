@@ -174,8 +174,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   app.add_option("--deepstack-model", flags.server.deepstack_model,
                  "The model for HTTP's /v1/vision/detection. Default: the only one");
   AddModelFlags(app, flags.server.models);
-  app.add_option("--jpeg-decoder", flags.server.jpeg_decoder,
-                 "libjpeg-turbo gives the same pixels as OpenCV. Default: nvjpeg on a GPU")
+  app.add_option(
+         "--jpeg-decoder", flags.server.jpeg_decoder,
+         "libjpeg-turbo gives the same pixels as OpenCV. Default: nvjpeg for a GPU with models")
       ->check(CLI::IsMember({"auto", "nvjpeg", "nvjpeg-hybrid", "libjpeg-turbo"}));
   AddDeviceFlags(app, flags);
   AddLoadFlags(app, flags.server);

@@ -177,7 +177,12 @@ class RunningServer final : public Server {
 
   absl::Status OpenGpuDecoder() {
     const std::string& choice = options_.jpeg_decoder;
-    if (choice == "libjpeg-turbo") return absl::OkStatus();
+    // The hardware decoder is slow to open, and a GPU has room for only so many, so a server that
+    // cannot have models leaves it to others.
+    const bool may_have_models =
+        !options_.models.models.empty() || !options_.models.repository.empty();
+    if (choice == "libjpeg-turbo" || (choice == "auto" && !may_have_models))
+      return absl::OkStatus();
     if constexpr (kernels::kCudaBuilt) {
       if (OnGpu(runtime_.device)) {
         TD_ASSIGN_OR_RETURN(runtime_.gpu_decoder,

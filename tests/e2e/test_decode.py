@@ -16,7 +16,7 @@ PHOTO = Image.open(ASTRONAUT / "photo.jpg").resize((131, 97))
 
 @pytest.fixture(scope="module")
 def server(device, tmp_path_factory):
-    """test_nvjpeg.py has the decoder that a GPU uses by default."""
+    """test_nvjpeg.py has the decoder that a GPU uses for models."""
     flags = ["--device", device, "--jpeg-decoder=libjpeg-turbo"]
     with Server(tmp_path_factory.mktemp(device), *flags) as running:
         yield running
