@@ -1,15 +1,14 @@
 // Records when each kernel and copy of a process runs on the GPU, for timeline.py. CUDA loads this
 // library if CUDA_INJECTION64_PATH names it. Each line of the file TENSORD_GPU_TRACE then has a
 // start and an end in nanoseconds, and a name.
+#include <cupti.h>
+
 #include <cstdlib>
 #include <fstream>
-
-#include <cupti.h>
 
 namespace {
 
 constexpr size_t kBufferBytes = 1 << 20;
-constexpr uint32_t kFlushMilliseconds = 200;
 
 void LendBuffer(uint8_t** buffer, size_t* bytes, size_t* most_records) {
   *buffer = new uint8_t[kBufferBytes];
@@ -37,9 +36,11 @@ void WriteBuffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer, si
 
 }  // namespace
 
+// Each thread has a buffer, which is written when it is full and when the process exits.
 extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
-  return static_cast<int>(cuptiActivityRegisterCallbacks(LendBuffer, WriteBuffer) == CUPTI_SUCCESS &&
-                          cuptiActivityFlushPeriod(kFlushMilliseconds) == CUPTI_SUCCESS &&
-                          cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) == CUPTI_SUCCESS &&
-                          cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) == CUPTI_SUCCESS);
+  return static_cast<int>(
+      cuptiActivityRegisterCallbacks(LendBuffer, WriteBuffer) == CUPTI_SUCCESS &&
+      cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) == CUPTI_SUCCESS &&
+      cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) == CUPTI_SUCCESS &&
+      std::atexit([] { cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }) == 0);
 }
