@@ -62,7 +62,7 @@ struct CodedKeypoints {
 };
 
 // The same for one tensor of keypoints that need no decoding. A whole description would lengthen
-// the launch of a kernel by several microseconds.
+// the kernel by about two microseconds.
 struct PlainKeypoints {
   static bool Suits(const DescribedHead& head) {
     return head.level_count == 1 && head.levels[0].stacked == 1 && head.coding < BoxCoding::kLtrb &&

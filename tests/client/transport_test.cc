@@ -125,10 +125,10 @@ TEST_F(TransportTest, LongResultsTravelAsRawRowsOnlyToClientsThatAskAndAreTheSam
   for (const v1::Head head : {v1::HEAD_YOLOV8, v1::HEAD_YOLO_POSE, v1::HEAD_YOLO_OBB}) {
     *jobs.emplace_back().mutable_detect() = Random(head, {2, 900, 3}, 1, many);
   }
-  v1::Job tiled = jobs[0];
   // Without a cap, the images have different numbers of rows.
   *jobs.emplace_back().mutable_detect() =
       Random(v1::HEAD_YOLOV8, {9, 900, 3}, 1, "score_threshold {value: 0.5} max_detections {}");
+  v1::Job tiled = jobs[0];
   *tiled.mutable_detect()->mutable_op()->mutable_tile_offsets() =
       Inline(F32({2, 2}, {0, 0, 900, 0}));
   jobs.push_back(std::move(tiled));
