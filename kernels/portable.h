@@ -46,6 +46,13 @@ constexpr int BitsFor(int64_t count) {
 TD_PORTABLE bool IsFinite(float value) { return fabsf(value) < kInfinity; }
 TD_PORTABLE bool IsNan(float value) { return value != value; }
 
+// Starts loading a line into the GPU's first cache. It does nothing on the CPU.
+TD_PORTABLE void PrefetchOnGpu([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.L1 [%0];" ::"l"(address));
+#endif
+}
+
 // An integer that sorts as the float does. -0 equals +0, and every NaN is the largest value.
 TD_PORTABLE uint32_t ToOrdered(float value) {
   if (IsNan(value)) return ~0U;

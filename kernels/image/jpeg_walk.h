@@ -120,9 +120,7 @@ class ScanBits {
  private:
   // Each thread of a warp reads its own part of the memory, and all wait if one misses the cache.
   TD_PORTABLE void Prefetch() const {
-#ifdef __CUDA_ARCH__
-    if (at_ + 64 < end_) asm volatile("prefetch.L1 [%0];" ::"l"(data_ + at_ + 64));
-#endif
+    if (at_ + 64 < end_) PrefetchOnGpu(data_ + at_ + 64);
   }
 
   const uint8_t* data_;

@@ -48,8 +48,6 @@ struct TreeWork {
 
 __device__ int32_t BlockStart(int32_t rank) { return rank / kRanksPerBlock * kRanksPerBlock; }
 
-__device__ void Prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
-
 // One warp per box, in the tree's order so that neighbours share cached nodes.
 template <bool kRotated>
 __global__ void __launch_bounds__(256) ListRivals(const __grid_constant__ TreeWork work) {
@@ -88,7 +86,7 @@ __device__ int32_t SearchAgain(const TreeWork& work, int32_t rank, ListState& st
   for (int pass = 0; pass < (fast ? 1 : 2) && winner < 0; ++pass) {
     search.Run(
         [&](int level, int32_t node) -> uint32_t {
-          if (level == 0) Prefetch(&work.tree.boxes[node * kWarp + Lane()]);
+          if (level == 0) PrefetchOnGpu(&work.tree.boxes[node * kWarp + Lane()]);
           const NodeState verdicts = fast ? kAllLanes : work.tree.State(level, node);
           return pass == 0 ? verdicts : ~(verdicts >> 32);
         },
@@ -147,6 +145,135 @@ struct TreeShared {
   uint32_t block;
 };
 
+// One thread's box, and what is known of its rivals. The whole block must make each call.
+template <bool kRotated>
+class Contender {
+ public:
+  __device__ Contender(const TreeWork& work, TreeShared<kRotated>& shared, int64_t started)
+      : work_(work),
+        shared_(shared),
+        started_(started),
+        rank_(shared.block * kRanksPerBlock + threadIdx.x),
+        position_(work.tree.positions[rank_]),
+        box_(work.tree.ranking.boxes[rank_]),
+        group_(work.tree.ranking.groups[rank_]) {
+    const NodeState state = work.tree.State(0, position_ / kWarp) >> position_ % kWarp;
+    verdicts_ = {__ballot_sync(kAllLanes, state & 1), __ballot_sync(kAllLanes, state >> 32 & 1)};
+    SetList(undecided() ? work.list_states[rank_] : ListState{0, true});
+  }
+
+  __device__ bool undecided() const { return (verdicts_.decided() >> Lane() & 1) == 0; }
+  __device__ bool waiting() const {
+    return undecided() && !beaten_ && (pending_ != 0 || !complete_);
+  }
+  __device__ bool MustStop() const {
+    const volatile uint32_t& stop = work_.control->stop;
+    return clock64() - started_ > kPhaseCycles || stop != 0;
+  }
+
+  __device__ void FindRivalsInBlock() {
+    const Ranking& ranking = work_.tree.ranking;
+    const Box sample = ranking.boxes[BlockStart(rank_) + Lane() * Chunk::kWords];
+    const Probe<kRotated> own = {ShapeOf<kRotated>(box_, rank_), group_,
+                                 Grid(work_.rule, kRotated, sample).CellsOf(box_)};
+    shared_.near.Set(own);
+    __syncthreads();
+
+    const bool fast = work_.rule.method == Suppression::kFast;
+    beaten_ = fast && pending_ != 0;
+    for (int word = 0; word <= warp_ && undecided(); ++word) {
+      const uint32_t better = word == warp_ ? LanesBelow() : kAllLanes;
+      const uint32_t rivals =
+          shared_.near.Rivals({work_.rule, ranking.boxes, ranking.rotated}, own, word, better);
+      shared_.chunk.rivals(warp_, word) = rivals;
+      beaten_ |= fast && rivals != 0;
+    }
+    warp_is_a_pile_ =
+        __all_sync(kAllLanes, !undecided() || shared_.chunk.rivals(warp_, warp_) == LanesBelow());
+  }
+
+  // Reads the verdicts of earlier blocks, settles what follows from them, and publishes that.
+  __device__ void PollAndSettle() {
+    const bool open = undecided();
+    const int32_t polled = open && !beaten_ && pending_ != 0 ? Poll(work_, rank_, pending_) : -1;
+    beaten_ |= polled >= 0;
+    if (const uint32_t lanes = __ballot_sync(kAllLanes, polled >= 0);
+        lanes != 0 && __any_sync(kAllLanes, waiting() && !complete_)) {
+      TryWinner(__shfl_sync(kAllLanes, polled, __ffs(lanes) - 1));
+    }
+    const Verdicts all =
+        shared_.chunk.Settle(warp_, verdicts_, beaten_, pending_ != 0 || !complete_);
+    verdicts_ = {__shfl_sync(kAllLanes, all.kept, warp_),
+                 __shfl_sync(kAllLanes, all.dropped, warp_)};
+    if (open && !undecided()) work_.tree.Publish(position_, (verdicts_.kept >> Lane() & 1) != 0);
+  }
+
+  // Returns whether the block's verdicts can now be settled.
+  __device__ bool AwaitWithForesight() {
+    return shared_.foresight.Await(shared_.chunk, undecided(), waiting(), beaten_, [&] {
+      for (bool last = false; !last && !beaten_ && pending_ != 0;) {
+        last = MustStop();
+        beaten_ = Poll(work_, rank_, pending_) >= 0;
+      }
+      return !waiting();
+    });
+  }
+
+  // Searches for only a few of the boxes whose lists ran out, since their verdicts often decide the
+  // rest. In a pile, only the best box that is left searches.
+  __device__ void RefillLists() {
+    for (int searches = 0; searches < kSearchesBetweenVerdicts; ++searches) {
+      const uint32_t live = __ballot_sync(kAllLanes, undecided() && !beaten_);
+      uint32_t lanes = __ballot_sync(kAllLanes, waiting() && pending_ == 0);
+      if (warp_is_a_pile_) lanes &= live & -live;
+      if (lanes == 0) break;
+      const int lane = __ffs(lanes) - 1;
+      ListState found;
+      const int32_t winner = SearchAgain<kRotated>(work_, rank_ - Lane() + lane, found);
+      if (Lane() == lane) SetList(found);
+      if (winner >= 0) TryWinner(winner);
+    }
+  }
+
+  // Without this before a stop, a search that takes a whole phase would be repeated for ever.
+  __device__ void PublishIfBeaten() const {
+    if (undecided() && beaten_) work_.tree.Publish(position_, false);
+  }
+
+  __device__ void WriteVerdicts() const {
+    if (Lane() == 0) work_.kept[rank_ / kWarp] = verdicts_.kept;
+  }
+
+ private:
+  __device__ void SetList(ListState list) {
+    pending_ = (1U << list.size) - 1;
+    complete_ = list.complete;
+  }
+
+  // In a pile or a chain, the box that beats one lane often beats the warp's other boxes too.
+  __device__ void TryWinner(int32_t winner) {
+    if (!waiting()) return;
+    const LeafEntry entry = work_.tree.entries[winner];
+    beaten_ =
+        entry.group == group_ && Overlaps<kRotated>(work_.rule, work_.tree.ranking, entry.rank,
+                                                    work_.tree.boxes[winner], rank_, box_);
+  }
+
+  const TreeWork& work_;
+  TreeShared<kRotated>& shared_;
+  const int64_t started_;
+  const int warp_ = WarpIndex();
+  const int32_t rank_;
+  const int32_t position_;
+  const Box box_;
+  const int32_t group_;
+  Verdicts verdicts_;  // Of the warp's boxes.
+  uint32_t pending_;   // A bit for each listed leaf that may still hold a winner.
+  bool complete_;      // As in ListState.
+  bool beaten_ = false;
+  bool warp_is_a_pile_ = false;  // All its undecided boxes overlap each other.
+};
+
 // A block waits only on blocks that took an earlier number, which are running or done, so the
 // waiting cannot deadlock. All progress is in global memory, so a later launch resumes it.
 template <bool kRotated>
@@ -159,101 +286,27 @@ __global__ void __launch_bounds__(kRanksPerBlock)
   if (threadIdx.x == 0) shared.block = atomicAdd(&work.control->next_block, 1);
   if (__syncthreads_or(threadIdx.x == 0 && stop != 0)) return;
 
-  const Ranking& ranking = work.tree.ranking;
-  const int32_t first_rank = shared.block * kRanksPerBlock;
-  const int32_t rank = first_rank + threadIdx.x;
-  const int warp = WarpIndex();
-  const int32_t position = work.tree.positions[rank];
-  const Box box = ranking.boxes[rank];
-  const int32_t group = ranking.groups[rank];
-  const Box sample = ranking.boxes[first_rank + Lane() * Chunk::kWords];
-  const NodeState own_state = work.tree.State(0, position / kWarp) >> position % kWarp;
-  Verdicts verdicts = {__ballot_sync(kAllLanes, own_state & 1),
-                       __ballot_sync(kAllLanes, own_state >> 32 & 1)};
-  const auto undecided = [&] { return (verdicts.decided() >> Lane() & 1) == 0; };
-  ListState list = undecided() ? work.list_states[rank] : ListState{0, true};
-  const Probe<kRotated> own = {ShapeOf<kRotated>(box, rank), group,
-                               Grid(work.rule, kRotated, sample).CellsOf(box)};
-  shared.near.Set(own);
-  __syncthreads();
-
-  const bool fast = work.rule.method == Suppression::kFast;
-  bool beaten = fast && list.size > 0;
-  for (int word = 0; word <= warp && undecided(); ++word) {
-    const uint32_t better = word == warp ? LanesBelow() : kAllLanes;
-    const uint32_t rivals =
-        shared.near.Rivals({work.rule, ranking.boxes, ranking.rotated}, own, word, better);
-    shared.chunk.rivals(warp, word) = rivals;
-    beaten |= fast && rivals != 0;
-  }
-
-  const bool all_are_rivals =
-      __all_sync(kAllLanes, !undecided() || shared.chunk.rivals(warp, warp) == LanesBelow());
-  uint32_t pending = (1U << list.size) - 1;
-  const auto waiting = [&] { return undecided() && !beaten && (pending != 0 || !list.complete); };
-  const auto stopping = [&] { return clock64() - started > kPhaseCycles || stop != 0; };
-  // In a pile or a chain, the box that beats one lane often beats the warp's other boxes too.
-  const auto try_winner = [&](int32_t winner) {
-    if (!waiting()) return;
-    const LeafEntry entry = work.tree.entries[winner];
-    beaten = entry.group == group &&
-             Overlaps<kRotated>(work.rule, ranking, entry.rank, work.tree.boxes[winner], rank, box);
-  };
+  Contender<kRotated> own(work, shared, started);
+  own.FindRivalsInBlock();
   for (int left = 0, idle_rounds = 0;;) {
-    const bool open = undecided();
-    const int32_t polled = open && !beaten && pending != 0 ? Poll(work, rank, pending) : -1;
-    beaten |= polled >= 0;
-    if (const uint32_t lanes = __ballot_sync(kAllLanes, polled >= 0);
-        lanes != 0 && __any_sync(kAllLanes, waiting() && !list.complete)) {
-      try_winner(__shfl_sync(kAllLanes, polled, __ffs(lanes) - 1));
-    }
-    const Verdicts all =
-        shared.chunk.Settle(warp, verdicts, beaten, pending != 0 || !list.complete);
-    verdicts = {__shfl_sync(kAllLanes, all.kept, warp), __shfl_sync(kAllLanes, all.dropped, warp)};
-    if (open && !undecided()) work.tree.Publish(position, (verdicts.kept >> Lane() & 1) != 0);
+    own.PollAndSettle();
     const int left_before = left;
-    left = __syncthreads_count(undecided());
+    left = __syncthreads_count(own.undecided());
     if (left == 0) break;
     idle_rounds = left == left_before ? idle_rounds + 1 : 0;
     if (threadIdx.x == 0) Nap(*work.control, shared.block, idle_rounds);
-
     if (left >= Foresight::kFewestBoxes &&
-        __syncthreads_count(waiting()) <= Foresight::kMostGates) {
-      const bool known = shared.foresight.Await(shared.chunk, undecided(), waiting(), beaten, [&] {
-        for (bool last = false; !last && !beaten && pending != 0;) {
-          last = stopping();
-          beaten = Poll(work, rank, pending) >= 0;
-        }
-        return !waiting();
-      });
-      if (known) continue;
+        __syncthreads_count(own.waiting()) <= Foresight::kMostGates && own.AwaitWithForesight()) {
+      continue;
     }
-
-    // Search for only a few boxes at a time, since their verdicts often decide the rest. If the
-    // warp's boxes all overlap, only the best one that is left searches.
-    for (int searches = 0; searches < kSearchesBetweenVerdicts; ++searches) {
-      const uint32_t live = __ballot_sync(kAllLanes, undecided() && !beaten);
-      uint32_t lanes = __ballot_sync(kAllLanes, waiting() && pending == 0);
-      if (all_are_rivals) lanes &= live & -live;
-      if (lanes == 0) break;
-      const int thread = warp * kWarp + __ffs(lanes) - 1;
-      ListState found;
-      const int32_t winner = SearchAgain<kRotated>(work, first_rank + thread, found);
-      if (threadIdx.x == thread) {
-        list = found;
-        pending = (1U << found.size) - 1;
-      }
-      if (winner >= 0) try_winner(winner);
-    }
-    // Before stopping, publish any box that just lost, or a search that takes a whole phase would
-    // be repeated for ever.
-    if (__syncthreads_or(threadIdx.x == 0 && stopping())) {
-      if (undecided() && beaten) work.tree.Publish(position, false);
+    own.RefillLists();
+    if (__syncthreads_or(threadIdx.x == 0 && own.MustStop())) {
+      own.PublishIfBeaten();
       if (threadIdx.x == 0) work.control->stop = report->unfinished = 1;
       return;
     }
   }
-  if (Lane() == 0) work.kept[rank / kWarp] = verdicts.kept;
+  own.WriteVerdicts();
   if (threadIdx.x == 0) atomicAdd(&work.control->finished_blocks, 1);
 }
 
