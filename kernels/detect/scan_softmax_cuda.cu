@@ -9,9 +9,24 @@ namespace {
 
 constexpr int kSoftmaxWarps = 8;
 
+// Asks for all of an anchor's lines at once. Each would otherwise be a wait of its own.
+template <typename Decoder>
+__device__ void PrefetchAnchor(const Decoder& decoder, int image, int32_t anchor) {
+  const int64_t flat = decoder.Flat(image, anchor);
+  constexpr int kValuesPerSector = 8;
+  const int32_t logit = Min(Lane() * kValuesPerSector, decoder.logits() - 1);
+  PrefetchOnGpu(decoder.predictions.From(flat * decoder.logits() + logit).data);
+  if constexpr (std::is_same_v<Decoder, DetrDecoder>) {
+    PrefetchOnGpu(decoder.boxes.From(4 * flat).data);
+  }
+}
+
 // The same as decoder.Open(), to the bit: the terms are added in the same order.
 template <typename Decoder>
 __device__ Row OpenTogether(const Decoder& decoder, int image, int32_t anchor) {
+  // A lane reads four terms at once from here, where a shuffle would give it one.
+  __shared__ float4 terms_of_warps[kSoftmaxWarps][kWarp / 4];
+  auto& terms = terms_of_warps[WarpIndex()];
   const int32_t logits = decoder.logits();
   Row row = {.first = decoder.Flat(image, anchor) * logits, .largest = -kInfinity, .sum = 0};
   for (int32_t i = Lane(); i < logits; i += kWarp) {
@@ -19,9 +34,12 @@ __device__ Row OpenTogether(const Decoder& decoder, int image, int32_t anchor) {
   }
   row.largest = WarpMax(row.largest);
   for (int32_t i = Lane(); i - Lane() < logits; i += kWarp) {
-    const float term = i < logits ? Exp(decoder.Value(row, i) - row.largest) : 0;
+    reinterpret_cast<float*>(terms)[Lane()] =
+        i < logits ? Exp(decoder.Value(row, i) - row.largest) : 0;
+    __syncwarp();
 #pragma unroll
-    for (int lane = 0; lane < kWarp; ++lane) row.sum += __shfl_sync(kAllLanes, term, lane);
+    for (const float4 four : terms) row.sum = row.sum + four.x + four.y + four.z + four.w;
+    __syncwarp();
   }
   return row;
 }
@@ -37,6 +55,7 @@ __global__ void __launch_bounds__(kSoftmaxWarps* kWarp,
   const int image = blockIdx.y;
   const int32_t anchor = blockIdx.x * kSoftmaxWarps + WarpIndex();
   if (anchor >= candidates.anchors) return;
+  PrefetchAnchor(decoder, image, anchor);
   const Row row = OpenTogether(decoder, image, anchor);
   CudaSink sink = {candidates, image};
   int32_t label = Decoder::kFirstClass + Lane();
