@@ -93,8 +93,9 @@ absl::Status ScanRowsCpu(Context& context, const Candidates& candidates,
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner);
 
+template <typename Decoder>
 absl::Status ScanEachAnchorCuda(Context& context, const Candidates& candidates,
-                                const HeadScanner<Yolov5Decoder>& scanner);
+                                const HeadScanner<Decoder>& scanner);
 
 template <typename Decoder>
 absl::Status ScanSoftmaxCuda(Context& context, const Candidates& candidates,

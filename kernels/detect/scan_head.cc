@@ -14,7 +14,13 @@ template <typename Decoder>
 absl::Status ScanPlanes(Context& context, const Candidates& candidates,
                         const HeadScanner<Decoder>& scanner) {
   if constexpr (kCudaBuilt) {
-    if (context.backend() == Backend::kCuda) return ScanPlanesCuda(context, candidates, scanner);
+    if (context.backend() == Backend::kCuda) {
+      // The scan of planes gives each class to one warp, so a few classes would leave it idle.
+      constexpr int32_t kFewClasses = 4;
+      return scanner.decoder.classes <= kFewClasses
+                 ? ScanEachAnchorCuda(context, candidates, scanner)
+                 : ScanPlanesCuda(context, candidates, scanner);
+    }
   }
   SampleOnCpu(candidates, scanner);
   return ScanPlanesCpu(context, candidates, scanner);

@@ -46,9 +46,10 @@ __global__ void __launch_bounds__(kScanThreads)
   }
 }
 
+template <typename Decoder>
 __global__ void __launch_bounds__(kScanThreads)
     EachAnchorKernel(const __grid_constant__ Candidates candidates,
-                     const __grid_constant__ HeadScanner<Yolov5Decoder> scanner) {
+                     const __grid_constant__ HeadScanner<Decoder> scanner) {
   LetNextKernelStart();
   if (SampleInLastBlock(candidates, scanner)) return;
   const int image = blockIdx.y;
@@ -66,11 +67,19 @@ absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
   return Launch(context, ScanRowsKernel, {blocks, kScanThreads}, candidates, scanner);
 }
 
+template <typename Decoder>
 absl::Status ScanEachAnchorCuda(Context& context, const Candidates& candidates,
-                                const HeadScanner<Yolov5Decoder>& scanner) {
+                                const HeadScanner<Decoder>& scanner) {
   if (candidates.anchors == 0) return absl::OkStatus();
   const dim3 blocks = BlocksWithSample(CeilDiv(candidates.anchors, kScanThreads), candidates);
-  return Launch(context, EachAnchorKernel, {blocks, kScanThreads}, candidates, scanner);
+  return Launch(context, EachAnchorKernel<Decoder>, {blocks, kScanThreads}, candidates, scanner);
 }
+
+template absl::Status ScanEachAnchorCuda(Context&, const Candidates&,
+                                         const HeadScanner<YoloDecoder>&);
+template absl::Status ScanEachAnchorCuda(Context&, const Candidates&,
+                                         const HeadScanner<YoloObbDecoder>&);
+template absl::Status ScanEachAnchorCuda(Context&, const Candidates&,
+                                         const HeadScanner<Yolov5Decoder>&);
 
 }  // namespace tensord::kernels
