@@ -31,5 +31,5 @@ RUN --mount=type=bind,from=cuda-build,source=/src,target=/src /src/deploy/image/
 USER 10001:10001
 ENV TENSORD_DEVICE=cuda TENSORD_LISTEN=0.0.0.0:50051 TENSORD_LOG_FORMAT=json
 EXPOSE 50051 8080
-HEALTHCHECK --interval=10s --start-period=60s CMD ["tensorctl", "health"]
+HEALTHCHECK --interval=10s --start-period=300s CMD ["tensorctl", "health"]
 ENTRYPOINT ["tensord"]

@@ -4,6 +4,7 @@
 
 #include "tensord/engine/models/batched_network.h"
 #include "tensord/engine/models/onnx_session.h"
+#include "tensord/kernels/device_loss.h"
 
 namespace tensord::engine {
 namespace {
@@ -29,23 +30,38 @@ class OnnxRuntime final : public ModelRuntime {
     const bool shapes_vary = trials.size() > 1;
     // The CPU is no faster with a batch, and photos of different shapes cannot share one.
     const int64_t most = provider() == "cpu" || shapes_vary ? 1 : options.max_batch;
-    const NetworkPlan plan = {
+    NetworkPlan plan = {
         .facts = {.inputs = inputs,
                   .outputs = declared.outputs,
                   .runtime = absl::StrCat("ONNX Runtime ", version_, " (", provider(), ")")},
         .trials = trials,
         .batch_sizes = BatchSizesFor(declared.inputs[0], most),
         .graphs = options.graphs};
-    return LoadBatchedNetwork(environment_.device, plan, [&](int64_t batch) {
-      return OpenOnnxSession(environment_, path, FixedLengths(axis_names, inputs, batch),
-                             shapes_vary);
-    });
+    const auto load = [&](bool fuse_convolutions) {
+      return LoadBatchedNetwork(environment_.device, plan, [&](int64_t batch) {
+        return OpenOnnxSession(
+            environment_, path,
+            {FixedLengths(axis_names, inputs, batch), shapes_vary, fuse_convolutions});
+      });
+    };
+    // cuDNN compiles its fused kernels for each shape, so a new shape would hold up a request.
+    if (shapes_vary || !MayFuseConvolutions()) return load(false);
+    // It also has none for some convolutions, and ONNX Runtime then fails the whole model.
+    if (auto fused = load(true); fused.ok() || !kernels::DeviceHealth().ok()) return fused;
+    absl::StrAppend(&plan.facts.runtime, ", without fused convolutions");
+    return load(false);
   }
 
  private:
   std::string provider() const {
     const std::string& named = environment_.options.provider;
     return named.empty() ? environment_.device.backend() : named;
+  }
+
+  // If ONNX Runtime cannot build a fused kernel, it turns TF32 back on for that convolution.
+  bool MayFuseConvolutions() const {
+    const auto& given = environment_.options.provider_options;
+    return provider() == "cuda" && (!given.contains("use_tf32") || given.at("use_tf32") == "1");
   }
 
   static std::map<std::string, int64_t> FixedLengths(const AxisNames& names,

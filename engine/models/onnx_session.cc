@@ -57,7 +57,7 @@ Ort::SessionOptions OptionsWithThreads(int threads) {
 }
 
 // A node goes to the first provider that can run it, and to the CPU if none can.
-void AppendProviders(OnnxEnvironment& environment, CUstream_st* stream,
+void AppendProviders(OnnxEnvironment& environment, CUstream_st* stream, bool fuse_convolutions,
                      Ort::SessionOptions& session) {
   const OnnxRuntimeOptions& options = environment.options;
   const Budget& budget = environment.device.budget();
@@ -83,7 +83,8 @@ void AppendProviders(OnnxEnvironment& environment, CUstream_st* stream,
       {{"device_id", device},
        {"gpu_mem_limit", std::to_string(std::max<int64_t>(budget.limit() - budget.used(), 1))},
        {"arena_extend_strategy", "kSameAsRequested"},
-       {"prefer_nhwc", "1"}});
+       {"prefer_nhwc", "1"},
+       {"fuse_conv_bias", fuse_convolutions ? "1" : "0"}});
   Ort::CUDAProviderOptions cuda;
   cuda.Update(given);
   if (stream != nullptr) cuda.UpdateWithValue("user_compute_stream", stream);
@@ -261,9 +262,9 @@ absl::StatusOr<NetworkDescription> DescribeOnnxFile(OnnxEnvironment& environment
   });
 }
 
-absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
-    OnnxEnvironment& environment, const std::string& path,
-    const std::map<std::string, int64_t>& lengths, bool shapes_vary) {
+absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(OnnxEnvironment& environment,
+                                                         const std::string& path,
+                                                         const OnnxSessionOptions& wanted) {
   return CatchOnnxErrors([&]() -> absl::StatusOr<std::unique_ptr<Session>> {
     TD_ASSIGN_OR_RETURN(SessionStream stream, SessionStream::Open(environment.device));
     const bool on_gpu = stream.get() != nullptr;
@@ -273,11 +274,11 @@ absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
     options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
     // With memory patterns, ONNX Runtime keeps a plan and a block of memory for every shape that it
     // has seen. A CUDA graph does not need the plan either.
-    if (shapes_vary || on_gpu) options.DisableMemPattern();
-    for (const auto& [axis, length] : lengths) {
+    if (wanted.shapes_vary || on_gpu) options.DisableMemPattern();
+    for (const auto& [axis, length] : wanted.lengths) {
       options.AddFreeDimensionOverrideByName(axis.c_str(), length);
     }
-    AppendProviders(environment, stream.get(), options);
+    AppendProviders(environment, stream.get(), wanted.fuse_convolutions, options);
     std::deque<OnnxInstance> instances;
     for (int i = 0; i < count; ++i) {
       instances.emplace_back(environment, Ort::Session(environment.env, path.c_str(), options));

@@ -35,9 +35,16 @@ absl::StatusOr<NetworkDescription> DescribeOnnxFile(OnnxEnvironment& environment
                                                     const std::string& path,
                                                     AxisNames* axis_names = nullptr);
 
-// `lengths` are those of the free axes that will not vary, which lets the runtime plan for them.
-absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(
-    OnnxEnvironment& environment, const std::string& path,
-    const std::map<std::string, int64_t>& lengths, bool shapes_vary);
+struct OnnxSessionOptions {
+  // The lengths of the free axes that will not vary, which lets the runtime plan for them.
+  std::map<std::string, int64_t> lengths;
+  bool shapes_vary = false;
+  // On a GPU, each convolution adds its bias in the same kernel.
+  bool fuse_convolutions = false;
+};
+
+absl::StatusOr<std::unique_ptr<Session>> OpenOnnxSession(OnnxEnvironment& environment,
+                                                         const std::string& path,
+                                                         const OnnxSessionOptions& wanted);
 
 }  // namespace tensord::engine
