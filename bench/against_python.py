@@ -11,9 +11,10 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,31 +28,48 @@ CORES = len(os.sched_getaffinity(0))
 COLUMNS = ["Service", "p50 in ms, 1 caller", "Most photos/s", "Wrong answers"]
 MAX_BATCH = {"cpu": 1, "cuda": 32}  # On the CPU, a batch is no faster than single photos.
 CALLERS = {"cpu": 8 * CORES, "cuda": 256}
+TENSORDS_SETTINGS = {
+    "cpu": {},
+    "cuda": {"prefer_nhwc": "1", "fuse_conv_bias": "1", "enable_cuda_graph": "1"},
+}
 
 
-def model_seconds(model: Path, device: str, threads: int, size: int, seconds: float) -> float:
-    """The median time of one batch."""
-    session = yolo_peer.open_session(model, device, threads)
+def warm_model(options: argparse.Namespace, threads: int, size: int) -> Callable[[], object]:
+    """Returns a call that runs one batch, with the settings that tensord gives the runtime."""
+    settings = TENSORDS_SETTINGS[options.device]
+    session = yolo_peer.open_session(options.model, options.device, threads, **settings)
     binding = session.io_binding()
     binding.bind_cpu_input("images", np.zeros((size, 3, *[yolo_peer.SIDE] * 2), np.float32))
-    binding.bind_output(session.get_outputs()[0].name, device)
+    binding.bind_output(session.get_outputs()[0].name, options.device)
+    run = partial(session.run_with_iobinding, binding)
+    for _ in range(3):
+        run()
+    return run
+
+
+def median_seconds(run: Callable[[], object], seconds: float) -> float:
     times: list[float] = []
-    while len(times) < 5 or sum(times[1:]) < seconds:
+    while len(times) < 4 or sum(times) < seconds:
         start = time.perf_counter()
-        session.run_with_iobinding(binding)
+        run()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return statistics.median(times)
 
 
-def floors(options: argparse.Namespace) -> dict[str, float]:
-    def seconds(threads: int, size: int) -> float:
-        return model_seconds(options.model, options.device, threads, size, options.seconds / 2)
+class Floors:
+    """The most photos a second come from a session for each core, or from one on the GPU."""
 
-    # The most photos a second come from a session for each core, or from two that share the GPU.
-    sessions, size = CORES if options.device == "cpu" else 2, MAX_BATCH[options.device]
-    with ThreadPoolExecutor(sessions) as pool:
-        rate = sum(pool.map(lambda _: size / seconds(1, size), range(sessions)))
-    return {"latency_us": 1e6 * seconds(CORES, 1), "rate": rate}
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._seconds = partial(median_seconds, seconds=options.seconds / 2)
+        self._size = MAX_BATCH[options.device]
+        self._alone = warm_model(options, CORES, 1)
+        sessions = CORES if options.device == "cpu" else 1
+        self._busy = [warm_model(options, 1, self._size) for _ in range(sessions)]
+
+    def measure(self) -> dict[str, float]:
+        with ThreadPoolExecutor(len(self._busy)) as pool:
+            rate = sum(self._size / seconds for seconds in pool.map(self._seconds, self._busy))
+        return {"latency_us": 1e6 * self._seconds(self._alone), "rate": rate}
 
 
 def boxes_of(server: Service, photo: Path) -> Any:
@@ -85,11 +103,11 @@ def compare(options: argparse.Namespace, servers: dict[str, Service]) -> bool:
     for server in servers.values():
         server.bench(1, *loaded)
     # A machine's speed drifts, so the services take turns.
-    bounds = []
+    floors, bounds = Floors(options), []
     alone: dict[str, list[Run]] = {name: [] for name in servers}
     busy: dict[str, list[Run]] = {name: [] for name in servers}
     for _ in range(options.turns):
-        bounds.append(floors(options))
+        bounds.append(floors.measure())
         for name, server in servers.items():
             alone[name].append(server.bench(options.seconds / 2, *work))
             busy[name].append(server.bench(options.seconds, *loaded))

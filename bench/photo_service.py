@@ -10,7 +10,9 @@ import queue
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,17 +25,17 @@ from services import protocol_messages
 from yolo_peer import Array
 
 HANDLER_THREADS = 64
+BATCH_SIZES = (1, 4, 16)
 
 
 class BatchingModel:
     """Runs the photos that are waiting as one batch. It never waits for a batch to fill."""
 
-    def __init__(self, session: Any, max_batch: int) -> None:
-        self._session = session
+    def __init__(self, open_session: Callable[[], Any], max_batch: int) -> None:
         self._waiting: queue.SimpleQueue[tuple[Array, Future[Array]]] = queue.SimpleQueue()
-        # ONNX Runtime prepares each new shape on a GPU, so only a few sizes are used.
-        self._sizes = [2**power for power in range(max_batch.bit_length())]
-        for size in self._sizes:
+        # On a GPU, a session plans again whenever its shape changes, so each size has its own.
+        self._sessions = {size: open_session() for size in BATCH_SIZES if size <= max_batch}
+        for size in self._sessions:
             self._run([np.zeros((size, 3, yolo_peer.SIDE, yolo_peer.SIDE), np.float32)])
 
     def head_of(self, photo: Array) -> Array:
@@ -44,21 +46,22 @@ class BatchingModel:
     def run_forever(self) -> NoReturn:
         while True:
             taken = [self._waiting.get()]
-            size = max(size for size in self._sizes if size <= 1 + self._waiting.qsize())
+            size = max(size for size in self._sessions if size <= 1 + self._waiting.qsize())
             taken += [self._waiting.get() for _ in range(size - 1)]
             heads = self._run([photo for photo, _ in taken])
             for (_, answer), head in zip(taken, heads, strict=True):
                 answer.set_result(head)
 
     def _run(self, photos: list[Array]) -> Any:
-        return self._session.run(None, {"images": np.concatenate(photos)})[0]
+        batch = np.concatenate(photos)
+        return self._sessions[len(batch)].run(None, {"images": batch})[0]
 
 
 def work(options: argparse.Namespace, port: int, ready: Barrier) -> None:
     cv2.setNumThreads(1)  # The handlers' threads use the cores.
     threads = max(len(os.sched_getaffinity(0)) // options.workers, 1)
-    session = yolo_peer.open_session(options.model, options.device, threads)
-    model = BatchingModel(session, options.max_batch)
+    open_session = partial(yolo_peer.open_session, options.model, options.device, threads)
+    model = BatchingModel(open_session, options.max_batch)
     messages = protocol_messages(options.descriptors)
 
     def detect_photos(request: Any, _context: Any) -> Any:

@@ -28,13 +28,13 @@ class Found(NamedTuple):
     anchors: Array
 
 
-def open_session(model: Path, device: str, threads: int) -> Any:
+def open_session(model: Path, device: str, threads: int, **provider_options: str) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, [PROVIDERS[device]])
+    session = onnxruntime.InferenceSession(model, options, [(PROVIDERS[device], provider_options)])
     if session.get_providers()[0] != PROVIDERS[device]:
         raise SystemExit(f"ONNX Runtime cannot use {device}; is onnxruntime-gpu installed?")
     return session
