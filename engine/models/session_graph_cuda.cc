@@ -24,6 +24,21 @@ absl::StatusOr<cudaMemoryType> MemoryTypeOf(const void* address,
   return attributes.type;
 }
 
+// A graph's allocations share addresses where their lifetimes allow it. The driver's own total is
+// no measure of one graph, since idle graphs lend their memory to others.
+int64_t BytesCoveredBy(std::vector<cudaMemAllocNodeParams> blocks) {
+  std::ranges::sort(blocks, {}, &cudaMemAllocNodeParams::dptr);
+  uintptr_t covered = 0;
+  uintptr_t reach = 0;
+  for (const cudaMemAllocNodeParams& block : blocks) {
+    const auto start = reinterpret_cast<uintptr_t>(block.dptr);
+    const uintptr_t first_new = std::max(start, reach);
+    reach = std::max(reach, start + block.bytesize);
+    covered += reach - first_new;
+  }
+  return static_cast<int64_t>(covered);
+}
+
 // A graph cannot repeat a copy from pageable memory, which may be freed by the next run, or a copy
 // to the host, which no host code would read.
 absl::Status CheckRepeatableCopy(cudaGraphNode_t node,
@@ -62,7 +77,6 @@ class CudaSessionGraph final : public SessionGraph {
     TD_RETURN_IF_ERROR(FillInputs(false));
     TD_RETURN_IF_ERROR(session_.Run({}, inputs_, outputs_));
 
-    const int64_t before = MemoryOfGraphs();
     TD_RETURN_IF_ERROR(Capture());
     TD_RETURN_IF_ERROR(FillInputs(true));
     for (int run = 0; run < 3; ++run) {
@@ -72,7 +86,6 @@ class CudaSessionGraph final : public SessionGraph {
       run_time_ = std::min(run_time_, stopwatch.Lap());
     }
     if (allocates_) {
-      TD_RETURN_IF_ERROR(reserved_.GrowBy(MemoryOfGraphs() - before));
       // The runs before the capture allocated from the default pool. Release what it has cached.
       cudaMemPool_t pool = nullptr;
       TD_RETURN_IF_ERROR(CudaStatus(cudaDeviceGetDefaultMemPool(&pool, device_.ordinal)));
@@ -105,16 +118,6 @@ class CudaSessionGraph final : public SessionGraph {
   int64_t memory_bytes() const override { return reserved_.bytes(); }
 
  private:
-  // The memory of all the process's graphs. Only models' graphs allocate, and models load one at a
-  // time, so a change in this total belongs to the graph being recorded.
-  int64_t MemoryOfGraphs() const {
-    uint64_t bytes = 0;
-    CudaStatus(
-        cudaDeviceGetGraphMemAttribute(device_.ordinal, cudaGraphMemAttrReservedMemCurrent, &bytes))
-        .IgnoreError();
-    return static_cast<int64_t>(bytes);
-  }
-
   absl::Status Allocate(std::span<const TensorSpec> specs, std::vector<TensorView>& views) {
     for (const TensorSpec& spec : specs) {
       TD_RETURN_IF_ERROR(reserved_.GrowBy(spec.bytes()));
@@ -183,6 +186,7 @@ class CudaSessionGraph final : public SessionGraph {
     }
     for (cudaGraphNode_t copy : copies) TD_RETURN_IF_ERROR(CheckRepeatableCopy(copy, blocks));
     allocates_ = !blocks.empty();
+    TD_RETURN_IF_ERROR(reserved_.GrowBy(BytesCoveredBy(std::move(blocks))));
     TD_ASSIGN_OR_RETURN(graph_, Instantiate(graph));
     return absl::OkStatus();
   }
