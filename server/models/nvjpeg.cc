@@ -13,9 +13,11 @@ constexpr int64_t kMostPixelsAtOnce = int64_t{1} << 26;
 
 absl::Status NvjpegStatus(nvjpegStatus_t status) {
   if (status == NVJPEG_STATUS_SUCCESS) return absl::OkStatus();
-  return {status == NVJPEG_STATUS_ALLOCATOR_FAILURE ? absl::StatusCode::kResourceExhausted
-                                                    : absl::StatusCode::kInternal,
-          absl::StrCat("nvJPEG failed with the status ", status)};
+  if (status == NVJPEG_STATUS_ALLOCATOR_FAILURE) {
+    return absl::ResourceExhaustedError(
+        "nvJPEG is out of memory, or too many processes share the GPU's JPEG decoder");
+  }
+  return absl::InternalError(absl::StrCat("nvJPEG failed with the status ", status));
 }
 
 const unsigned char* FileBytesOf(const engine::PhotoFile& photo) {
