@@ -20,7 +20,7 @@ def device(request, tmp_path_factory):
     with Server(tmp_path_factory.mktemp("probe"), "--device", request.param) as probe:
         if "UNAVAILABLE" in probe.greeting and "TENSORD_REQUIRE_GPU" not in os.environ:
             pytest.skip("no GPU")
-        assert probe.address, probe.greeting
+        assert probe.listening, probe.greeting
     return request.param
 
 

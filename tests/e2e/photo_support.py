@@ -81,7 +81,6 @@ class ModelServer(Server):
 
     def __init__(self, folder, *flags, device="cpu"):
         super().__init__(folder, "--device", device, *flags)
-        assert self.address, self.greeting
         self.client = tensord.Client(self.address)
 
     def __exit__(self, *arguments):

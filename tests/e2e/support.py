@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from contextlib import closing
+from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def free_address():
 def refusal(folder, *flags, **options):
     """What a server says that does not start."""
     with Server(folder, "--device=cpu", *flags, **options) as server:
-        assert server.address is None
+        assert not server.listening
         assert server.stop(None) > 0
     return server.greeting + server.log
 
@@ -99,15 +100,20 @@ class Server:
             env=os.environ | (env or {}),
         )
         self.greeting = self.process.stderr.readline().decode()
-        found = re.search(r'info.*listening on ([^\s"]+)', self.greeting)
-        self.address = found[1] if found else None
+        self.listening = re.search(r'info.*listening on ([^\s"]+)', self.greeting)
+
+    @cached_property
+    def address(self):
+        """It fails if the server did not start, since a client would use the default address."""
+        assert self.listening, self.greeting
+        return self.listening[1]
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         if self.log is None:
-            assert self.stop() == 0 or self.address is None, self.log
+            assert self.stop() == 0 or not self.listening, self.log
 
     def stop(self, how=signal.SIGTERM):
         """Gives the exit status. With None, the process is to end by itself."""
