@@ -37,7 +37,7 @@ TENSORDS_SETTINGS = {
 def warm_model(options: argparse.Namespace, threads: int, size: int) -> Callable[[], object]:
     """Returns a call that runs one batch, with the settings that tensord gives the runtime."""
     settings = TENSORDS_SETTINGS[options.device]
-    session = yolo_peer.open_session(options.model, options.device, threads, **settings)
+    session = yolo_peer.open_session(options.model, options.device, threads, size, **settings)
     binding = session.io_binding()
     binding.bind_cpu_input("images", np.zeros((size, 3, *[yolo_peer.SIDE] * 2), np.float32))
     binding.bind_output(session.get_outputs()[0].name, options.device)

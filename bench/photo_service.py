@@ -31,10 +31,10 @@ BATCH_SIZES = (1, 4, 16)
 class BatchingModel:
     """Runs the photos that are waiting as one batch. It never waits for a batch to fill."""
 
-    def __init__(self, open_session: Callable[[], Any], max_batch: int) -> None:
+    def __init__(self, open_session: Callable[[int], Any], max_batch: int) -> None:
         self._waiting: queue.SimpleQueue[tuple[Array, Future[Array]]] = queue.SimpleQueue()
         # On a GPU, a session plans again whenever its shape changes, so each size has its own.
-        self._sessions = {size: open_session() for size in BATCH_SIZES if size <= max_batch}
+        self._sessions = {size: open_session(size) for size in BATCH_SIZES if size <= max_batch}
         for size in self._sessions:
             self._run([np.zeros((size, 3, yolo_peer.SIDE, yolo_peer.SIDE), np.float32)])
 

@@ -28,12 +28,18 @@ class Found(NamedTuple):
     anchors: Array
 
 
-def open_session(model: Path, device: str, threads: int, **provider_options: str) -> Any:
+def open_session(
+    model: Path, device: str, threads: int, batch: int | None = None, **provider_options: str
+) -> Any:
+    """With `batch`, the session is planned for inputs of that one shape."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    if batch is not None:
+        for axis, length in (("batch", batch), ("height", SIDE), ("width", SIDE)):
+            options.add_free_dimension_override_by_name(axis, length)
     session = onnxruntime.InferenceSession(model, options, [(PROVIDERS[device], provider_options)])
     if session.get_providers()[0] != PROVIDERS[device]:
         raise SystemExit(f"ONNX Runtime cannot use {device}; is onnxruntime-gpu installed?")
