@@ -1,6 +1,8 @@
 // Seeded random heads against the plain reference.
 #include <algorithm>
 
+#include <absl/strings/str_replace.h>
+
 #include "tensord/tests/support/random_heads.h"
 
 namespace tensord::test {
@@ -116,7 +118,8 @@ TD_ON_EVERY_BACKEND(DetectRandomTest);
 TEST_P(DetectRandomTest, EveryHeadTypeAndAlignment) {
   for (const v1::Head head : Heads()) {
     for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
-      for (const auto& [anchors, classes] : {std::pair{3, 1}, {129, 3}, {132, 81}, {600, 9}}) {
+      for (const auto& [anchors, classes] :
+           {std::pair{3, 1}, {129, 3}, {129, 5}, {132, 81}, {600, 9}}) {
         for (const char* labels : {"multi_label: false", "multi_label: true"}) {
           ExpectReference(head, {2, anchors, classes, dtype}, "", labels);
           ExpectReference(head, {2, anchors, classes, dtype, true}, "", labels);
@@ -144,6 +147,9 @@ TEST_P(DetectRandomTest, EveryHeadsDefaultsAndOptions) {
   for (const v1::Head head : Heads()) {
     for (const auto& [rules, options] : cases) {
       ExpectReference(head, {3, 420, 4, DType::kF32, true}, rules, options);
+      // On a GPU, a head of more than four classes may take another scan.
+      ExpectReference(head, {3, 420, 5, DType::kF32, true}, rules,
+                      absl::StrReplaceAll(options, {{"0.0625]", "0.0625, 0.25]"}}));
     }
   }
 }
