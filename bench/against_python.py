@@ -27,7 +27,7 @@ BUILD = Path(__file__).parents[1] / "build"
 CORES = len(os.sched_getaffinity(0))
 COLUMNS = ["Service", "p50 in ms, 1 caller", "Most photos/s", "Wrong answers"]
 MAX_BATCH = {"cpu": 1, "cuda": 32}  # On the CPU, a batch is no faster than single photos.
-CALLERS = {"cpu": 8 * CORES, "cuda": 256}
+CALLERS = {"cpu": 8 * CORES, "cuda": 128}
 TENSORDS_SETTINGS = {
     "cpu": {},
     "cuda": {"prefer_nhwc": "1", "fuse_conv_bias": "1", "enable_cuda_graph": "1"},
@@ -97,16 +97,22 @@ def row_of(name: str, latency_us: float, rate: float, agrees: bool = True) -> Ro
     )
 
 
+def announce(step: str) -> None:
+    print(f"{time.strftime('%X')} {step}", file=sys.stderr)
+
+
 def compare(options: argparse.Namespace, servers: dict[str, Service]) -> bool:
     work, callers = ["detect", options.photo, "--model=m"], CALLERS[options.device]
     loaded = [*work, "--concurrency", callers]
     for server in servers.values():
         server.bench(1, *loaded)
-    # A machine's speed drifts, so the services take turns.
+    announce("Loading the model for the floor")
     floors, bounds = Floors(options), []
     alone: dict[str, list[Run]] = {name: [] for name in servers}
     busy: dict[str, list[Run]] = {name: [] for name in servers}
-    for _ in range(options.turns):
+    # A machine's speed drifts, so the services take turns.
+    for turn in range(options.turns):
+        announce(f"Turn {turn + 1} of {options.turns}")
         bounds.append(floors.measure())
         for name, server in servers.items():
             alone[name].append(server.bench(options.seconds / 2, *work))
@@ -117,6 +123,7 @@ def compare(options: argparse.Namespace, servers: dict[str, Service]) -> bool:
     curves: dict[str, list[Run]] = {}
     expected = boxes_of(servers["tensord"], options.photo)
     for name, server in servers.items():
+        announce(f"Fixed rates for {name}")
         rate = median_of(busy[name], "requests_per_second")
         curves[name] = server.curve(2 * options.seconds, loaded, rate)
         boxes = boxes_of(server, options.photo)
@@ -148,10 +155,10 @@ def main() -> int:
     options = parser.parse_args()
 
     with ExitStack() as stack:
-        servers = {
-            name: stack.enter_context(serving(BUILD / "bin", *command))
-            for name, command in commands(options)
-        }
+        servers = {}
+        for name, command in commands(options):
+            announce(f"Starting {name}")
+            servers[name] = stack.enter_context(serving(BUILD / "bin", *command))
         return 0 if compare(options, servers) else 1
 
 
