@@ -3,7 +3,7 @@ target_link_libraries(op_timer PRIVATE tensord::state tensord::formats nlohmann_
 
 add_executable(floor_server floor_server.cc)
 target_link_libraries(floor_server PRIVATE tensord::engine tensord::service)
-tensord_optimize(-O1 op_timer floor_server)
+tensord_optimize(-O2 op_timer floor_server)
 
 if(TENSORD_WITH_CUDA)
   add_executable(launch_floor launch_floor.cu)

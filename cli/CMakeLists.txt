@@ -41,4 +41,4 @@ target_link_libraries(tensorctl PRIVATE tensord::client tensord::formats CLI11::
   absl::time PkgConfig::Stb)
 tensord_embed(tensorctl tensord_font "${TENSORD_LABEL_FONT}")
 tensord_unify(tensorctl)
-tensord_optimize(-O1 tensorctl)
+tensord_optimize(-O2 tensorctl)

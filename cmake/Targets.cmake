@@ -22,7 +22,7 @@ endforeach()
 
 # GCC 12 reports overlapping copies in plain uses of std::string, hence -Wno-restrict.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>;-fno-semantic-interposition>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>;-fno-semantic-interposition;-fno-plt>")
 # GCC spends about a seventh of its time on collecting its own garbage, unless it may use 1 GiB first.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>
   $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CXX_COMPILER_ID:GNU>>:-Xcompiler=--param=ggc-min-heapsize=1048576>)
@@ -49,8 +49,9 @@ function(tensord_library name)
   target_link_libraries(tensord_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# A release build optimises the kernels fully. Code that runs once for each request or file gains
-# nothing from that, and takes twice as long to compile, so its targets ask for less.
+# A release build optimises the kernels fully. That takes twice as long to compile, so other targets
+# ask for less: -O2 for what every request runs, and -O1 or lower for the rest. A program's own files
+# need its libraries' level, because the linker keeps the first copy of each inline function.
 function(tensord_optimize level)
   if(TENSORD_SANITIZE)
     return()

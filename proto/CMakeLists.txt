@@ -21,7 +21,7 @@ tensord_unify(tensord_proto)
 # protoc gives these names to static arrays in each of its files.
 set(protoc_statics schemas file_default_instances)
 tensord_unit(tensord_proto messages.pb SOURCES ${messages} RENAME ${protoc_statics})
-tensord_optimize(-O1 tensord_proto)
+tensord_optimize(-O2 tensord_proto)
 target_include_directories(tensord_proto SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
 tensord_embed(tensord_proto tensord_descriptors "${descriptors}")
 

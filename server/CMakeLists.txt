@@ -106,6 +106,5 @@ target_link_libraries(tensord PRIVATE tensord::grpc tensord::formats CLI11::CLI1
 
 tensord_unify(tensord_models tensord_state tensord_monitor tensord_api tensord_net tensord_http tensord_grpc
   tensord)
-tensord_optimize(-O1 tensord_models tensord_state tensord_monitor tensord_api tensord_net tensord_http
-  tensord_grpc)
-tensord_optimize(-Og tensord)
+tensord_optimize(-O2 tensord_state tensord_monitor tensord_api tensord_grpc tensord)
+tensord_optimize(-O1 tensord_models tensord_net tensord_http)
