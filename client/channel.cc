@@ -9,6 +9,7 @@
 #include <absl/strings/strip.h>
 #include <grpcpp/grpcpp.h>
 
+#include "tensord/proto/metadata.h"
 #include "tensord/proto/private_api/grpc_client.h"
 
 namespace tensord::internal {
@@ -77,6 +78,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& ad
   private_api::PrepareMutexes();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetUserAgentPrefix(kRawRowsAgent);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   // By default a name is looked up at most every 30 s, and a restart can move every server sooner.

@@ -152,7 +152,6 @@ void Connection::Prepare(const CallOptions& options, grpc::ClientContext& contex
     context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
   }
   if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
-  context.AddMetadata(kRawRowsKey, "1");
   if (to_replicas_) context.AddMetadata(kStatelessKey, "1");
   if (!options.camera.empty()) {
     constexpr size_t kLongestName = 255;

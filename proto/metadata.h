@@ -15,8 +15,9 @@ inline constexpr const char* kAuthorizationKey = "authorization";
 inline constexpr const char* kStatelessKey = "tensord-stateless";
 // A camera's name, percent-encoded, for a load balancer to route by. The server ignores it.
 inline constexpr const char* kCameraKey = "tensord-camera";
-// With any value: the client can read results that come as RawRows.
-inline constexpr const char* kRawRowsKey = "tensord-raw-rows";
+// Anywhere in the user agent: the client can read results that come as RawRows. gRPC sends the user
+// agent once for a connection, while a header of our own would cost every call a few microseconds.
+inline constexpr const char* kRawRowsAgent = "tensord-raw-rows";
 // In the trailer of a response.
 inline constexpr const char* kBootIdKey = "tensord-boot-id";
 

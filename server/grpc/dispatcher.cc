@@ -2,6 +2,7 @@
 
 #include <grpc/grpc_security.h>
 
+#include <absl/strings/match.h>
 #include <absl/time/time.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/server_context.h>
@@ -121,11 +122,12 @@ class Dispatcher::Call final : private Event {
     if (!ok) return delete this;  // The server is shut down.
     new Call(dispatcher_, route_);
     start_ = Clock::now();
-    caller_ = {.interrupt = [this] { return CheckInterrupt(); },
-               .origin = {.connection = private_api::ConnectionOf(context_),
-                          .stateless = Header(kStatelessKey).has_value()},
-               .ends_stream_on_error = Header("triton_grpc_error") == "true",
-               .reads_raw_rows = Header(kRawRowsKey).has_value()};
+    caller_ = {
+        .interrupt = [this] { return CheckInterrupt(); },
+        .origin = {.connection = private_api::ConnectionOf(context_),
+                   .stateless = Header(kStatelessKey).has_value()},
+        .ends_stream_on_error = Header("triton_grpc_error") == "true",
+        .reads_raw_rows = absl::StrContains(Header("user-agent").value_or(""), kRawRowsAgent)};
     if (const absl::Status admitted = Admit(); !admitted.ok()) return Finish(admitted);
     caller_.origin.charge = &charge_.emplace(&pass_.memory());
     context_.AddTrailingMetadata(kBootIdKey, dispatcher_.options_.boot_id);

@@ -99,11 +99,12 @@ TEST_F(TransportTest, AStreamAnswersInOrderAndOutlastsABadJob) {
 }
 
 TEST_F(TransportTest, LongResultsTravelAsRawRowsOnlyToClientsThatAskAndAreTheSame) {
-  const auto stub = v1::TensorService::NewStub(
-      grpc::CreateChannel(server_->address(), grpc::InsecureChannelCredentials()));
   const auto through_stub = [&](const v1::Job& job, bool asks) {
+    grpc::ChannelArguments arguments;
+    arguments.SetUserAgentPrefix(absl::StrCat("shop/1 ", asks ? kRawRowsAgent : "tensord"));
+    const auto stub = v1::TensorService::NewStub(grpc::CreateCustomChannel(
+        server_->address(), grpc::InsecureChannelCredentials(), arguments));
     grpc::ClientContext context;
-    if (asks) context.AddMetadata(kRawRowsKey, "1");
     v1::JobResult result;
     const grpc::Status status = job.has_nms()
                                     ? stub->Nms(&context, job.nms(), result.mutable_nms())

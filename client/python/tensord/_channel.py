@@ -19,6 +19,8 @@ from ._protocol import SERVICE
 _REPLICAS = "replicas:"
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
+    # The server may then send long results as arrays of bytes.
+    ("grpc.primary_user_agent", "tensord-raw-rows"),
     ("grpc.max_reconnect_backoff_ms", 1000),
     # By default a name is looked up at most every 30 s, and a restart can move every server sooner.
     ("grpc.dns_min_time_between_resolutions_ms", 250),
@@ -101,7 +103,7 @@ class Endpoint:
         self.address = address or os.environ.get("TENSORD_ADDRESS") or "127.0.0.1:50051"
         self.is_replicas = self.address.startswith(_REPLICAS)
         self._tls = tls or _tls_from_environment()
-        self.metadata: list[tuple[str, str]] = [("tensord-raw-rows", "1")]
+        self.metadata: list[tuple[str, str]] = []
         if self.is_replicas:
             self.metadata.append(("tensord-stateless", "1"))
         if (token := token or _token_from_environment()) is not None:
