@@ -12,7 +12,8 @@ class Fetcher {
 
   absl::Status Fetch(Outcome& outcome) {
     // Queued copies point into the elements, so they must not move.
-    outcome.fetched.reserve(program_.outputs.size());
+    outcome.fetched.reserve(std::ranges::count_if(
+        program_.outputs, [](const Output& output) { return output.destination.fetch; }));
     int64_t total = 0;
     for (const Output& output : program_.outputs) {
       if (!output.destination.fetch) continue;

@@ -257,7 +257,7 @@ class Planner final : public StepBinder {
   const RequestContext& context_;
   const std::span<const Step> steps_;
   // Maps a name to the latest earlier output with that name, or else to an input already bound.
-  std::unordered_map<std::string_view, Value*> known_;
+  std::pmr::unordered_map<std::string_view, Value*> known_{program().memory.get()};
 };
 
 }  // namespace

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <list>
+#include <memory_resource>
 #include <optional>
 
 #include "tensord/engine/exec/names.h"
@@ -40,6 +42,20 @@ struct PlannedStep {
   RowAllocator row_allocator;  // Set by the executor if `offers_fewer_rows` is true.
 };
 
+// Memory for a plan. That of a short program fits in the object itself, which saves many
+// allocations.
+class PlanMemory {
+ public:
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would let `{}` zero the bytes.
+  PlanMemory() {}
+
+  std::pmr::memory_resource* get() { return &resource_; }
+
+ private:
+  std::array<std::byte, 4096> first_bytes_;
+  std::pmr::monotonic_buffer_resource resource_{first_bytes_.data(), first_bytes_.size()};
+};
+
 struct Program {
   // Puts the op's name, and its number if there are several, before the message of an error.
   absl::Status InStep(size_t index, const absl::Status& status) const;
@@ -49,10 +65,11 @@ struct Program {
     return std::ranges::any_of(outputs, [](const Output& out) { return out.destination.store; });
   }
 
+  PlanMemory memory;
   // Kernels point into all of these.
-  std::deque<Input> inputs;
-  std::deque<Output> outputs;
-  std::vector<PlannedStep> steps;
+  std::pmr::deque<Input> inputs{memory.get()};
+  std::pmr::deque<Output> outputs{memory.get()};
+  std::pmr::vector<PlannedStep> steps{memory.get()};
   std::vector<std::unique_ptr<std::string>> host_data;  // Numbers, and the bytes of photos.
   std::list<PhotoFile> photo_files;
   const PhotoDecoder* photo_decoder = nullptr;

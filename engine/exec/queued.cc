@@ -57,6 +57,7 @@ absl::StatusOr<Outcome> ExecuteAndPublish(Lease lane, Program& program,
   if (!outcome.ok() && !kernels::DeviceHealth().ok()) return LostWhileRunning(program.origin);
   lane.reset();
   if (!outcome.ok() || outcome->to_store.empty()) return outcome;
+  outcome->stored.reserve(outcome->to_store.size());
   for (const auto& [name, tensor] : outcome->to_store) {
     outcome->stored.push_back({name, tensor->spec});
   }

@@ -98,11 +98,13 @@ absl::Status Store::CheckRoomFor(const std::string& name) const {
 
 absl::StatusOr<Bindings> Store::Publish(engine::NamedTensors tensors, const Lifetime& lifetime,
                                         const Conditions& conditions) {
-  const absl::Time expiry = absl::Now() + lifetime.ttl.value_or(default_ttl_);
+  const absl::Duration ttl = lifetime.ttl.value_or(default_ttl_);
+  const absl::Time expiry =
+      ttl == absl::InfiniteDuration() ? absl::InfiniteFuture() : absl::Now() + ttl;
   Bindings bindings;
   for (auto& entry : tensors) bindings[std::move(entry.first)] = {std::move(entry.second), expiry};
   {
-    std::vector<engine::TensorRef> replaced;
+    Replaced replaced;
     const WriterLock lock(mutex_);
     bool needs_disk = lifetime.persistent;
     for (const auto& [name, binding] : bindings) needs_disk |= NeedsDisk(name);
@@ -118,7 +120,7 @@ absl::StatusOr<Bindings> Store::Publish(engine::NamedTensors tensors, const Life
 absl::StatusOr<Bindings> Store::PublishPersistently(Bindings bindings, const Lifetime& lifetime,
                                                     const Conditions& conditions) {
   TD_RETURN_IF_ERROR(CheckCanPersist());
-  std::vector<engine::TensorRef> replaced;
+  Replaced replaced;
   TD_ASSIGN_OR_RETURN(const auto slot, disk_.Acquire(conditions.interrupt, conditions.demand));
   for (const auto& [name, binding] : bindings) RemoveIfExpired(name);
 
@@ -260,8 +262,8 @@ absl::Status Store::Approve(Bindings& bindings, const Conditions& conditions) {
   return absl::OkStatus();
 }
 
-std::vector<engine::TensorRef> Store::Bind(const Bindings& bindings) {
-  std::vector<engine::TensorRef> replaced;
+Store::Replaced Store::Bind(const Bindings& bindings) {
+  Replaced replaced;
   for (const auto& [name, binding] : bindings) {
     first_expiry_ = std::min(first_expiry_, binding.expiry);
     const auto [entry, is_new] = bindings_.try_emplace(name, binding);

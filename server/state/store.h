@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/time/clock.h>
 
 #include "tensord/core/mutex.h"
@@ -101,6 +102,7 @@ class Store {
 
  private:
   using Node = Bindings::node_type;
+  using Replaced = absl::InlinedVector<engine::TensorRef, 4>;
 
   absl::StatusOr<Bindings> PublishPersistently(Bindings bindings, const Lifetime& lifetime,
                                                const Conditions& conditions);
@@ -118,8 +120,7 @@ class Store {
   absl::Status Approve(Bindings& bindings, const Conditions& conditions)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Bind() and Unbind() return the old tensors, for the caller to free after releasing the lock.
-  std::vector<engine::TensorRef> Bind(const Bindings& bindings)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Replaced Bind(const Bindings& bindings) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Node Unbind(Bindings::iterator entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration default_ttl_;
