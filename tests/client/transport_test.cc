@@ -6,10 +6,10 @@
 #include <grpcpp/create_channel.h>
 
 #include "tensord/client/anchor_filter.h"
+#include "tensord/client/channel.h"
 #include "tensord/client/program.h"
 #include "tensord/client/shared_region.h"
 #include "tensord/client/stream.h"
-#include "tensord/proto/metadata.h"
 #include "tensord/server/server.h"
 #include "tensord/tests/support/lanes.h"
 #include "tensord/tests/support/random_heads.h"
@@ -100,10 +100,9 @@ TEST_F(TransportTest, AStreamAnswersInOrderAndOutlastsABadJob) {
 
 TEST_F(TransportTest, LongResultsTravelAsRawRowsOnlyToClientsThatAskAndAreTheSame) {
   const auto through_stub = [&](const v1::Job& job, bool asks) {
-    grpc::ChannelArguments arguments;
-    arguments.SetUserAgentPrefix(absl::StrCat("shop/1 ", asks ? kRawRowsAgent : "tensord"));
-    const auto stub = v1::TensorService::NewStub(grpc::CreateCustomChannel(
-        server_->address(), grpc::InsecureChannelCredentials(), arguments));
+    const auto stub = v1::TensorService::NewStub(
+        asks ? internal::OpenChannel(server_->address(), {}).value()
+             : grpc::CreateChannel(server_->address(), grpc::InsecureChannelCredentials()));
     grpc::ClientContext context;
     v1::JobResult result;
     const grpc::Status status = job.has_nms()

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import tensord
 import torch
 from rpc import BF16, PLAIN, POOL, Rpc
 from support import ASTRONAUT, DESCRIPTORS, ROOT, await_true, sparse_head
+from tensord._results import _rows_by_image
 
 PACKAGE = ROOT / "client" / "python"
 
@@ -240,12 +242,14 @@ def test_the_arguments_of_put_in_the_wrong_order(client):
 
 
 @pytest.mark.parametrize("count", [63, 64, 20_000])
-def test_short_and_long_results_are_the_same_kind_of_array(client, count):
+def test_short_and_long_results_are_the_same_kind_of_array(client, count, monkeypatch):
+    monkeypatch.setattr(tensord._results, "_rows_by_image", read := Mock(wraps=_rows_by_image))
     boxes = np.arange(4 * count, dtype=np.float32).reshape(count, 4)
     scores = np.linspace(0.5, 0.9, count, dtype=np.float32)
     (kept,) = client.nms(boxes, scores)
     head = np.vstack([boxes[:, :2].T + 1, np.full((2, count), 2), scores]).astype(np.float32)
     (found,) = client.detect(head[None], "yolov8", max_detections=count)
+    assert [call.args[0].HasField("raw") for call in read.call_args_list] == [count >= 64] * 2
     backwards = np.arange(count, dtype=np.int32)[::-1]
     for got, expected in (
         (kept.indices, backwards),
