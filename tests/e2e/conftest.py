@@ -24,6 +24,14 @@ def device(request, tmp_path_factory):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def gpu(device):
+    """The same as `device`, for a test that has no meaning on the CPU."""
+    if device == "cpu":
+        pytest.skip("it needs a GPU")
+    return device
+
+
 @pytest.fixture(scope="module")
 def server(device, tmp_path_factory):
     """A server on each back end that is present."""

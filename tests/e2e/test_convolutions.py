@@ -47,17 +47,13 @@ def test_each_kind_adds_its_bias_once(model, device, tmp_path):
     assert worst_error(model, device, tmp_path) < (TF32_ERROR if device == "cuda" else F32_ERROR)
 
 
-def test_tf32_stays_off_if_the_operator_says_so(model, device, tmp_path):
-    if device != "cuda":
-        pytest.skip("it needs a GPU")
-    assert worst_error(model, device, tmp_path, "--model-provider-option=use_tf32=0") < F32_ERROR
+def test_tf32_stays_off_if_the_operator_says_so(model, gpu, tmp_path):
+    assert worst_error(model, gpu, tmp_path, "--model-provider-option=use_tf32=0") < F32_ERROR
 
 
-def test_a_model_is_served_where_nothing_can_be_compiled(model, device, tmp_path, monkeypatch):
-    if device != "cuda":
-        pytest.skip("it needs a GPU")
+def test_a_model_is_served_where_nothing_can_be_compiled(model, gpu, tmp_path, monkeypatch):
     for name in ("libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.13.0"):
         (tmp_path / name).touch()
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}")
     monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
-    assert worst_error(model, device, tmp_path) < TF32_ERROR
+    assert worst_error(model, gpu, tmp_path) < TF32_ERROR

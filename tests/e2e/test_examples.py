@@ -77,7 +77,5 @@ def test_ultralytics_gets_the_same_boxes_with_our_post_processing(tmp_path):
     assert len(re.findall(r"the same [1-9]\d* boxes", printed)) == 3
 
 
-def test_nms_on_a_cuda_stream_of_the_callers(device):
-    if device != "cuda":
-        pytest.skip("it needs a GPU")
+def test_nms_on_a_cuda_stream_of_the_callers(gpu):
     assert output_of(BIN / "cuda_stream_nms") == "1\n2\n"

@@ -123,9 +123,7 @@ def test_the_server_goes_on_when_the_device_itself_runs_out(tmp_path, device):
         server.ok("health")
 
 
-def test_a_real_gpu_fault_fails_health_and_ends_the_process(tmp_path, device):
-    if device != "cuda":
-        pytest.skip("only a GPU can be lost")
+def test_a_real_gpu_fault_fails_health_and_ends_the_process(tmp_path, gpu):
     head = sparse_head((1, 14, 3000), 1000)
     with (
         Server(tmp_path, "--device=cuda", env={"LD_PRELOAD": BIN / "libgpu_fault.so"}) as server,
@@ -144,9 +142,7 @@ def test_a_real_gpu_fault_fails_health_and_ends_the_process(tmp_path, device):
         assert "exiting: CUDA: an illegal memory access" in server.log
 
 
-def test_a_request_that_meets_a_gpu_fault_is_not_repeated_on_the_replicas(tmp_path, device):
-    if device != "cuda":
-        pytest.skip("only a GPU can be lost")
+def test_a_request_that_meets_a_gpu_fault_is_not_repeated_on_the_replicas(tmp_path, gpu):
     with Server(tmp_path, "--device=cuda", env={"LD_PRELOAD": BIN / "libgpu_fault.so"}) as server:
         server.process.send_signal(signal.SIGUSR1)
         assert b"illegal memory access" in server.process.stderr.readline()

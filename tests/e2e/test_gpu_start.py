@@ -29,9 +29,7 @@ def test_an_old_driver_is_named(tmp_path):
     says_with_either_choice(tmp_path, {"LD_LIBRARY_PATH": libraries}, cause)
 
 
-def test_a_gpu_that_cannot_run_the_kernels_is_named(tmp_path, device):
-    if device != "cuda":
-        pytest.skip("it needs a GPU")
+def test_a_gpu_that_cannot_run_the_kernels_is_named(tmp_path, gpu):
     # The driver may neither use the build's machine code nor compile any.
     environment = {
         "CUDA_FORCE_PTX_JIT": "1",

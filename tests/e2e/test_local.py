@@ -311,9 +311,7 @@ def test_any_other_tensor_with_dlpack(client, device, on, kind):
 
 
 @pytest.mark.parametrize("package", ["cupy", "jax.numpy"])
-def test_other_frameworks_on_a_gpu(client, device, package, monkeypatch):
-    if device != "cuda":
-        pytest.skip("it needs a GPU")
+def test_other_frameworks_on_a_gpu(client, gpu, package, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     framework = pytest.importorskip(package)
     name, head, options = HEADS["seg"]
@@ -327,9 +325,7 @@ def test_other_frameworks_on_a_gpu(client, device, package, monkeypatch):
     assert local.nms(found.boxes, found.scores, 1).tolist() == list(range(len(found)))
 
 
-def test_work_is_in_order_with_the_current_stream(device):
-    if device != "cuda":
-        pytest.skip("it needs a GPU")
+def test_work_is_in_order_with_the_current_stream(gpu):
     head = torch.from_numpy(sparse_head((1, 20, 700), 300)).cuda()
     count = len(local.detect(head, "yolov8")[0])
     torch.cuda.synchronize()

@@ -77,14 +77,12 @@ def test_no_batch_is_stale_after_another(tmp_path, device, batch):
             server.client.detect_photos(grey(0))
 
 
-def test_a_gpu_replays_a_model_as_a_graph_only_if_that_is_safe(tmp_path, device):
-    if device == "cpu":
-        pytest.skip("graphs need a GPU")
+def test_a_gpu_replays_a_model_as_a_graph_only_if_that_is_safe(tmp_path, gpu):
     joined = save_model(tmp_path / "joined.onnx", JOINED, NO_HEAD)
     counted = save_model(tmp_path / "counted.onnx", COUNTED, NO_HEAD)
     for flags, expected in (([], "up to 32, as CUDA graphs"), (["--no-graphs"], "without CUDA")):
         with ModelServer(
-            tmp_path, "--model", joined, "--model", counted, *flags, device=device
+            tmp_path, "--model", joined, "--model", counted, *flags, device=gpu
         ) as server:
             runtimes = {one["name"]: one["runtime"] for one in server.json("models")["models"]}
             assert expected in runtimes["joined"]

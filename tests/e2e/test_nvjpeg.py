@@ -15,9 +15,7 @@ FILE = encoded(PHOTO, "jpeg", quality=90)
 
 
 @pytest.fixture(scope="module", params=["nvjpeg", "nvjpeg-hybrid"])
-def decoder(request, device):
-    if device == "cpu":
-        pytest.skip("nvJPEG needs a GPU")
+def decoder(request, gpu):
     return f"--jpeg-decoder={request.param}"
 
 

@@ -63,14 +63,12 @@ def test_yolov8n_equals_ultralytics(tmp_path, photos, report, monkeypatch):
     report(f"yolov8n from a file: within {worst:.1e} px of Ultralytics")
 
 
-def test_yolov8n_on_a_gpu_equals_the_cpu(tmp_path, photos, report, device):
-    if device == "cpu":
-        pytest.skip("the other tests cover the CPU")
+def test_yolov8n_on_a_gpu_equals_the_cpu(tmp_path, photos, report, gpu):
     flags = ["--model", need(DATA / "models" / "yolov8n.onnx"), "--jpeg-decoder=libjpeg-turbo"]
     with ModelServer(tmp_path, *flags) as server:
         expected = server.client.detect_photos(photos)
     flags += ["--max-batch=4", "--model-provider-option=use_tf32=0"]
-    with ModelServer(tmp_path, *flags, device=device) as server:
+    with ModelServer(tmp_path, *flags, device=gpu) as server:
         pairs = zip(server.client.detect_photos(photos), expected, strict=True)
     worst = max(worst_difference(found, own.boxes, own.scores, own.classes) for found, own in pairs)
     assert worst < 0.1

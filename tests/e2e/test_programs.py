@@ -247,9 +247,7 @@ def test_graphs_can_be_turned_off(device, tmp_path):
         assert not any(run_chain(rpc, weights) for _ in range(30))
 
 
-def test_a_tensor_past_2_to_the_31_elements(client, device):
-    if device == "cpu":
-        pytest.skip("only for the GPU")
+def test_a_tensor_past_2_to_the_31_elements(client, gpu):
     rows, columns = 65_539, 32_771
     last = rows * columns - 1
     places = np.array([0, 2**31 - 1, 2**31, 2**31 + 12_345, last])
