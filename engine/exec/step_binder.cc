@@ -59,6 +59,7 @@ const RowAllocator* StepBinder::OfferFewerRows() {
   return &step().row_allocator;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): both are moved, through the allocator.
 Input& StepBinder::AddInput(TensorSpec spec, engine::Input::Data data) {
   engine::Input& input = program_.inputs.emplace_back(
       std::move(spec), static_cast<int>(program_.value_count()), index_, std::move(data));
