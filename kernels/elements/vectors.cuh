@@ -57,6 +57,19 @@ constexpr bool CanWrite() {
     return true;
 }
 
+// Stores a vector in global memory with as few instructions as possible. The compiler may split a
+// plain assignment into one store for each element, but it cannot split these.
+template <typename T>
+__device__ __forceinline__ void StoreWhole(const Vec4<T>& vector, T* to) {
+  using Word =
+      std::conditional_t<sizeof(T) == 1, uint32_t, std::conditional_t<sizeof(T) == 2, uint2, uint4>>;
+  Word words[sizeof(vector) / sizeof(Word)];
+  memcpy(words, &vector, sizeof(vector));
+#pragma unroll
+  for (int i = 0; i < sizeof(vector) / sizeof(Word); ++i)
+    __stwb(reinterpret_cast<Word*>(to) + i, words[i]);
+}
+
 // `F` is the function object that made them, if it limits their types.
 template <typename F = void, typename C, int kVectors, typename Place>
 __device__ __forceinline__ void StoreVectors(const Vec4<C> (&vectors)[kVectors], Elements to,
@@ -65,8 +78,8 @@ __device__ __forceinline__ void StoreVectors(const Vec4<C> (&vectors)[kVectors],
     if constexpr (CanWrite<F, T>()) {
 #pragma unroll
       for (int r = 0; r < kVectors; ++r) {
-        *reinterpret_cast<Vec4<T>*>(static_cast<T*>(to.data) + place(r)) =
-            MakeVec4([&](int i) { return Narrow<T>(vectors[r][i]); });
+        StoreWhole(MakeVec4([&](int i) { return Narrow<T>(vectors[r][i]); }),
+                   static_cast<T*>(to.data) + place(r));
       }
     }
   });
