@@ -3,6 +3,7 @@ project(tensord VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENSORD_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORD_PYTHON "Build tensord.local, which needs nanobind" OFF)
+option(TENSORD_STATIC_GRPC "Link gRPC into the server, if the system has its static libraries" ON)
 option(TENSORD_WERROR "Treat warnings as errors" OFF)
 set(TENSORD_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(TENSORD_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")

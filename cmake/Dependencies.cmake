@@ -28,6 +28,15 @@ find_path(ONNX_RUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h PATH_SUFFIXES onnxrunti
 pkg_check_modules(Yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 find_library(CSV_LIBRARY csv REQUIRED)
 pkg_check_modules(Grpc REQUIRED IMPORTED_TARGET grpc++)
+find_library(GRPC_ARCHIVE libgrpc++.a HINTS ${Grpc_LIBRARY_DIRS})
+if(TENSORD_STATIC_GRPC AND GRPC_ARCHIVE)
+  # A program with the property STATIC_GRPC gets gRPC's static libraries. Its short calls are faster,
+  # because a shared library reaches its functions and its thread-local data indirectly.
+  get_target_property(libraries PkgConfig::Grpc INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM libraries REPLACE "(/lib(grpc\\+\\+|grpc|gpr|upb|address_sorting))\\.so$"
+    "\\1$<IF:$<BOOL:$<TARGET_PROPERTY:STATIC_GRPC>>,.a,.so>")
+  set_target_properties(PkgConfig::Grpc PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
+endif()
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 find_file(TENSORD_LABEL_FONT DejaVuSans.ttf PATHS /usr/share/fonts

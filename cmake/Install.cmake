@@ -21,6 +21,8 @@ install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 get_filename_component(font_folder "${TENSORD_LABEL_FONT}" DIRECTORY)
 install(FILES "${font_folder}/../../../doc/fonts-dejavu-core/copyright"
   DESTINATION "${CMAKE_INSTALL_DOCDIR}" RENAME LICENSE-DejaVu OPTIONAL)
+install(FILES "${Grpc_PREFIX}/share/doc/libgrpc-dev/copyright"
+  DESTINATION "${CMAKE_INSTALL_DOCDIR}" RENAME LICENSE-gRPC OPTIONAL)
 
 configure_file(cmake/tensordConfig.cmake.in tensordConfig.cmake @ONLY)
 write_basic_package_version_file(tensordConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -103,6 +103,7 @@ tensord_library(grpc
 
 add_executable(tensord flags.cc main.cc)
 target_link_libraries(tensord PRIVATE tensord::grpc tensord::formats CLI11::CLI11)
+set_target_properties(tensord PROPERTIES STATIC_GRPC ON)
 
 tensord_unify(tensord_models tensord_state tensord_monitor tensord_api tensord_net tensord_http tensord_grpc
   tensord)
