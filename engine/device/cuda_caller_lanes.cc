@@ -5,8 +5,9 @@
 
 #include "tensord/core/mutex.h"
 #include "tensord/engine/device/caller_lanes.h"
-#include "tensord/engine/device/cuda_driver.h"
+#include "tensord/engine/device/cuda_checks.h"
 #include "tensord/engine/device/cuda_lane.h"
+#include "tensord/kernels/cuda/driver.h"
 
 namespace tensord::engine {
 namespace {
@@ -18,8 +19,10 @@ using kernels::CudaStatus;
 absl::Status WithGpu(int ordinal, absl::FunctionRef<absl::Status()> work) {
   static const auto& gpus = *new absl::StatusOr<int>(CountGpus());
   TD_RETURN_IF_ERROR(gpus.status());
-  static const auto& get = *new auto(DriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent"));
-  static const auto& set = *new auto(DriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent"));
+  static const auto& get =
+      *new auto(kernels::DriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent"));
+  static const auto& set =
+      *new auto(kernels::DriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent"));
   TD_RETURN_IF_ERROR(get.status());
   TD_RETURN_IF_ERROR(set.status());
   CUcontext old = nullptr;

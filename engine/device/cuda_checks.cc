@@ -1,6 +1,6 @@
 #include "tensord/engine/device/cuda_checks.h"
 
-#include "tensord/engine/device/cuda_driver.h"
+#include "tensord/kernels/cuda/driver.h"
 #include "tensord/kernels/cuda/modules.h"
 #include "tensord/kernels/layout/layout.h"
 
@@ -11,7 +11,7 @@ absl::StatusOr<int> CountGpus() {
   if (!kernels::CudaStatus(cudaDriverGetVersion(&api)).ok() || api == 0) {
     return absl::NotFoundError("no NVIDIA driver is installed");
   }
-  if (api < kOldestDriverApi) {
+  if (api < kernels::kOldestDriverApi) {
     return absl::UnavailableError(
         absl::StrCat("the NVIDIA driver supports CUDA ", api / 1000, ".", api % 1000 / 10,
                      ", and tensord needs CUDA 13.0; install a driver of release 580 or later"));
@@ -50,12 +50,15 @@ absl::Status CheckRunsKernels(Lane& lane, const cudaDeviceProp& gpu) {
 
 absl::Status LoadAllKernels() {
   TD_ASSIGN_OR_RETURN(auto* const module_of,
-                      DriverFunction<decltype(cuFuncGetModule)>("cuFuncGetModule"));
-  TD_ASSIGN_OR_RETURN(auto* const count_in, DriverFunction<decltype(cuModuleGetFunctionCount)>(
-                                                "cuModuleGetFunctionCount"));
-  TD_ASSIGN_OR_RETURN(auto* const list, DriverFunction<decltype(cuModuleEnumerateFunctions)>(
-                                            "cuModuleEnumerateFunctions"));
-  TD_ASSIGN_OR_RETURN(auto* const load, DriverFunction<decltype(cuFuncLoad)>("cuFuncLoad"));
+                      kernels::DriverFunction<decltype(cuFuncGetModule)>("cuFuncGetModule"));
+  TD_ASSIGN_OR_RETURN(
+      auto* const count_in,
+      kernels::DriverFunction<decltype(cuModuleGetFunctionCount)>("cuModuleGetFunctionCount"));
+  TD_ASSIGN_OR_RETURN(
+      auto* const list,
+      kernels::DriverFunction<decltype(cuModuleEnumerateFunctions)>("cuModuleEnumerateFunctions"));
+  TD_ASSIGN_OR_RETURN(auto* const load,
+                      kernels::DriverFunction<decltype(cuFuncLoad)>("cuFuncLoad"));
   for (const void* marker : kernels::KernelOfEachModule()) {
     cudaFunction_t function = nullptr;
     TD_RETURN_IF_ERROR(kernels::CudaStatus(cudaGetFuncBySymbol(&function, marker)));

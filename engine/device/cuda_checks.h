@@ -8,9 +8,6 @@
 
 namespace tensord::engine {
 
-// The oldest driver interface that runs a build of any CUDA 13 toolkit: that of release 580.
-inline constexpr int kOldestDriverApi = 13000;
-
 // The number of GPUs, if the driver is new enough.
 absl::StatusOr<int> CountGpus();
 

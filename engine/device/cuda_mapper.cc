@@ -1,5 +1,5 @@
-#include "tensord/engine/device/cuda_driver.h"
 #include "tensord/engine/device/mapper.h"
+#include "tensord/kernels/cuda/driver.h"
 
 namespace tensord::engine {
 namespace {
@@ -8,8 +8,8 @@ using kernels::CudaStatus;
 
 // The bytes from `data` to the end of its allocation, which only the driver API reports.
 absl::StatusOr<int64_t> BytesFrom(const void* data) {
-  TD_ASSIGN_OR_RETURN(auto* const range_of,
-                      DriverFunction<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange"));
+  TD_ASSIGN_OR_RETURN(auto* const range_of, kernels::DriverFunction<decltype(cuMemGetAddressRange)>(
+                                                "cuMemGetAddressRange"));
   const auto address = reinterpret_cast<CUdeviceptr>(data);
   CUdeviceptr base = 0;
   size_t bytes = 0;

@@ -4,9 +4,33 @@
 
 #include "tensord/kernels/cuda/blas_library.h"
 #include "tensord/kernels/cuda/block_cache.h"
+#include "tensord/kernels/cuda/driver.h"
 #include "tensord/kernels/cuda/launch_queue.h"
 
 namespace tensord::kernels {
+namespace {
+
+// The host memory that the GPU writes to.
+struct Mailbox {
+  PhaseReport report;
+  uint32_t end_of_work;  // A mark that the stream itself sets.
+};
+
+// Returns whether the GPU set all the marks within a short time. It sets none after a kernel has
+// failed, so a caller that gets false must wait for the stream.
+bool PollMarks(std::span<const uint32_t> marks) {
+  constexpr std::chrono::microseconds kLongestPoll(200);
+  const auto give_up = std::chrono::steady_clock::now() + kLongestPoll;
+  for (const volatile uint32_t& mark : marks) {
+    while (mark == Context::kUnmarked) {
+      if (std::chrono::steady_clock::now() > give_up) return false;
+    }
+  }
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return true;
+}
+
+}  // namespace
 
 struct CudaContext::State {
   // Without a pool, this waits for the stream.
@@ -18,6 +42,18 @@ struct CudaContext::State {
     CudaStatus(cudaFree(data)).IgnoreError();
   }
 
+  // Polling a mark sees the end of short work sooner than cudaStreamSynchronize() does.
+  absl::Status AwaitStream() {
+    uint32_t& mark = mailbox().end_of_work;
+    mark = kUnmarked;
+    const bool done = write_value(stream, reinterpret_cast<CUdeviceptr>(&mark), 0,
+                                  CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS &&
+                      PollMarks({&mark, 1});
+    return done ? absl::OkStatus() : CudaStatus(cudaStreamSynchronize(stream));
+  }
+
+  Mailbox& mailbox() const { return *reinterpret_cast<Mailbox*>(pinned.get()); }
+
   std::atomic<cudaStream_t> stream;
   bool graphs;
   int ordinal = 0;
@@ -25,7 +61,8 @@ struct CudaContext::State {
   LaunchQueue launches{stream};
   BlockCache blocks;
   DeviceMemory zeroed;
-  PinnedMemory report;
+  PinnedMemory pinned;
+  decltype(cuStreamWriteValue32)* write_value = nullptr;
   std::atomic<bool> busy = false;  // Work may have been queued since the last wait.
   // Kernels are held back for a graph only while both of these are true. Launches that follow other
   // work gain nothing from a graph, since that work hides them.
@@ -62,7 +99,9 @@ absl::StatusOr<std::unique_ptr<CudaContext>> CudaContext::Create(
   auto state = std::make_unique<State>(stream, options.graphs);
   TD_RETURN_IF_ERROR(CudaStatus(cudaGetDevice(&state->ordinal)));
   TD_ASSIGN_OR_RETURN(state->pool, options.pool ? *options.pool : MakeCudaPool(kKeptBytes));
-  TD_ASSIGN_OR_RETURN(state->report, AllocatePinned(sizeof(PhaseReport)));
+  TD_ASSIGN_OR_RETURN(state->pinned, AllocatePinned(sizeof(Mailbox)));
+  TD_ASSIGN_OR_RETURN(state->write_value,
+                      DriverFunction<decltype(cuStreamWriteValue32)>("cuStreamWriteValue32"));
   TD_ASSIGN_OR_RETURN(state->zeroed, AllocateOnDevice(kZeroedBytes));
   std::unique_ptr<CudaContext> context(new CudaContext(std::move(state)));
   TD_RETURN_IF_ERROR(
@@ -87,25 +126,14 @@ absl::Status CudaContext::LaunchTogether(absl::FunctionRef<absl::Status()> work)
 absl::Status CudaContext::Wait() {
   absl::Status status = state_->launches.Finish();
   state_->idle = true;
-  // Skip this if nothing was queued: even on an idle stream it is 5% of a small request's time.
-  if (state_->busy.exchange(false)) {
-    status.Update(CudaStatus(cudaStreamSynchronize(state_->stream)));
-  }
+  // Skip this if nothing was queued, since it takes microseconds even on an idle stream.
+  if (state_->busy.exchange(false)) status.Update(state_->AwaitStream());
   return status;
 }
 
-// A kernel that fails never sets its mark, so after a short poll this waits for the stream.
 absl::Status CudaContext::FinishMarkedPhase(std::span<const uint32_t> marks) {
-  constexpr std::chrono::microseconds kLongestPoll(200);
   state_->launches.Flush();
-  const auto give_up = std::chrono::steady_clock::now() + kLongestPoll;
-  for (const volatile uint32_t& mark : marks) {
-    while (mark == kUnmarked) {
-      if (std::chrono::steady_clock::now() > give_up) return Wait();
-    }
-  }
-  std::atomic_thread_fence(std::memory_order_acquire);
-  state_->busy = false;
+  if (PollMarks(marks)) state_->busy = false;
   return Wait();
 }
 
@@ -173,6 +201,6 @@ absl::Status CudaContext::Upload(void* destination, const void* source, int64_t 
 
 void* CudaContext::zeroed() { return state_->zeroed.get(); }
 
-PhaseReport& CudaContext::report() { return *reinterpret_cast<PhaseReport*>(state_->report.get()); }
+PhaseReport& CudaContext::report() { return state_->mailbox().report; }
 
 }  // namespace tensord::kernels

@@ -6,7 +6,10 @@ namespace tensord::kernels {
 namespace {
 
 constexpr size_t kLongestChain = 8;
-constexpr size_t kMostGraphs = 256;
+constexpr size_t kMostKeys = 256;
+// Updating a graph costs about 2 microseconds. Repeated calls usually cycle through a few sets of
+// addresses, because a result is freed only once the next one exists, so each set gets a graph.
+constexpr size_t kGraphsPerKey = 4;
 
 // A launch as the CUDA runtime takes it. It points into the launch.
 class NodeParameters {
@@ -115,12 +118,20 @@ void LaunchQueue::StartPending() {
 cudaGraphExec_t LaunchQueue::GraphOfPending() {
   Key key;
   for (const KernelLaunch& launch : pending_) key.emplace_back(launch.kernel, launch.early);
-  if (graphs_.size() == kMostGraphs && !graphs_.contains(key)) graphs_.clear();
-  const auto [entry, is_new] = graphs_.try_emplace(std::move(key));
-  Graph& graph = entry->second;
-  if ((is_new ? graph.Build(pending_) : graph.Update(pending_)).ok()) return graph.executable.get();
-  graphs_.erase(entry);
-  return nullptr;
+  if (graphs_.size() == kMostKeys && !graphs_.contains(key)) graphs_.clear();
+  std::list<Graph>& graphs = graphs_[std::move(key)];
+  auto graph = std::ranges::find(graphs, pending_, &Graph::launches);
+  if (graph == graphs.end()) {
+    const bool has_room = graphs.size() < kGraphsPerKey;
+    if (has_room) graphs.emplace_back();
+    graph = std::prev(graphs.end());
+    if (!(has_room ? graph->Build(pending_) : graph->Update(pending_)).ok()) {
+      graphs.pop_back();
+      return nullptr;
+    }
+  }
+  graphs.splice(graphs.begin(), graphs, graph);
+  return graph->executable.get();
 }
 
 }  // namespace tensord::kernels

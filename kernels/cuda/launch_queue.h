@@ -1,6 +1,7 @@
 // Starts consecutive kernels as one CUDA graph, which takes the host less time than one launch.
 #pragma once
 
+#include <list>
 #include <map>
 #include <span>
 
@@ -29,7 +30,7 @@ class LaunchQueue {
   // The kernels of a chain, and whether each starts early.
   using Key = absl::InlinedVector<std::pair<const void*, bool>, 8>;
 
-  // The graph for one Key. Sizes and arguments that change between uses are updated in place.
+  // A graph of one Key's kernels, with the sizes and arguments that it was last given.
   struct Graph {
     absl::Status Build(std::span<const KernelLaunch> chain);
     absl::Status Update(std::span<const KernelLaunch> chain);
@@ -47,7 +48,8 @@ class LaunchQueue {
   Mutex mutex_;
   cudaStream_t stream_ ABSL_GUARDED_BY(mutex_);
   std::vector<KernelLaunch> pending_ ABSL_GUARDED_BY(mutex_);
-  std::map<Key, Graph> graphs_ ABSL_GUARDED_BY(mutex_);
+  // Each list has the most recently used graph first.
+  std::map<Key, std::list<Graph>> graphs_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -61,8 +61,8 @@ constexpr bool CanWrite() {
 // plain assignment into one store for each element, but it cannot split these.
 template <typename T>
 __device__ __forceinline__ void StoreWhole(const Vec4<T>& vector, T* to) {
-  using Word =
-      std::conditional_t<sizeof(T) == 1, uint32_t, std::conditional_t<sizeof(T) == 2, uint2, uint4>>;
+  using Word = std::conditional_t<sizeof(T) == 1, uint32_t,
+                                  std::conditional_t<sizeof(T) == 2, uint2, uint4>>;
   Word words[sizeof(vector) / sizeof(Word)];
   memcpy(words, &vector, sizeof(vector));
 #pragma unroll
