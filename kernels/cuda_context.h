@@ -22,6 +22,9 @@ struct CudaContextOptions {
   bool graphs = true;
   // Default: a pool of the context's own.
   std::optional<CudaPool> pool;
+  // Whether Wait() first polls host memory for a short time. That sees the end of short work
+  // sooner, but it queues one more operation on the stream and keeps a core busy.
+  bool poll = false;
 };
 
 // For running kernels on your own CUDA stream, one call at a time. A kernel's work is in order with

@@ -92,7 +92,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
   auto device = std::make_unique<Device>(
       properties.name, options.memory_limit.value_or(free / 10 * 9), MakeCudaMapper(ordinal));
   device->ordinal = ordinal;
-  const CudaLaneOptions each = {.context = {options.graphs, pool},
+  const CudaLaneOptions each = {.context = {.graphs = options.graphs, .pool = pool, .poll = true},
                                 .replay = options.graphs && options.replay,
                                 .upload_staging_bytes = 4 << 20};
   for (int i = 0; i < kLanes; ++i) {

@@ -42,11 +42,11 @@ struct CudaContext::State {
     CudaStatus(cudaFree(data)).IgnoreError();
   }
 
-  // Polling a mark sees the end of short work sooner than cudaStreamSynchronize() does.
   absl::Status AwaitStream() {
     uint32_t& mark = mailbox().end_of_work;
     mark = kUnmarked;
-    const bool done = write_value(stream, reinterpret_cast<CUdeviceptr>(&mark), 0,
+    const bool done = write_value != nullptr &&
+                      write_value(stream, reinterpret_cast<CUdeviceptr>(&mark), 0,
                                   CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS &&
                       PollMarks({&mark, 1});
     return done ? absl::OkStatus() : CudaStatus(cudaStreamSynchronize(stream));
@@ -62,7 +62,7 @@ struct CudaContext::State {
   BlockCache blocks;
   DeviceMemory zeroed;
   PinnedMemory pinned;
-  decltype(cuStreamWriteValue32)* write_value = nullptr;
+  decltype(cuStreamWriteValue32)* write_value = nullptr;  // Null unless Wait() is to poll.
   std::atomic<bool> busy = false;  // Work may have been queued since the last wait.
   // Kernels are held back for a graph only while both of these are true. Launches that follow other
   // work gain nothing from a graph, since that work hides them.
@@ -100,8 +100,10 @@ absl::StatusOr<std::unique_ptr<CudaContext>> CudaContext::Create(
   TD_RETURN_IF_ERROR(CudaStatus(cudaGetDevice(&state->ordinal)));
   TD_ASSIGN_OR_RETURN(state->pool, options.pool ? *options.pool : MakeCudaPool(kKeptBytes));
   TD_ASSIGN_OR_RETURN(state->pinned, AllocatePinned(sizeof(Mailbox)));
-  TD_ASSIGN_OR_RETURN(state->write_value,
-                      DriverFunction<decltype(cuStreamWriteValue32)>("cuStreamWriteValue32"));
+  if (options.poll) {
+    TD_ASSIGN_OR_RETURN(state->write_value,
+                        DriverFunction<decltype(cuStreamWriteValue32)>("cuStreamWriteValue32"));
+  }
   TD_ASSIGN_OR_RETURN(state->zeroed, AllocateOnDevice(kZeroedBytes));
   std::unique_ptr<CudaContext> context(new CudaContext(std::move(state)));
   TD_RETURN_IF_ERROR(

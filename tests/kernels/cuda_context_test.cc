@@ -53,7 +53,8 @@ TEST_F(CudaContextTest, ItsKernelsAreInOrderWithTheCallersWork) {
 }
 
 // The largest copy takes longer than Wait() polls.
-TEST_F(CudaContextTest, WaitReturnsOnlyOnceACopyHasReachedTheHost) {
+TEST_F(CudaContextTest, PollingEndsOnlyOnceACopyHasReachedTheHost) {
+  context = kernels::CudaContext::Create(stream->get(), {.poll = true}).value();
   for (const int64_t count : {1, 1 << 10, 1 << 18, 1 << 23}) {
     const TensorSpec spec = *TensorSpec::Make(DType::kI32, {count});
     const kernels::Buffer buffer = context->Allocate(spec.bytes()).value();
