@@ -185,13 +185,21 @@ def test_a_stalled_upload_of_all_the_memory_blocks_no_small_request(tmp_path, de
     info = f"info {{name: 'all' dtype: D_TYPE_U8 shape: {64 * MIB}}} chunk: '{chunk}'"
     flags = ["--device", device, "--memory-limit=64MiB", "--stall-timeout=2s"]
     with Server(tmp_path, *flags) as server, Rpc(server) as rpc:
-        call, sent = rpc.open("Put")
-        sent.put(message("PutRequest", info).SerializeToString())
-        await_true(lambda: not chunk or rpc.call("ServerInfo").memory_used_bytes or call.done())
-        assert_serves_small_requests(server)
-        with pytest.raises(grpc.RpcError, match="the upload stalled"):
-            next(call)
-        sent.put(None)
+        # The upload is rightly refused if it arrives while a small request holds some memory.
+        for _ in range(3):
+            call, sent = rpc.open("Put")
+            sent.put(message("PutRequest", info).SerializeToString())
+            await_true(
+                lambda call=call: (
+                    not chunk or rpc.call("ServerInfo").memory_used_bytes or call.done()
+                )
+            )
+            assert_serves_small_requests(server)
+            ending = call.details()
+            sent.put(None)
+            if "out of memory" not in ending:
+                break
+        assert "the upload stalled" in ending
         await_true(lambda: rpc.call("ServerInfo").memory_used_bytes == 0)
 
 
