@@ -185,8 +185,9 @@ def test_a_stalled_upload_of_all_the_memory_blocks_no_small_request(tmp_path, de
     info = f"info {{name: 'all' dtype: D_TYPE_U8 shape: {64 * MIB}}} chunk: '{chunk}'"
     flags = ["--device", device, "--memory-limit=64MiB", "--stall-timeout=2s"]
     with Server(tmp_path, *flags) as server, Rpc(server) as rpc:
-        # The upload is rightly refused if it arrives while a small request holds some memory.
-        for _ in range(3):
+        # Nothing shows when an upload without data has arrived. It is rightly refused if a small
+        # request holds some memory at that moment.
+        for _ in range(1 if chunk else 3):
             call, sent = rpc.open("Put")
             sent.put(message("PutRequest", info).SerializeToString())
             await_true(
