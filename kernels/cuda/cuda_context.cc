@@ -135,8 +135,11 @@ absl::Status CudaContext::Wait() {
 
 absl::Status CudaContext::FinishMarkedPhase(std::span<const uint32_t> marks) {
   state_->launches.Flush();
-  if (PollMarks(marks)) state_->busy = false;
-  return Wait();
+  const bool marked = PollMarks(marks);
+  state_->busy = false;
+  absl::Status status = Wait();
+  if (!marked) status.Update(CudaStatus(cudaStreamSynchronize(state_->stream)));
+  return status;
 }
 
 bool CudaContext::has_work() const { return state_->busy; }
