@@ -66,6 +66,7 @@ endif()
 
 tensord_library(runtimes
   SOURCES
+    models/batch_turn.cc
     models/batched_network.cc
     models/onnx_runtime.cc
     models/onnx_session.cc

@@ -31,6 +31,7 @@ tensord_test(kernels
 tensord_test(runtime
   SOURCES
     runtime/batch_test.cc
+    runtime/batch_turn_test.cc
     runtime/batched_network_test.cc
     runtime/block_cache_test.cc
     runtime/camera_lines_test.cc

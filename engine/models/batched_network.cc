@@ -1,6 +1,7 @@
 #include "tensord/engine/models/batched_network.h"
 
 #include "tensord/engine/exec/stopwatch.h"
+#include "tensord/engine/models/batch_turn.h"
 #include "tensord/engine/models/session_graph.h"
 #include "tensord/kernels/device_loss.h"
 #include "tensord/kernels/layout/layout.h"
@@ -102,8 +103,12 @@ class BatchedNetwork final : public Network {
   absl::Status Run(kernels::Context& context, ViewPointers inputs,
                    ViewPointers outputs) const override {
     const int64_t count = inputs[0]->spec.dim(0);
+    std::optional<BatchTurn> turn;
     for (int64_t first = 0; first < count;) {
       const SizedModel& part = *first_part_[std::min(count - first, sizes_.back().batch)];
+      if (!turn && part.graph != nullptr && FillsGpu(count - first)) {
+        turn.emplace(line_, &part == &sizes_.back()).Await();
+      }
       const int64_t items = std::min(count - first, part.batch);
       const auto part_of = [&](ViewPointers views) {
         std::vector<TensorView> parts;
@@ -112,16 +117,25 @@ class BatchedNetwork final : public Network {
       };
       TD_RETURN_IF_ERROR(part.Run(context, part_of(inputs), part_of(outputs)));
       first += items;
-      if (count - first >= sizes_.back().batch) TD_RETURN_IF_ERROR(context.FinishPhase());
+      if (count - first < sizes_.back().batch) continue;
+      TD_RETURN_IF_ERROR(context.FinishPhase());
+      turn.reset();
     }
     return context.FinishPhase();
   }
 
  private:
+  // Whether this many items of a full batch take as long as one item alone. A shorter batch leaves
+  // most of the GPU unused, and gains more from running beside others than from taking turns.
+  bool FillsGpu(int64_t count) const {
+    return sizes_.back().run_time * count / sizes_.back().batch >= sizes_[0].run_time;
+  }
+
   const Facts facts_;
   const std::vector<SizedModel> sizes_;
   // For each batch length, the first part of the fastest way to split it.
   std::vector<const SizedModel*> first_part_;
+  mutable BatchTurn::Line line_;
 };
 
 // Sets the outputs' shapes if this is the first run, and otherwise checks them.
