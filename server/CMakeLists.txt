@@ -12,7 +12,8 @@ tensord_library(models
     models/ultralytics.cc
   PUBLIC tensord::formats tensord::runtimes)
 if(TENSORD_WITH_CUDA)
-  target_sources(tensord_models PRIVATE models/nvjpeg.cc models/nvjpeg_decoder.cc)
+  target_sources(tensord_models PRIVATE
+    models/nvjpeg.cc models/nvjpeg_decoder.cc models/pinned_files.cc)
   # Only the header: the server loads the library when it starts.
   find_path(NVJPEG_INCLUDE_DIR nvjpeg.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   target_include_directories(tensord_models SYSTEM PRIVATE "${NVJPEG_INCLUDE_DIR}")

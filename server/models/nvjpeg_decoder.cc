@@ -1,13 +1,12 @@
 #include "tensord/server/models/nvjpeg_decoder.h"
 
-#include <cstring>
-
 #include <tbb/task_group.h>
 
 #include "tensord/kernels/cuda/handles.h"
 #include "tensord/kernels/for_each.h"
 #include "tensord/kernels/image/jpeg_scan.h"
 #include "tensord/server/models/nvjpeg.h"
+#include "tensord/server/models/pinned_files.h"
 
 namespace tensord::server {
 namespace {
@@ -37,12 +36,14 @@ class NvjpegDecoder final : public engine::PhotoDecoder {
     // nvJPEG writes the pixels on other streams, so earlier work on that memory must finish first.
     TD_RETURN_IF_ERROR(context.FinishPhase());
 
+    PinnedFiles pinned(pinned_pool_);
+    TD_RETURN_IF_ERROR(pinned.Copy(ours));
     uint32_t* const whole = context.report().candidates;
     absl::Status checked;
     tbb::task_group beside;
-    beside.run([&] { checked = CheckScans(context, ours, whole); });
+    beside.run([&] { checked = CheckScans(context, pinned.scans(), whole); });
     std::vector<Verdict> verdicts(ours.size());
-    const absl::Status decoded = DecodeAll(context, ours, verdicts.data());
+    const absl::Status decoded = DecodeAll(context, pinned.tasks(), verdicts.data());
     beside.wait();
     TD_RETURN_IF_ERROR(decoded);
     TD_RETURN_IF_ERROR(checked);
@@ -53,39 +54,15 @@ class NvjpegDecoder final : public engine::PhotoDecoder {
   }
 
  private:
-  static constexpr size_t kStagingBytes = 20 << 20;
-
   enum class Verdict { kDecoded, kRefused };
 
-  // Scans that fit in the staging buffer are uploaded from that pinned memory, since the driver is
-  // slow to copy pageable memory for several threads at once.
-  absl::Status CheckScans(kernels::Context& context, std::span<const Task> tasks,
+  // It may run on any thread.
+  absl::Status CheckScans(kernels::Context& context, std::span<const JpegScan> scans,
                           uint32_t* whole) const {
     TD_RETURN_IF_ERROR(kernels::CudaStatus(cudaSetDevice(ordinal_)));
-    TD_ASSIGN_OR_RETURN(kernels::PinnedMemory staging, TakeStaging());
-    std::span room(staging.get(), kStagingBytes);
-    std::vector<JpegScan> scans;
-    for (const Task& task : tasks) {
-      std::string_view& data = scans.emplace_back(*task.photo->jpeg_scan).data;
-      if (data.size() > room.size()) continue;
-      data = {static_cast<const char*>(std::memcpy(room.data(), data.data(), data.size())),
-              data.size()};
-      room = room.subspan(data.size());
-    }
     absl::Status status = CheckJpegScans(context, scans, whole);
     status.Update(context.FinishPhase());
-    const MutexLock lock(mutex_);
-    idle_staging_.push_back(std::move(staging));
     return status;
-  }
-
-  absl::StatusOr<kernels::PinnedMemory> TakeStaging() const {
-    if (const MutexLock lock(mutex_); !idle_staging_.empty()) {
-      kernels::PinnedMemory staging = std::move(idle_staging_.back());
-      idle_staging_.pop_back();
-      return staging;
-    }
-    return kernels::AllocatePinned(kStagingBytes);
   }
 
   // The hardware decoder gains from a batch, and the hybrid one from the CPU's threads.
@@ -135,8 +112,7 @@ class NvjpegDecoder final : public engine::PhotoDecoder {
   const int ordinal_;
   const HostDecoder& host_;
   engine::HostBudget& budget_;
-  mutable Mutex mutex_;
-  mutable std::vector<kernels::PinnedMemory> idle_staging_ ABSL_GUARDED_BY(mutex_);
+  mutable PinnedFiles::Pool pinned_pool_;
 };
 
 }  // namespace

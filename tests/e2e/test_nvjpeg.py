@@ -71,8 +71,11 @@ def test_the_orientation_is_applied(client):
     assert np.array_equal(turned, np.rot90(decode(client, FILE), -1))
 
 
-def test_a_photo_does_not_depend_on_its_batch(client):
-    files = [encoded(noise(40 + 9 * i, 200 - 3 * i), "jpeg", subsampling=i % 3) for i in range(40)]
+@pytest.mark.parametrize("least_side", [40, 900], ids=["small", "beyond-pinned-memory"])
+def test_a_photo_does_not_depend_on_its_batch(client, least_side):
+    photos = [noise(least_side + 9 * i, least_side + 160 - 3 * i) for i in range(40)]
+    files = [encoded(photo, "jpeg", subsampling=i % 3) for i, photo in enumerate(photos)]
+    assert least_side == 40 or sum(map(len, files)) > 21 << 20
     files[5] = encoded(PHOTO, "png")
 
     def resized(some):
