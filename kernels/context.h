@@ -110,7 +110,8 @@ class Context {
 
   // Aligned to kAlignment, with arbitrary contents. Thread-safe.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
-  // Queues a copy from host memory, which the caller may reuse as soon as this returns.
+  // Queues a copy from host memory. The caller may reuse pageable memory as soon as this returns,
+  // and pinned memory when the phase has finished.
   virtual absl::Status Upload(void* destination, const void* source, int64_t bytes) = 0;
 
   // kZeroedBytes of zeroed device memory, which a kernel must leave zeroed. It saves short kernels
