@@ -33,7 +33,7 @@ absl::Status PinnedFiles::Copy(std::span<const Task> originals) {
     copies.emplace_back(copy, photo.bytes);
     scan.data = {copy + (scan.data.data() - photo.bytes.data()), scan.data.size()};
     photo.bytes = {copy, photo.bytes.size()};
-    used += kernels::CeilDiv(std::ssize(photo.bytes), kFileAlignment) * kFileAlignment;
+    used += kernels::RoundUp(std::ssize(photo.bytes), kFileAlignment);
   }
   kernels::ParallelRanges(std::ssize(copies), kFilesForOneThread, [&](int64_t begin, int64_t end) {
     for (const auto& [copy, file] : std::span(copies).subspan(begin, end - begin)) {
