@@ -1,6 +1,7 @@
 """Stopping, running out of memory, losing the GPU, and limits."""
 
 import asyncio
+import itertools
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -78,8 +79,7 @@ def test_a_tensor_that_changes_under_a_request_is_the_old_or_the_new(tmp_path, d
         ThreadPoolExecutor() as threads,
     ):
 
-        def read(how):
-            seen = set()
+        def read(how, seen):
             while not done.is_set():
                 try:
                     values = how()
@@ -88,20 +88,26 @@ def test_a_tensor_that_changes_under_a_request_is_the_old_or_the_new(tmp_path, d
                 assert len(values) == size
                 assert values.min() == values.max()
                 seen.add(int(values[0]))
-            return seen
+
+        def write():
+            number = next(numbers)
+            client.put(np.full(size, number, np.int32), "x")
+            if number % 4 == 0:
+                client.delete("x")
+            failed = any(reader.done() for reader in readers)
+            return failed or (number >= 60 and all(len(seen) > 1 for seen in sightings))
 
         sort = tensord.Program()
         sort.fetch(y=sort.input("x").sort()[0])
         ways = (lambda: client.get("x"), lambda: client.run(sort, x="x")["y"])
-        readers = [threads.submit(read, how) for how in ways]
+        numbers, sightings = itertools.count(), (set(), set())
+        readers = [threads.submit(read, *pair) for pair in zip(ways, sightings, strict=True)]
         try:
-            for number in range(60):
-                client.put(np.full(size, number, np.int32), "x")
-                if number % 4 == 0:
-                    client.delete("x")
+            await_true(write)  # A reader's first call can outlast any fixed number of writes.
         finally:
             done.set()
-        assert all(len(reader.result()) > 1 for reader in readers)
+        for reader in readers:
+            reader.result()
 
 
 def test_the_server_goes_on_when_the_device_itself_runs_out(tmp_path, device):
