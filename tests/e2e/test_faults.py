@@ -1,7 +1,6 @@
 """Stopping, running out of memory, losing the GPU, and limits."""
 
 import asyncio
-import itertools
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -90,17 +89,17 @@ def test_a_tensor_that_changes_under_a_request_is_the_old_or_the_new(tmp_path, d
                 seen.add(int(values[0]))
 
         def write():
-            number = next(numbers)
-            client.put(np.full(size, number, np.int32), "x")
-            if number % 4 == 0:
-                client.delete("x")
+            for number in range(60):  # Without a pause, so that one read can span several writes.
+                client.put(np.full(size, number, np.int32), "x")
+                if number % 4 == 0:
+                    client.delete("x")
             failed = any(reader.done() for reader in readers)
-            return failed or (number >= 60 and all(len(seen) > 1 for seen in sightings))
+            return failed or all(len(seen) > 1 for seen in sightings)
 
         sort = tensord.Program()
         sort.fetch(y=sort.input("x").sort()[0])
         ways = (lambda: client.get("x"), lambda: client.run(sort, x="x")["y"])
-        numbers, sightings = itertools.count(), (set(), set())
+        sightings = (set(), set())
         readers = [threads.submit(read, *pair) for pair in zip(ways, sightings, strict=True)]
         try:
             await_true(write)  # A reader's first call can outlast any fixed number of writes.
