@@ -7,7 +7,9 @@ namespace tensord::kernels {
 namespace {
 
 // The block first reads its anchors' rows as one contiguous range, and marks those worth a thread.
-__global__ void __launch_bounds__(kScanThreads)
+// That reading is most of the work and needs many loads in flight, so the bounds keep the rest of
+// the kernel from taking so many registers that fewer blocks fit.
+__global__ void __launch_bounds__(kScanThreads, 12)
     ScanRowsKernel(const __grid_constant__ Candidates candidates,
                    const __grid_constant__ HeadScanner<SsdDecoder> scanner) {
   __shared__ uint32_t marked[kScanThreads / kWarp];
@@ -22,7 +24,7 @@ __global__ void __launch_bounds__(kScanThreads)
   const uint32_t width = 4 + decoder.classes;
   const uint32_t count = rows * width;
   const int64_t first = decoder.Flat(image, first_anchor) * width;
-  constexpr int kLoads = 8;
+  constexpr int kLoads = 12;
   for (uint32_t start = threadIdx.x; start < count; start += kLoads * kScanThreads) {
     float values[kLoads];
 #pragma unroll
