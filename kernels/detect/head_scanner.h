@@ -93,6 +93,8 @@ absl::Status ScanRowsCpu(Context& context, const Candidates& candidates,
 absl::Status ScanRowsCuda(Context& context, const Candidates& candidates,
                           const HeadScanner<SsdDecoder>& scanner);
 
+absl::Status ScanObjectnessCpu(Context& context, const Candidates& candidates,
+                               const HeadScanner<Yolov5Decoder>& scanner);
 template <typename Decoder>
 absl::Status ScanEachAnchorCuda(Context& context, const Candidates& candidates,
                                 const HeadScanner<Decoder>& scanner);

@@ -63,7 +63,7 @@ absl::Status ScanEachAnchor(Context& context, const Candidates& candidates,
       return ScanEachAnchorCuda(context, candidates, scanner);
   }
   SampleOnCpu(candidates, scanner);
-  return RunScannerCpu(context, candidates, scanner);
+  return ScanObjectnessCpu(context, candidates, scanner);
 }
 
 HeadData DataOf(const DetectPlan& plan, const DetectInputs& inputs) {

@@ -45,12 +45,14 @@ class CpuSink {
   uint32_t invalid_ = 0;
 };
 
-// Calls `run(image, begin, end, sink)` for pieces of at most `piece` anchors, on several threads.
+inline constexpr int64_t kScoresPerPiece = 4 * kCostOfCpuPhase;
+
+// Calls `run(image, begin, end, sink)` for pieces of at most `piece` anchors, on several threads. A
+// piece cannot be interrupted, so it also ends when it has `most_scores`.
 template <typename Run>
 absl::Status ScanPieces(Context& context, const Candidates& candidates, int32_t piece,
-                        const Run& run) {
-  piece =
-      static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(4 * kCostOfCpuPhase, candidates.labels)));
+                        const Run& run, int64_t most_scores = kScoresPerPiece) {
+  piece = static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(most_scores, candidates.labels)));
   const int64_t pieces = CeilDiv(candidates.anchors, piece);
   const int64_t scores = int64_t{Min(piece, candidates.anchors)} * candidates.labels;
   return ForEachCpu(context, candidates.images * pieces, scores, [&](int64_t i) {
