@@ -18,7 +18,10 @@ absl::Status ScanPlanesCpu(Context& context, const Candidates& candidates,
                            const HeadScanner<Decoder>& scanner) {
   const Decoder& decoder = scanner.decoder;
   const ScoreFilter filter(decoder.predictions, scanner.min_score.common);
-  const auto scan = [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+  // Short parts of rows are read at half the speed, so the pieces stay long for any number of
+  // classes.
+  constexpr int32_t kClassesPerPhase = kScoresPerCpuPhase / kPiece;
+  const auto scan = [&](int image, int32_t begin, int32_t end, CpuSink& sink) -> absl::Status {
     std::array<int32_t, kPiece> hits;
     std::array<int32_t, kPiece> met;  // The anchors that have a best score so far.
     std::array<float, kPiece> best;
@@ -26,6 +29,7 @@ absl::Status ScanPlanesCpu(Context& context, const Candidates& candidates,
     std::bitset<kPiece> has_best;
     int32_t met_count = 0;
     for (int32_t label = 0; label < decoder.classes; ++label) {
+      if ((label + 1) % kClassesPerPhase == 0) TD_RETURN_IF_ERROR(context.CheckInterrupt());
       const int64_t first = decoder.Place(image, 4 + label, begin);
       const int32_t found = filter.Find(first, end - begin, hits.data());
       for (const int32_t hit : std::span(hits.data(), found)) {
@@ -43,11 +47,9 @@ absl::Status ScanPlanesCpu(Context& context, const Candidates& candidates,
     for (const int32_t hit : std::span(met.data(), met_count)) {
       scanner.Offer(candidates, image, begin + hit, best_label[hit], best[hit], sink);
     }
+    return absl::OkStatus();
   };
-  // Parts of rows are read at half the speed of whole ones. Finding only the best class takes
-  // little time for each score, so its pieces can keep the rows whole for more classes.
-  return ScanPieces(context, candidates, kPiece, scan,
-                    (candidates.multi_label ? 1 : 8) * kScoresPerPiece);
+  return ScanLongPieces(context, candidates, kPiece, scan);
 }
 
 template absl::Status ScanPlanesCpu(Context&, const Candidates&, const HeadScanner<YoloDecoder>&);

@@ -45,22 +45,38 @@ class CpuSink {
   uint32_t invalid_ = 0;
 };
 
-inline constexpr int64_t kScoresPerPiece = 4 * kCostOfCpuPhase;
+// A scan looks for an interrupt after this many scores.
+inline constexpr int64_t kScoresPerCpuPhase = 4 * kCostOfCpuPhase;
 
-// Calls `run(image, begin, end, sink)` for pieces of at most `piece` anchors, on several threads. A
-// piece cannot be interrupted, so it also ends when it has `most_scores`.
+// Calls `run(image, begin, end, sink)` for pieces of at most `piece` anchors, on several threads,
+// until one returns an error. `run` must look for interrupts within a piece that has many scores.
 template <typename Run>
-absl::Status ScanPieces(Context& context, const Candidates& candidates, int32_t piece,
-                        const Run& run, int64_t most_scores = kScoresPerPiece) {
-  piece = static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(most_scores, candidates.labels)));
+absl::Status ScanLongPieces(Context& context, const Candidates& candidates, int32_t piece,
+                            const Run& run) {
   const int64_t pieces = CeilDiv(candidates.anchors, piece);
   const int64_t scores = int64_t{Min(piece, candidates.anchors)} * candidates.labels;
-  return ForEachCpu(context, candidates.images * pieces, scores, [&](int64_t i) {
-    const auto image = static_cast<int>(i / pieces);
-    const auto begin = static_cast<int32_t>(i % pieces * piece);
-    CpuSink sink(candidates, image);
-    run(image, begin, Min(begin + piece, candidates.anchors), sink);
-  });
+  const auto run_some = [&](int64_t first, int64_t end) -> absl::Status {
+    for (int64_t i = first; i < end; ++i) {
+      const auto image = static_cast<int>(i / pieces);
+      const auto begin = static_cast<int32_t>(i % pieces * piece);
+      CpuSink sink(candidates, image);
+      TD_RETURN_IF_ERROR(run(image, begin, Min(begin + piece, candidates.anchors), sink));
+    }
+    return absl::OkStatus();
+  };
+  return ParallelPieces(context, candidates.images * pieces, scores, run_some);
+}
+
+// The same for a `run` that returns nothing. The pieces are shortened if there are many classes.
+template <typename Run>
+absl::Status ScanPieces(Context& context, const Candidates& candidates, int32_t piece,
+                        const Run& run) {
+  piece = static_cast<int32_t>(Min<int64_t>(piece, CeilDiv(kScoresPerCpuPhase, candidates.labels)));
+  return ScanLongPieces(context, candidates, piece,
+                        [&](int image, int32_t begin, int32_t end, CpuSink& sink) {
+                          run(image, begin, end, sink);
+                          return absl::OkStatus();
+                        });
 }
 
 template <typename Scanner>
