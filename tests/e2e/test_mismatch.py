@@ -201,3 +201,17 @@ def test_a_warning_goes_only_to_the_request_that_it_is_about(server):
         set_operand(op.predictions, one_object(9, 9, 9, 9, score, anchors=99))
     with Rpc(server) as rpc:
         assert [len(one.detect.warnings) for one in rpc.call("Batch", batch).results] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("odd", [23, 24])
+@pytest.mark.parametrize("place", ["first", "last", "scattered"])
+def test_a_sign_must_be_in_three_quarters_of_the_sample(client, place, odd):
+    """A head of 32 anchors is sampled whole."""
+    orders = {
+        "first": np.arange(32),
+        "last": np.arange(32)[::-1],
+        "scattered": np.arange(32) * 7 % 32,
+    }
+    head = changed(np.zeros((2, 6, 32), np.float32), (1, 4, orders[place][:odd]), -3)
+    said = caught(client.detect, head, "yolov8")[1]
+    assert ["expected probabilities" in text for text in said] == [True] * (odd == 24)
