@@ -3,8 +3,8 @@
 // it sees one.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
-#include <iterator>
 
 #include "tensord/kernels/suppress/candidates.h"
 
@@ -101,20 +101,17 @@ struct Expectations {
 // `scanner.Sample(image, anchor)` gives one anchor's oddities. scan_sample.cuh has the GPU's form.
 template <typename Scanner>
 void SampleOnCpu(const Candidates& candidates, const Scanner& scanner) {
-  constexpr int kMostWithout = Expectations::kSampledAnchors - Expectations::kMostOfSample;
-  for (int image = 0; image < candidates.images; ++image) {
-    // Sampling stops once every oddity is missing from too many anchors, which is the usual case.
-    uint32_t possible = scanner.expected.sampled;
-    int without[std::size(kSampledOddities)] = {};
-    for (int i = 0; i < Expectations::kSampledAnchors && possible != 0; ++i) {
-      const uint32_t found =
-          scanner.Sample(image, Expectations::SampledAnchor(i, candidates.anchors));
-      for (size_t kind = 0; kind < std::size(kSampledOddities); ++kind) {
-        const Oddity oddity = kSampledOddities[kind];
-        if ((found & oddity) == 0 && ++without[kind] > kMostWithout) possible &= ~oddity;
+  for (int image = 0; image < candidates.images && scanner.expected.sampled != 0; ++image) {
+    uint32_t found[Expectations::kSampledAnchors];
+    for (int i = 0; i < Expectations::kSampledAnchors; ++i) {
+      found[i] = scanner.Sample(image, Expectations::SampledAnchor(i, candidates.anchors));
+    }
+    for (const Oddity oddity : kSampledOddities) {
+      if (std::ranges::count(found, oddity, [&](uint32_t all) { return all & oddity; }) >=
+          Expectations::kMostOfSample) {
+        Expectations::Note(candidates.tallies[image], oddity);
       }
     }
-    if (possible != 0) Expectations::Note(candidates.tallies[image], possible);
   }
 }
 
