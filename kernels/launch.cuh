@@ -2,6 +2,8 @@
 // early and wait there, which hides their launch latency.
 #pragma once
 
+#include <algorithm>
+
 #include "tensord/kernels/context.h"
 #include "tensord/kernels/cuda/modules.h"
 #include "tensord/kernels/cuda_status.h"
@@ -11,6 +13,18 @@ namespace tensord::kernels {
 static __global__ void ModuleMarker() {}
 [[maybe_unused]] static const void* const kModuleMarker =
     KernelOfEachModule().emplace_back(reinterpret_cast<const void*>(ModuleMarker));
+
+// For __launch_bounds__. The compiler warns of more blocks than a multiprocessor can hold.
+constexpr int BlocksThatFit(int wanted, int block_threads) {
+#if __CUDA_ARCH__ < 800
+  constexpr int kMostThreads = 1024;
+#elif __CUDA_ARCH__ == 800 || (__CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1100)
+  constexpr int kMostThreads = 2048;
+#else
+  constexpr int kMostThreads = 1536;
+#endif
+  return std::min(wanted, kMostThreads / block_threads);
+}
 
 __device__ inline void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900

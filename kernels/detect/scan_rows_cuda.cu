@@ -9,7 +9,7 @@ namespace {
 // The block first reads its anchors' rows as one contiguous range, and marks those worth a thread.
 // That reading is most of the work and needs many loads in flight, so the bounds keep the rest of
 // the kernel from taking so many registers that fewer blocks fit.
-__global__ void __launch_bounds__(kScanThreads, 12)
+__global__ void __launch_bounds__(kScanThreads, BlocksThatFit(12, kScanThreads))
     ScanRowsKernel(const __grid_constant__ Candidates candidates,
                    const __grid_constant__ HeadScanner<SsdDecoder> scanner) {
   __shared__ uint32_t marked[kScanThreads / kWarp];

@@ -46,7 +46,8 @@ __device__ Row OpenTogether(const Decoder& decoder, int image, int32_t anchor) {
 
 template <typename Decoder>
 __global__ void __launch_bounds__(kSoftmaxWarps* kWarp,
-                                  std::is_same_v<Decoder, DetrDecoder> ? 8 : 4)
+                                  BlocksThatFit(std::is_same_v<Decoder, DetrDecoder> ? 8 : 4,
+                                                kSoftmaxWarps* kWarp))
     SoftmaxKernel(const __grid_constant__ Candidates candidates,
                   const __grid_constant__ HeadScanner<Decoder> scanner) {
   LetNextKernelStart();
