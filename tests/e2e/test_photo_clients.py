@@ -168,11 +168,13 @@ def test_every_kind_of_photo_gives_the_same(served, tmp_path):
         Image.fromarray(pixels).convert("RGBA"),
     ]
     photos += [pixels, np.asfortranarray(pixels), shared, served.client.put(pixels)]
+    (score,) = {served.client.detect_photos([one], "light")[0].scores.item() for one in photos}
     results = served.client.detect_photos(photos, "light")
     results += served.client.detect_photos(np.stack([pixels] * 2), "light")
-    assert len(results) == 11
-    assert {(one.image_size, *one.boxes[0].round(2), one.scores.item()) for one in results} == {
-        ((320, 240), 40, 60, 200, 180, results[0].scores.item())
+    # On a GPU, the model's rounding depends on the size of the batch.
+    assert [one.scores.item() for one in results] == pytest.approx([score] * 11, rel=1e-6)
+    assert {(one.image_size, *one.boxes[0].round(2)) for one in results} == {
+        ((320, 240), 40, 60, 200, 180)
     }
     assert results[0].seconds["decode"] > 0 == results[5].seconds["decode"]
     assert results[0][results[0].scores > 2].labels.tolist() == []
