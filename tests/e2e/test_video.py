@@ -173,7 +173,8 @@ def test_what_goes_wrong_is_named(light, blinking, tmp_path):
         assert cause in light.error("detect", *arguments)
     assert blinking.read_bytes() == before
     command = light.command("detect", blinking)
-    done = subprocess.run(command, capture_output=True, text=True, env={"PATH": str(tmp_path)})
+    without_ffmpeg = os.environ | {"PATH": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, env=without_ffmpeg)
     assert "needs ffmpeg" in done.stderr
 
 
