@@ -83,13 +83,13 @@ class BatchPlanner final : public StepBinder {
       return planned.op;
     }
     google::protobuf::Message& op = *ops_.emplace_back(planned.op.message->New());
-    op.CopyFrom(*planned.op.message);
+    op.MergeFrom(*planned.op.message);
     reflection.ClearField(&op, field);
     for (const BatchMember& member : members_) {
       const google::protobuf::Message& own = *member.program.steps[index].op.message;
       for (int item = 0; item < member.key.items; ++item) {
         reflection.AddMessage(&op, field)
-            ->CopyFrom(
+            ->MergeFrom(
                 reflection.GetRepeatedMessage(own, field, item % reflection.FieldSize(own, field)));
       }
     }

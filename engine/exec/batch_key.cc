@@ -67,18 +67,22 @@ void AddOptions(const PlannedStep& step, bool is_stacked, KeyWriter& key) {
   const google::protobuf::Message& op = *step.op.message;
   const google::protobuf::Reflection& reflection = *op.GetReflection();
   const std::unique_ptr<google::protobuf::Message> options(op.New());
-  options->CopyFrom(op);
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  reflection.ListFields(op, &fields);
-  for (const google::protobuf::FieldDescriptor* field : fields) {
-    if (is_stacked && field == PerItemField(step)) {
+  // This avoids ListFields, which takes microseconds for a message with as many fields as DetectOp.
+  // CopyFrom calls it too, unless protobuf was built with NDEBUG.
+  options->MergeFrom(op);
+  const google::protobuf::FieldDescriptor* per_item = is_stacked ? PerItemField(step) : nullptr;
+  if (per_item != nullptr && reflection.FieldSize(op, per_item) > 0) {
+    reflection.ClearField(options.get(), per_item);
+    reflection.AddMessage(options.get(), per_item);
+  }
+  const google::protobuf::Descriptor& type = *op.GetDescriptor();
+  const google::protobuf::Descriptor* operand = v1::Operand::descriptor();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const google::protobuf::FieldDescriptor* field = type.field(i);
+    if (field->message_type() != operand) continue;
+    if (field->is_repeated()) {
       reflection.ClearField(options.get(), field);
-      reflection.AddMessage(options.get(), field);
-    } else if (field->message_type() != v1::Operand::descriptor()) {
-      continue;
-    } else if (field->is_repeated()) {
-      reflection.ClearField(options.get(), field);
-    } else {
+    } else if (reflection.HasField(op, field)) {
       reflection.MutableMessage(options.get(), field)->Clear();
     }
   }

@@ -144,7 +144,7 @@ class OptionSetter {
     OpRef& op = invocation_.steps[step].op;
     TD_RETURN_IF_ERROR(origin_.Hold(static_cast<int64_t>(op.message->SpaceUsedLong()), "the plan"));
     own = invocation_.changed_ops.emplace_back(op.message->New()).get();
-    own->CopyFrom(*std::exchange(op.message, own));
+    own->MergeFrom(*std::exchange(op.message, own));
     return own;
   }
 

@@ -192,6 +192,26 @@ TEST_P(BatchTest, OnlyRequestsWithEqualNumbersAndSharedDataMatch) {
   EXPECT_NE(key("number: 1"), before);
 }
 
+TEST_P(BatchTest, OnlyRequestsThatGiveTheSameOperandsAndOptionsMatch) {
+  const auto key = [&](const std::string& op) {
+    Register({op});
+    return Plan(2, "inputs {key: 'limit' value {tensor {dtype: D_TYPE_F32 data: 'aaaa'}}}")
+        .key.value()
+        .common;
+  };
+  const std::string raised = key("clip {input {name: 'x'} min {name: 'limit'}}");
+  EXPECT_EQ(key("clip {input {name: 'x'} min {name: 'limit'}}"), raised);
+  EXPECT_NE(key("clip {input {name: 'x'} max {name: 'limit'}}"), raised);
+
+  const auto detect = [&](const std::string& options) {
+    return key("detect {head: HEAD_YOLOV8 num_classes: 2 predictions {name: 'x'} " + options + "}");
+  };
+  const std::string sized = detect("image_size {width: 5 height: 3}");
+  EXPECT_EQ(detect("image_size {width: 9 height: 8} image_size {width: 7 height: 6}"), sized);
+  EXPECT_NE(detect(""), sized);
+  EXPECT_NE(detect("image_size {width: 5 height: 3} multi_label: true"), sized);
+}
+
 INSTANTIATE_TEST_SUITE_P(, BatchTest, testing::Values("cpu", "cuda"),
                          [](const auto& backend) { return backend.param; });
 
