@@ -15,6 +15,7 @@ namespace tensord::internal {
 namespace {
 
 using Indices = std::vector<int32_t>;
+using Fields = std::vector<const google::protobuf::FieldDescriptor*>;
 
 // Where a head keeps its scores. An anchor is sent if any of its scores reaches the threshold. The
 // client does not link the kernels, so the code below repeats some of kernels/detect/heads/, and
@@ -82,9 +83,7 @@ std::optional<Layout> LayoutOf(const v1::DetectOp& op, const TensorSpec& spec) {
 }
 
 // Options that describe the head change where its scores are, and what they mean.
-bool DescribesHead(const v1::DetectOp& op) {
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  v1::DetectOp::GetReflection()->ListFields(op, &fields);
+bool DescribesHead(const v1::DetectOp& op, const Fields& given) {
   const auto describes = [](const google::protobuf::FieldDescriptor* field) {
     return field->number() >= v1::DetectOp::kObjectnessFieldNumber &&
            field->number() <= v1::DetectOp::kMaxPerLevelFieldNumber &&
@@ -92,7 +91,7 @@ bool DescribesHead(const v1::DetectOp& op) {
   };
   return op.has_boxes() || op.has_proposals() ||
          (op.has_protos() && op.head() != v1::HEAD_YOLO_SEG) ||
-         std::ranges::any_of(fields, describes);
+         std::ranges::any_of(given, describes);
 }
 
 // A YOLO head's anchor count is a multiple of this at any input size, since its three levels have
@@ -209,12 +208,10 @@ v1::Tensor Gather(const v1::Tensor& whole, int axis, std::span<const Indices> li
   return part;
 }
 
-void CopyAllButPredictions(const v1::DetectOp& op, v1::DetectOp& copy) {
+void CopyAllButPredictions(const v1::DetectOp& op, const Fields& given, v1::DetectOp& copy) {
   using google::protobuf::util::FieldMaskUtil;
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  v1::DetectOp::GetReflection()->ListFields(op, &fields);
   google::protobuf::FieldMask mask;
-  for (const auto* field : fields) {
+  for (const auto* field : given) {
     if (field->number() != v1::DetectOp::kPredictionsFieldNumber) mask.add_paths(field->name());
   }
   FieldMaskUtil::MergeMessageTo(op, mask, {}, &copy);
@@ -229,7 +226,9 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
   const float least = LowestThreshold(op);
   if (!spec.ok() || !request.store_as().empty() || !(least > 0)) return false;
   const std::optional<Layout> layout = LayoutOf(op, *spec);
-  if (!layout || DescribesHead(op) || MayBeOfAnotherSize(op, layout->anchors)) return false;
+  Fields given;
+  v1::DetectOp::GetReflection()->ListFields(op, &given);
+  if (!layout || DescribesHead(op, given) || MayBeOfAnotherSize(op, layout->anchors)) return false;
 
   // The images of an SSD head share one list of anchors.
   const bool shared = op.head() == v1::HEAD_SSD;
@@ -248,7 +247,7 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
 
   if (request.has_tracking()) *fewer.mutable_tracking() = request.tracking();
   v1::DetectOp& sent = *fewer.mutable_op();
-  CopyAllButPredictions(op, sent);
+  CopyAllButPredictions(op, given, sent);
   // Without this, a head with few anchors could look like another kind of head to the server.
   sent.set_num_classes(static_cast<int32_t>(ClassesOf(op, layout->values)));
   *sent.mutable_predictions()->mutable_tensor() = Gather(head, layout->planes ? 2 : 1, lists);
