@@ -226,9 +226,10 @@ bool AnchorFilter::Apply(const v1::DetectRequest& request, v1::DetectRequest& fe
   const float least = LowestThreshold(op);
   if (!spec.ok() || !request.store_as().empty() || !(least > 0)) return false;
   const std::optional<Layout> layout = LayoutOf(op, *spec);
+  if (!layout || MayBeOfAnotherSize(op, layout->anchors)) return false;
   Fields given;
   v1::DetectOp::GetReflection()->ListFields(op, &given);
-  if (!layout || DescribesHead(op, given) || MayBeOfAnotherSize(op, layout->anchors)) return false;
+  if (DescribesHead(op, given)) return false;
 
   // The images of an SSD head share one list of anchors.
   const bool shared = op.head() == v1::HEAD_SSD;
