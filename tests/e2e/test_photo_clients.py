@@ -152,7 +152,7 @@ def test_bench(served, album):
     assert "empty file" in served.error("bench", "detect", album / "bad.png", "--model=light")
 
 
-def test_every_kind_of_photo_gives_the_same(served, tmp_path):
+def test_every_kind_of_photo_gives_the_same(served, device, tmp_path):
     pixels = noise(320, 240)
     exif = Image.Exif()
     exif[0x0112] = 8
@@ -172,7 +172,8 @@ def test_every_kind_of_photo_gives_the_same(served, tmp_path):
     results = served.client.detect_photos(photos, "light")
     results += served.client.detect_photos(np.stack([pixels] * 2), "light")
     # On a GPU, the model's rounding depends on the size of the batch.
-    assert [one.scores.item() for one in results] == pytest.approx([score] * 11, rel=1e-6)
+    expected = score if device == "cpu" else pytest.approx(score, rel=1e-6)
+    assert [one.scores.item() for one in results] == [expected] * 11
     assert {(one.image_size, *one.boxes[0].round(2)) for one in results} == {
         ((320, 240), 40, 60, 200, 180)
     }
