@@ -56,7 +56,7 @@ absl::Status CudaLane::FinishMarkedPhase(std::span<const uint32_t> marks) {
 }
 
 absl::Status CudaLane::Transfer(void* destination, const ByteRows& source) {
-  if (source.count == 1 || source.bytes == source.stride) {
+  if (!source.has_gaps()) {
     return CudaStatus(cudaMemcpyAsync(destination, source.first, source.bytes * source.count,
                                       cudaMemcpyDefault, stream()));
   }

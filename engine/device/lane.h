@@ -3,6 +3,7 @@
 #include <cstring>
 #include <functional>
 #include <span>
+#include <string>
 
 #include "tensord/engine/device/interrupt.h"
 #include "tensord/engine/device/memory.h"
@@ -15,6 +16,8 @@ using Kernel = std::function<absl::Status(kernels::Context&)>;
 
 // `count` rows of `bytes` bytes, which start `stride` bytes apart.
 struct ByteRows {
+  bool has_gaps() const { return count > 1 && bytes != stride; }
+
   const void* first = nullptr;
   int64_t bytes = 0;
   int64_t count = 1;
@@ -27,6 +30,16 @@ inline void PackRows(void* destination, const ByteRows& source) {
     std::memcpy(static_cast<char*>(destination) + i * source.bytes,
                 static_cast<const char*>(source.first) + i * source.stride, source.bytes);
   }
+}
+
+// The same, into a new string. Rows without gaps are one long copy into memory that was not cleared
+// first, which takes half the time.
+inline std::string PackedRows(const ByteRows& source) {
+  const auto total = static_cast<size_t>(source.bytes * source.count);
+  if (total > 0 && !source.has_gaps()) return {static_cast<const char*>(source.first), total};
+  std::string packed(total, '\0');
+  PackRows(packed.data(), source);
+  return packed;
 }
 
 // A lane's pinned host memory. Both parts are empty if the host can reach the device's own memory.

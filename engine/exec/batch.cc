@@ -157,9 +157,9 @@ absl::StatusOr<std::vector<Fetched>> PartOf(const BatchMember& member, int64_t f
     TD_ASSIGN_OR_RETURN(const TensorSpec spec,
                         TensorSpec::Make(all.spec.dtype(), std::move(shape)));
     TD_RETURN_IF_ERROR(HoldAnswer(member.program, spec));
-    part.push_back({output.destination.name, {spec, std::string(spec.bytes(), '\0')}});
-    PackRows(part.back().tensor.bytes.data(),
-             {all.bytes.data() + first_item * stride, spec.bytes() / items, items, stride});
+    const ByteRows rows = {all.bytes.data() + first_item * stride, spec.bytes() / items, items,
+                           stride};
+    part.push_back({output.destination.name, {spec, PackedRows(rows)}});
   }
   return part;
 }

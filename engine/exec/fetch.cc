@@ -37,8 +37,12 @@ class Fetcher {
                          ", got ", BytesText(total), " or more; store the result, then get it"));
       }
       TD_RETURN_IF_ERROR(HoldAnswer(program_, spec));
-      outcome.fetched.push_back({name, {spec}});
-      TD_RETURN_IF_ERROR(ReadInParts(output, rows, outcome.fetched.back().tensor.bytes));
+      std::string& bytes = outcome.fetched.emplace_back(Fetched{name, {spec}}).tensor.bytes;
+      if (placement_.IsInStaging(output)) {
+        bytes = PackedRows(rows);
+      } else {
+        TD_RETURN_IF_ERROR(ReadInParts(output, rows, bytes));
+      }
     }
     TD_RETURN_IF_ERROR(Join());
     return AwaitReads();

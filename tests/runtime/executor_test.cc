@@ -1,5 +1,7 @@
 #include <thread>
 
+#include <tbb/global_control.h>
+
 #include "tensord/server/state/stored_programs.h"
 #include "tensord/server/state/transfer.h"
 #include "tensord/tests/runtime/late_lane.h"
@@ -64,6 +66,27 @@ TEST_F(ExecutorTest, ChainsStepsAndCutsFetchedPadding) {
   EXPECT_TRUE(Fails(store_.Find("corners"), StatusCode::kNotFound, "'corners'"));
   ASSERT_OK(store_.Remove("count"));
   ExpectUntouched();
+}
+
+TEST_F(ExecutorTest, FetchesStagedRowsWithAndWithoutPadding) {
+  // LateLane holds its lock while a kernel runs, so the kernel must stay on one thread.
+  const tbb::global_control one_thread(tbb::global_control::max_allowed_parallelism, 1);
+  alignas(engine::Lane::kAlignment) std::array<char, 4096> results = {};
+  lane_->StageResultsIn(results);
+  // The first image keeps two of its three boxes, and the second keeps one.
+  *nms_.mutable_boxes()->mutable_tensor() = ToProto(
+      F32({2, 3, 4}, {0, 0, 4, 4, 0, 0, 4, 3, 9, 9, 19, 19, 0, 0, 4, 4, 0, 0, 4, 4, 0, 0, 4, 4}));
+  *nms_.mutable_scores()->mutable_tensor() = ToProto(F32({2, 3}, {2, 3, 1, 1, 2, 3}));
+  for (const int rows : {2, 3}) {
+    results.fill(0);
+    nms_.mutable_max_detections()->set_value(rows);
+    const Step step = {&nms_, {{.name = "keep", .fetch = true}}};
+    auto outcome = Execute(device_, store_, {&step, 1});
+    ASSERT_OK(outcome);
+    EXPECT_EQ(Values<int32_t>(*outcome->Find("keep")), (std::vector{1, 2, 2, -1})) << rows;
+    EXPECT_TRUE(std::ranges::any_of(results, std::identity())) << "nothing was staged";
+  }
+  lane_->StageResultsIn({});
 }
 
 TEST_F(ExecutorTest, AFailureAtAnyPointPublishesNothingAndLeaksNothing) {

@@ -30,6 +30,8 @@ class LateLane final : public engine::CpuLane, private engine::HostMemory {
     staging().uploads = upload_staging_;
   }
 
+  void StageResultsIn(std::span<char> results) { staging().results = results; }
+
   engine::Memory& memory() override { return *this; }
 
   absl::Status Upload(void* destination, const void* source, int64_t bytes) override {
